@@ -1,0 +1,107 @@
+//! The command line. An unset flag keeps the library's default.
+
+use std::{net::SocketAddr, time::Duration};
+
+use clap::{Parser, ValueEnum};
+use humantime::parse_duration;
+use tower_cache_aside::{Cache, ConfigError, Policy};
+
+/// A caching reverse proxy. Durations are written 250ms, 2s, 5m.
+#[derive(Parser)]
+pub struct Args {
+    /// Where to serve
+    #[arg(long, value_name = "ADDR")]
+    pub listen: SocketAddr,
+    /// The origin, as http://host:port
+    #[arg(long, value_name = "URL")]
+    pub upstream: String,
+    /// A second listener, for POST /invalidate?path=... or ?tag=...
+    #[arg(long, value_name = "ADDR")]
+    pub admin: Option<SocketAddr>,
+    /// redis://, rediss://, redis+cluster:// or redis+sentinel://; without it, memory
+    #[arg(long, value_name = "URL")]
+    redis: Option<String>,
+    /// The cache's namespace
+    #[arg(long, value_name = "NAME")]
+    namespace: Option<String>,
+    #[arg(long, value_enum, ignore_case = true, default_value = "mutex")]
+    policy: Expiry,
+    /// How long a response is fresh; 0s stores only what the origin gives a lifetime
+    #[arg(long, value_parser = parse_duration, default_value = "60s")]
+    ttl: Duration,
+    /// How long an expired response is served during its refresh, under the logical policy
+    #[arg(long, value_parser = parse_duration)]
+    stale: Option<Duration>,
+    /// How long a 404 or 410 is stored
+    #[arg(long, value_parser = parse_duration)]
+    null_ttl: Option<Duration>,
+    /// How long a lease outlasts a process that dies
+    #[arg(long, value_parser = parse_duration)]
+    lease: Option<Duration>,
+    /// How long entries are served while Redis is unreachable
+    #[arg(long, value_parser = parse_duration)]
+    outage_ttl: Option<Duration>,
+    /// The most that a lifetime is shortened by, from 0 to 1
+    #[arg(long, value_name = "FRACTION", value_parser = fraction, allow_negative_numbers = true)]
+    jitter: Option<f64>,
+    /// Keep no entries in this process
+    #[arg(long)]
+    no_local: bool,
+    /// The fills that this process runs at once
+    #[arg(long, value_name = "N")]
+    max_origin_calls: Option<usize>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Expiry {
+    Mutex,
+    Logical,
+}
+
+impl Args {
+    pub fn cache(&self) -> Result<Cache, ConfigError> {
+        Cache::builder()
+            .set(self.redis.as_deref(), |cache, url| cache.redis(url))
+            .set(self.namespace.as_deref(), |cache, name| {
+                cache.namespace(name)
+            })
+            .set(self.lease, |cache, lease| cache.lease(lease))
+            .set(self.outage_ttl, |cache, ttl| cache.outage_ttl(ttl))
+            .set(self.no_local.then_some(0), |cache, bytes| {
+                cache.local_capacity(bytes)
+            })
+            .set(self.max_origin_calls, |cache, calls| {
+                cache.max_origin_calls(calls)
+            })
+            .build()
+    }
+
+    pub fn policy(&self) -> Policy {
+        let policy = match self.policy {
+            Expiry::Mutex => Policy::mutex(self.ttl),
+            Expiry::Logical => Policy::logical_expire(self.ttl).set(self.stale, Policy::stale_for),
+        };
+        policy
+            .set(self.null_ttl, Policy::null_ttl)
+            .set(self.jitter, Policy::jitter)
+    }
+}
+
+/// Calls a builder's method for a flag that was given.
+trait Set: Sized {
+    fn set<T>(self, flag: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
+        match flag {
+            Some(value) => set(self, value),
+            None => self,
+        }
+    }
+}
+
+impl<B> Set for B {}
+
+fn fraction(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().parse().ok();
+    number
+        .filter(|number| (0.0..=1.0).contains(number))
+        .ok_or("it must be a number from 0 to 1")
+}

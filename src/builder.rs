@@ -1,0 +1,171 @@
+//! The builder of a cache.
+
+use std::{
+    fmt,
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::Duration,
+};
+
+#[cfg(feature = "redis")]
+use crate::store::redis::{RedisStore, Tls};
+use crate::{
+    cache::Cache,
+    engine::Engine,
+    error::ConfigError,
+    observe::Meter,
+    policy::FOREVER,
+    settings::Settings,
+    store::{Store, memory::MemoryStore},
+};
+
+/// The settings of a [`Cache`]. Without a Redis URL, it lives in this process's memory.
+///
+/// ```
+/// # use tower_cache_aside::Cache;
+/// let cache = Cache::builder().namespace("shop").local_capacity(256 << 20).build()?;
+/// # Ok::<(), tower_cache_aside::ConfigError>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct CacheBuilder {
+    settings: Settings,
+    #[cfg(feature = "redis")]
+    url: Option<String>,
+    #[cfg(feature = "redis")]
+    tls: Tls,
+}
+
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident: $type:ty;)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, $name: $type) -> Self {
+            self.settings.$name = $name.into();
+            self
+        }
+    )*};
+}
+
+impl CacheBuilder {
+    /// Shares the cache through Redis:
+    ///
+    /// - `redis://[[user]:password@]host[:port][/database]`
+    /// - `redis+cluster://[[user]:password@]host:port,host:port`
+    /// - `redis+sentinel://[[user]:password@]host:port,host:port/name[/database]`, with
+    ///   `?sentinel_username=…&sentinel_password=…` if the sentinels need them
+    ///
+    /// With the feature `tls`, each may start with `rediss` instead. That makes ring the process's
+    /// default rustls provider, unless one was installed before [`build`](Self::build).
+    #[cfg(feature = "redis")]
+    pub fn redis(mut self, url: impl Into<String>) -> Self {
+        self.url = Some(url.into());
+        self
+    }
+
+    /// Trusts these PEM certificates for `rediss://`, in place of the system's.
+    #[cfg(feature = "tls")]
+    pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.tls.ca = Some(pem.into());
+        self
+    }
+
+    /// Shows Redis this PEM certificate chain, with its private key.
+    #[cfg(feature = "tls")]
+    pub fn tls_identity(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        self.tls.identity = Some((chain.into(), key.into()));
+        self
+    }
+
+    setters! {
+        /// Keeps this application's entries, invalidations and guards apart from others in the same
+        /// Redis. At most 128 bytes. Default: `default`.
+        namespace: impl Into<String>;
+        /// Keeps the entries of two deployments apart, while each still sees the other's
+        /// invalidations. Change it when responses change shape. Default: none.
+        version: impl Into<String>;
+        /// The bytes of entries held in this process; zero turns the local tier off. Default: 64 MiB.
+        local_capacity: usize;
+        /// The largest body or encoded value that is stored; a larger one streams through.
+        /// Default: 4 MiB.
+        max_body: usize;
+        /// How long a body may take after its head and still be stored. Default: 2 s.
+        body_timeout: Duration;
+        /// The bytes that all running fills may buffer together, beyond 16 KiB each. Default: 64 MiB.
+        fill_buffers: usize;
+        /// How long a key whose response could not be shared lets its callers go to the origin side
+        /// by side. Default: 10 s.
+        pass_ttl: Duration;
+        /// How long a lease outlasts a holder that dies. It is renewed each third. Default: 3 s.
+        lease: Duration;
+        /// How long others wait for a fill. Past it, the request goes on for its own caller only.
+        /// Default: 30 s.
+        fill_timeout: Duration;
+        /// The background refreshes that this process runs at once. Default: 10.
+        refresh_pool: usize;
+        /// The origin cap: the fills that this process runs at once. Default: 512.
+        max_origin_calls: usize;
+        /// How long a fill queues at the origin cap before its callers are shed. Default: 1 s.
+        queue_wait: Duration;
+        /// The deadline of each call to Redis. Default: 250 ms.
+        redis_timeout: Duration;
+        /// How long a process trusts what it knows of invalidations after a sync, and so the longest
+        /// that a stuck one holds up an invalidation. Use the same in a whole namespace. Default: 1 s.
+        window: Duration;
+        /// The time between syncs when no doorbell rings; at most a third of the window.
+        /// Default: 250 ms.
+        heartbeat: Duration;
+        /// How long a process that is cut off from Redis goes on serving an entry, and so may miss
+        /// its invalidation. Default: 10 s, less up to a fifth.
+        outage_ttl: Duration;
+        /// The distinct invalidations that the log keeps. Entries older than all of them are
+        /// invalid. Default: 250,000.
+        log_capacity: usize;
+    }
+
+    /// Builds the cache, without any I/O.
+    ///
+    /// # Errors
+    ///
+    /// The URL or a setting cannot work; the error names it.
+    pub fn build(mut self) -> Result<Cache, ConfigError> {
+        self.settings.check()?;
+        self.settings.outage_ttl = self.settings.outage_ttl.min(FOREVER);
+        #[cfg(feature = "redis")]
+        if let Some(url) = self.url {
+            let meter = Meter::new(&self.settings.namespace);
+            let store = RedisStore::new(&url, self.tls, &self.settings, meter.clone())?;
+            return Ok(assemble(self.settings, store, meter));
+        }
+        Ok(self.build_in_memory())
+    }
+
+    pub(crate) fn build_in_memory(self) -> Cache {
+        // Behind a local tier, the store would only hold the same entries again.
+        let capacity = if self.settings.local_capacity == 0 {
+            Settings::default().local_capacity
+        } else {
+            0
+        };
+        let (store, meter) = (
+            MemoryStore::new(&self.settings, capacity),
+            Meter::new(&self.settings.namespace),
+        );
+        assemble(self.settings, store, meter)
+    }
+}
+
+fn assemble(settings: Settings, store: impl Store, meter: Arc<Meter>) -> Cache {
+    // The standard library keys its hashers from the operating system's randomness.
+    let seed = RandomState::new().hash_one(std::process::id());
+    Cache {
+        engine: Engine::new(settings, Arc::new(store), meter, seed),
+    }
+}
+
+impl fmt::Debug for CacheBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheBuilder")
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,102 @@
+//! What a handler, a classifier or a loader tells the cache about one result.
+
+use std::time::Duration;
+
+/// Tags, a lifetime or a verdict for one result, overruling the policy and the status.
+///
+/// An HTTP or gRPC handler puts it in its response's extensions; a classifier returns it. It never
+/// makes a private response (`Set-Cookie`, `no-store`, ...) shareable.
+///
+/// ```
+/// use axum::{Extension, response::IntoResponse};
+/// use tower_cache_aside::Directive;
+///
+/// async fn listing() -> impl IntoResponse {
+///     let ids = [3, 7];
+///     let tags = ids.iter().map(|id| format!("shop:{id}"));
+///     (Extension(Directive::new().tag("shops").tags(tags)), "3, 7")
+/// }
+/// ```
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Directive {
+    pub(crate) tags: Vec<String>,
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) class: Option<Class>,
+}
+
+/// What a result means to the cache.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Class {
+    Value,
+    Absent,
+    /// A failure of the origin, which any caller would have met.
+    Failed,
+    Skipped,
+    /// May be particular to the request, like a 400 or a 429.
+    Particular,
+}
+
+impl Directive {
+    /// A directive that changes nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a tag for [`Cache::invalidate_tag`](crate::Cache::invalidate_tag).
+    ///
+    /// ASCII case and surrounding spaces and quotes do not matter. A result with more than 1,000
+    /// tags, or with one of more than 256 bytes, is served but not stored.
+    pub fn tag(mut self, tag: impl Into<String>) -> Self {
+        self.tags.push(tag.into());
+        self
+    }
+
+    /// Adds several [tags](Self::tag).
+    pub fn tags(mut self, tags: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.tags.extend(tags.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets the lifetime, in place of the policy's and of `Cache-Control`'s.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = Some(ttl);
+        self
+    }
+
+    /// The result is a value, whatever its HTTP status.
+    pub fn value(self) -> Self {
+        self.class(Class::Value)
+    }
+
+    /// The result says that the item does not exist: it is stored for `null_ttl`.
+    pub fn absent(self) -> Self {
+        self.class(Class::Absent)
+    }
+
+    /// The result is a failure, treated like a 5xx: not stored, replaced by a stale value where the
+    /// policy allows one, and otherwise shared with the callers that waited for it.
+    pub fn failed(self) -> Self {
+        self.class(Class::Failed)
+    }
+
+    /// The result is for this caller alone: neither stored nor shared.
+    pub fn skip(self) -> Self {
+        self.class(Class::Skipped)
+    }
+
+    fn class(mut self, class: Class) -> Self {
+        self.class = Some(class);
+        self
+    }
+
+    /// Adds `other`'s tags, and takes from it what is still unset.
+    pub(crate) fn or(mut self, other: Self) -> Self {
+        self.tags.extend(other.tags);
+        Self {
+            tags: self.tags,
+            ttl: self.ttl.or(other.ttl),
+            class: self.class.or(other.class),
+        }
+    }
+}

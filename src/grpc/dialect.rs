@@ -1,0 +1,69 @@
+//! How a fill reads a gRPC response, whose status comes in its headers or in its trailers.
+
+use http::{HeaderMap, StatusCode, response::Parts};
+use tonic::Code;
+
+use super::{Grpc, message};
+use crate::{
+    directive::{Class, Directive},
+    http::{self as plain, Access, Certainty, Dialect},
+    observe::Reason,
+};
+
+impl Dialect for Grpc {
+    const SHOWS_AGE: bool = false;
+
+    fn access(&self) -> &Access {
+        &self.access
+    }
+
+    /// The server goes on enforcing the leader's deadline for the leader alone.
+    fn detach(&self, request: &mut HeaderMap) -> Option<HeaderMap> {
+        request.remove("grpc-timeout");
+        None
+    }
+
+    fn class_at_head(&self, head: &Parts, directive: &Directive) -> (Class, Certainty) {
+        match (head.status, code(&head.headers)) {
+            (StatusCode::OK, Some(code)) => (class(code, directive), Certainty::Final),
+            (StatusCode::OK, None) if directive.class == Some(Class::Skipped) => {
+                (Class::Skipped, Certainty::Final)
+            }
+            (StatusCode::OK, None) => (Class::Value, Certainty::Tentative),
+            (status, _) if plain::class(status) == Class::Failed => {
+                (Class::Failed, Certainty::Final)
+            }
+            _ => (Class::Particular, Certainty::Final),
+        }
+    }
+
+    fn class_at_end(
+        &self,
+        head: &Parts,
+        body: &[u8],
+        trailers: Option<&HeaderMap>,
+        directive: &mut Directive,
+    ) -> Result<Class, Reason> {
+        let code = code(&head.headers).or_else(|| code(trailers?));
+        match code.filter(|_| head.status == StatusCode::OK) {
+            Some(Code::Ok) if !message::is_one_message(body) => Err(Reason::Streaming),
+            Some(code) => Ok(class(code, directive)),
+            None => Ok(Class::Failed),
+        }
+    }
+}
+
+fn code(fields: &HeaderMap) -> Option<Code> {
+    fields
+        .get("grpc-status")
+        .map(|status| Code::from_bytes(status.as_bytes().trim_ascii()))
+}
+
+fn class(code: Code, directive: &Directive) -> Class {
+    match code {
+        Code::Ok => directive.class.unwrap_or(Class::Value),
+        Code::NotFound => directive.class.unwrap_or(Class::Absent),
+        Code::Unknown | Code::Internal | Code::Unavailable | Code::DataLoss => Class::Failed,
+        _ => Class::Particular,
+    }
+}

@@ -1,0 +1,231 @@
+//! A request's way through the gRPC layer.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{
+    HeaderValue, Method, Request, Response, StatusCode, header::CONTENT_TYPE, request::Parts,
+};
+use tonic::{Status, body::Body};
+use tower_service::Service;
+
+use super::{Grpc, GrpcMethod, message};
+use crate::{
+    engine::{Binding, Bound, Fetched, Key, Lookup, Tags, key_tag, path_tag},
+    future::ResponseFuture,
+    http::{
+        self as plain, BoxError, Exchange, Overloaded, ResponseBody, Stored, add_field, bypass,
+    },
+    observe::Reason,
+};
+
+pub(crate) fn call<S, ResBody>(
+    bound: &Arc<Bound<S, Grpc>>,
+    request: Request<Body>,
+) -> ResponseFuture<Response<ResponseBody>, S::Error>
+where
+    S: Service<Request<Body>, Response = Response<ResBody>, Future: Send, Error: Send + 'static>
+        + Clone
+        + Send
+        + 'static,
+    ResBody: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    let (bound, (parts, body)) = (bound.clone(), request.into_parts());
+    let mut key = Key::new(b'g');
+    let method = match listed(&bound.binding, &mut key, &parts) {
+        Ok(method) => method,
+        Err(reason) => {
+            return ResponseFuture::running(bypass(
+                bound,
+                Request::from_parts(parts, body),
+                reason,
+            ));
+        }
+    };
+    ResponseFuture::running(async move {
+        let Binding {
+            engine,
+            policy,
+            meter,
+            protocol,
+        } = &*bound.binding;
+        let (policy, max_len) = (method.policy.unwrap_or(*policy), protocol.max_request);
+        let unary = match message::read(body, max_len).await {
+            Ok(framed) => Unary::new(method, &mut key, &parts, framed.clone(), max_len)
+                .map_err(|reason| (reason, replay(framed))),
+            Err(unread) => Err(unread),
+        };
+        let unary = match unary {
+            Ok(unary) => unary,
+            Err((reason, body)) => {
+                return Box::pin(bypass(bound, Request::from_parts(parts, body), reason)).await;
+            }
+        };
+        let lookup = |key, parts: &Parts| {
+            Lookup::new::<Stored>(
+                engine,
+                key,
+                policy,
+                meter.clone(),
+                Arc::new(parts.headers.clone()),
+            )
+        };
+        let exchange = |parts| Exchange {
+            bound: bound.clone(),
+            tags: unary.tags(),
+            request: Request::from_parts(parts, replay(unary.framed.clone())),
+        };
+
+        if let Some(hit) = engine.hit(&mut key, &policy, &parts.headers)
+            && let Some((stored, served)) = hit.serve::<Stored>(meter)
+        {
+            if let Some(refresh) = hit.refresh(engine, &policy) {
+                refresh.spawn(lookup(key, &parts), exchange(parts));
+            }
+            return Ok(stored.response(served));
+        }
+        if unary
+            .method
+            .guard
+            .as_ref()
+            .is_some_and(|guard| guard.rejects(&unary.plain, meter))
+        {
+            return Ok(made_up(&Status::not_found(""), plain::REJECTED));
+        }
+        // Boxed, so that a hit does not pay for the size of the slow path.
+        match Box::pin(engine.fetch::<Stored, _>(lookup(key, &parts), || exchange(parts))).await {
+            Fetched::Entry(stored, served) => Ok(stored.response(served)),
+            Fetched::Own(result) => result,
+            Fetched::Shed => {
+                let mut response = made_up(
+                    &Status::unavailable("the origin is at its cap of concurrent calls"),
+                    plain::SHED,
+                );
+                response.extensions_mut().insert(Overloaded);
+                Ok(response)
+            }
+        }
+    })
+}
+
+/// Starts the key of a request for a listed method, without reading its body.
+fn listed(
+    binding: &Binding<Grpc>,
+    key: &mut Key,
+    parts: &Parts,
+) -> Result<Arc<GrpcMethod>, Reason> {
+    let Grpc {
+        access, methods, ..
+    } = &binding.protocol;
+    let is_grpc = |value: &HeaderValue| {
+        let essence = value
+            .as_bytes()
+            .split(|byte| b"+;".contains(byte))
+            .next()
+            .unwrap_or_default();
+        essence
+            .trim_ascii()
+            .eq_ignore_ascii_case(b"application/grpc")
+    };
+    let is_call =
+        parts.method == Method::POST && parts.headers.get(CONTENT_TYPE).is_some_and(is_grpc);
+    let method = methods
+        .get(parts.uri.path())
+        .filter(|_| is_call)
+        .ok_or(Reason::Method)?;
+    if !binding.engine.is_enabled() {
+        return Err(Reason::Disabled);
+    }
+    let has_credentials = parts
+        .headers
+        .iter()
+        .any(|(name, value)| access.is_credential(name, value));
+    access.start_key(key, parts, has_credentials)?;
+    key.mark(b'/');
+    key.text(&method.path);
+    for name in const {
+        [
+            CONTENT_TYPE,
+            header("grpc-encoding"),
+            header("grpc-accept-encoding"),
+        ]
+    } {
+        add_field(key, &parts.headers, name);
+    }
+    Ok(method.clone())
+}
+
+const fn header(name: &'static str) -> http::HeaderName {
+    http::HeaderName::from_static(name)
+}
+
+/// A request whose one message has been read.
+struct Unary {
+    method: Arc<GrpcMethod>,
+    framed: Bytes,
+    /// What the hooks decode; empty if there are none.
+    plain: Bytes,
+    hook_key: Option<String>,
+    hook_tags: Vec<String>,
+}
+
+impl Unary {
+    /// Ends the key with the message.
+    fn new(
+        method: Arc<GrpcMethod>,
+        key: &mut Key,
+        parts: &Parts,
+        framed: Bytes,
+        max_len: usize,
+    ) -> Result<Self, Reason> {
+        let plain = if method.has_hooks() {
+            message::plain(&framed, &parts.headers, max_len)?
+        } else {
+            Bytes::new()
+        };
+        let hook_key = method
+            .key
+            .as_ref()
+            .map(|hook| hook(&plain).ok_or(Reason::NoKey))
+            .transpose()?;
+        let hook_tags = method
+            .tags
+            .as_ref()
+            .map_or(Some(Vec::new()), |hook| hook(&plain))
+            .ok_or(Reason::NoKey)?;
+        key.mark(if hook_key.is_some() { b'k' } else { b'm' });
+        key.extend(hook_key.as_ref().map_or(&framed, |key| key.as_bytes()));
+        key.end();
+        Ok(Self {
+            method,
+            framed,
+            plain,
+            hook_key,
+            hook_tags,
+        })
+    }
+
+    fn tags(&self) -> Tags {
+        let mut tags = Tags::implicit(
+            [path_tag(&self.method.path)]
+                .into_iter()
+                .chain(self.hook_key.as_deref().map(key_tag)),
+        );
+        tags.extend(&self.hook_tags);
+        tags
+    }
+}
+
+fn replay(framed: Bytes) -> Body {
+    Body::new(ResponseBody::whole(framed, None))
+}
+
+fn made_up(status: &Status, cache_status: HeaderValue) -> Response<ResponseBody> {
+    let mut response = plain::made_up(StatusCode::OK, cache_status);
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    // It fails only on details or metadata, and these statuses have none.
+    let _ = status.add_header(response.headers_mut());
+    response
+}

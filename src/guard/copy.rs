@@ -1,0 +1,145 @@
+//! This process's copy of a guard's bitmap, loaded from the store and kept current through the log.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::{runtime::Handle, time::Instant};
+
+use crate::{
+    engine::{Engine, Follower},
+    store::{
+        Position, Record,
+        bitmap::{Fingerprint, GuardId, Shape},
+    },
+};
+
+/// The most bytes of a bitmap in one call to the store.
+pub(super) const CHUNK: usize = 256 << 10;
+/// How often requests make a process look for a bitmap that it lacks.
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(super) struct LocalCopy {
+    pub guard: GuardId,
+    state: RwLock<State>,
+    /// Held for the length of a load.
+    loading: tokio::sync::Mutex<()>,
+    next_load: Mutex<Option<Instant>>,
+}
+
+enum State {
+    Empty,
+    /// With the ids added since the load began, which the parts already read may lack.
+    Loading(Vec<Fingerprint>),
+    Loaded(Shape, Vec<u8>),
+}
+
+impl LocalCopy {
+    pub fn new(engine: &Arc<Engine>, guard: GuardId) -> Arc<Self> {
+        let copy = Arc::new(Self {
+            guard,
+            state: RwLock::new(State::Empty),
+            loading: tokio::sync::Mutex::default(),
+            next_load: Mutex::default(),
+        });
+        engine
+            .log
+            .add_follower(Arc::downgrade(&copy) as Weak<dyn Follower>);
+        copy
+    }
+
+    /// Whether the copy is loaded and does not have the id. If it is not loaded, it soon will be.
+    pub fn lacks(self: &Arc<Self>, engine: &Arc<Engine>, id: Fingerprint) -> bool {
+        if let State::Loaded(shape, bits) = &*self.state.read() {
+            return !shape.contains(bits, id);
+        }
+        let (mut next_load, now) = (self.next_load.lock(), Instant::now());
+        if next_load.is_none_or(|at| at <= now)
+            && let Ok(runtime) = Handle::try_current()
+        {
+            *next_load = Some(now + RETRY);
+            let (copy, engine) = (self.clone(), engine.clone());
+            runtime.spawn(async move { copy.load(&engine).await });
+        }
+        false
+    }
+
+    /// Says whether the copy is loaded in the end.
+    pub async fn load(&self, engine: &Engine) -> bool {
+        let _loading = self.loading.lock().await;
+        // The log must be followed before the bitmap is read, so that no addition falls between.
+        engine.arrive().await;
+        // Again if a swap came in between; but not for ever, under a storm of them.
+        for _ in 0..4 {
+            match &mut *self.state.write() {
+                State::Loaded(..) => return true,
+                state => *state = State::Loading(Vec::new()),
+            }
+            let bitmap = self.read(engine).await;
+            let mut state = self.state.write();
+            let State::Loading(added) = std::mem::replace(&mut *state, State::Empty) else {
+                continue;
+            };
+            let Some((shape, mut bits)) = bitmap else {
+                return false;
+            };
+            added.into_iter().for_each(|id| shape.insert(&mut bits, id));
+            *state = State::Loaded(shape, bits);
+            return true;
+        }
+        false
+    }
+
+    /// `None` unless one whole bitmap was read. One from another epoch may lack additions.
+    async fn read(&self, engine: &Engine) -> Option<(Shape, Vec<u8>)> {
+        let epoch = engine.log.view().seen.epoch;
+        let (header, first) = engine
+            .store
+            .read_bitmap(self.guard, 0, CHUNK)
+            .await
+            .ok()??;
+        if header.began.epoch != epoch {
+            return None;
+        }
+        let mut bits = Vec::with_capacity(header.shape.bytes());
+        bits.extend_from_slice(&first);
+        while bits.len() < header.shape.bytes() {
+            let part = engine
+                .store
+                .read_bitmap(self.guard, bits.len(), CHUNK)
+                .await
+                .ok()?;
+            let (_, part) = part.filter(|(again, part)| *again == header && !part.is_empty())?;
+            bits.extend_from_slice(&part);
+        }
+        Some((header.shape, bits))
+    }
+
+    fn discard(&self, state: &mut State) {
+        *state = State::Empty;
+        *self.next_load.lock() = None;
+    }
+}
+
+impl Follower for LocalCopy {
+    fn follow(&self, records: Option<&[(Record, Position)]>) {
+        let mut state = self.state.write();
+        let Some(records) = records else {
+            return self.discard(&mut state);
+        };
+        for &(record, _) in records {
+            match (record, &mut *state) {
+                (Record::Added(guard, id), State::Loading(added)) if guard == self.guard => {
+                    added.push(id)
+                }
+                (Record::Added(guard, id), State::Loaded(shape, bits)) if guard == self.guard => {
+                    shape.insert(bits, id)
+                }
+                (Record::Rebuilt(guard), state) if guard == self.guard => self.discard(state),
+                _ => {}
+            }
+        }
+    }
+}

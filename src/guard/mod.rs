@@ -1,0 +1,188 @@
+//! The guard: a Bloom filter of the ids that exist.
+
+mod copy;
+mod hash;
+mod rebuild;
+
+use std::{
+    fmt::{self, Display},
+    sync::Arc,
+};
+
+use futures_util::Stream;
+
+use self::copy::LocalCopy;
+use crate::{
+    engine::Engine,
+    error::{ConfigError, RebuildError, StoreError},
+    observe::{Count, Meter},
+    store::bitmap::{Fingerprint, Shape},
+};
+
+/// The most ids in one call to the store, which keeps it short for its other clients.
+const ADD_CHUNK: usize = 200;
+
+/// A Bloom filter of the ids that exist, so that a request for any other reaches neither Redis nor
+/// the origin. Make one with [`Cache::guard`](crate::Cache::guard); clones share it.
+///
+/// It never rejects an id that exists, provided that every new id is [added](Self::add) before its
+/// row becomes visible. Whenever it is in doubt it admits: before the first
+/// [`rebuild`](Self::rebuild), while this process's copy loads, and while Redis is unreachable.
+///
+/// An id is its [`Display`] text, so `7` and `"7"` are the same and `"007"` is not: parse what a
+/// client sent before you pass it on.
+///
+/// ```
+/// # use std::convert::Infallible;
+/// # use tower_cache_aside::Cache;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let guard = Cache::memory().guard("shops", 1_000_000, 0.01)?;
+/// guard.rebuild(futures_util::stream::iter((1..=100).map(Ok::<u64, Infallible>))).await?;
+/// assert!(guard.admits(7) && !guard.admits(101));
+///
+/// guard.add(101).await?; // then insert the row
+/// assert!(guard.admits(101));
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Guard {
+    engine: Arc<Engine>,
+    shape: Shape,
+    copy: Arc<LocalCopy>,
+}
+
+impl Guard {
+    pub(crate) fn new(
+        engine: &Arc<Engine>,
+        name: &str,
+        capacity: u64,
+        error_rate: f64,
+    ) -> Result<Self, ConfigError> {
+        let shape = hash::shape(capacity, error_rate)?;
+        Ok(Self {
+            engine: engine.clone(),
+            shape,
+            copy: LocalCopy::new(engine, hash::guard_id(name)),
+        })
+    }
+
+    /// `false` only if the id certainly does not exist. It reads this process's copy and never waits.
+    pub fn admits(&self, id: impl Display) -> bool {
+        self.admits_for(hash::fingerprint(id), &self.engine.meter)
+    }
+
+    /// Adds an id, and returns once every process admits it. Call it before the row becomes
+    /// visible, and at most ten minutes before.
+    ///
+    /// # Errors
+    ///
+    /// Redis did not confirm it, so other processes may reject the id: do not create the row.
+    pub async fn add(&self, id: impl Display) -> Result<(), StoreError> {
+        self.add_all([id]).await
+    }
+
+    /// [Adds](Self::add) several ids, with one wait for the fleet.
+    ///
+    /// # Errors
+    ///
+    /// As for [`add`](Self::add); any of the ids may be missing.
+    pub fn add_all<I>(
+        &self,
+        ids: I,
+    ) -> impl Future<Output = Result<(), StoreError>> + Send + use<'_, I>
+    where
+        I: IntoIterator<Item: Display>,
+    {
+        let ids: Vec<_> = ids.into_iter().map(hash::fingerprint).collect();
+        async move {
+            self.engine.start();
+            for ids in ids.chunks(ADD_CHUNK) {
+                self.engine
+                    .store
+                    .add_ids(self.engine.log.view(), self.copy.guard, ids)
+                    .await?;
+            }
+            self.engine.reach_fleet().await
+        }
+    }
+
+    /// Builds a filter from every id that exists, beside the live one, and swaps it in for the
+    /// whole fleet. That is how a guard starts, and how it forgets deleted ids.
+    ///
+    /// The stream must read its ids lazily, once it is polled, or at most ten minutes before this
+    /// call: additions since then are carried over. Rebuilds may overlap; the one that began last
+    /// wins.
+    ///
+    /// # Errors
+    ///
+    /// The stream failed, Redis failed, or the log overflowed or was lost meanwhile. Whatever
+    /// filter is live afterwards is whole.
+    pub async fn rebuild<I: Display, E>(
+        &self,
+        ids: impl Stream<Item = Result<I, E>>,
+    ) -> Result<(), RebuildError<E>> {
+        rebuild::rebuild(&self.engine, self.copy.guard, self.shape, ids).await?;
+        self.is_ready().await;
+        Ok(())
+    }
+
+    /// Loads this process's copy if need be, and says whether the guard is rejecting ids.
+    ///
+    /// It is not while Redis is unreachable, nor once Redis has lost the filter. Only a
+    /// [`rebuild`](Self::rebuild) mends the latter, so check this now and then.
+    pub async fn is_ready(&self) -> bool {
+        self.copy.load(&self.engine).await && self.engine.log.is_trusted()
+    }
+
+    fn admits_for(&self, id: Fingerprint, meter: &Meter) -> bool {
+        // Trust is read first: a sync extends it only after the copy has the additions.
+        let trusted = self.engine.log.is_trusted();
+        let rejected = self.copy.lacks(&self.engine, id) && trusted;
+        if rejected {
+            meter.count(Count::GuardRejections);
+        }
+        !rejected
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard")
+            .field("shape", &self.shape)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A guard together with the way to find a request's id.
+pub(crate) struct Check<R: ?Sized> {
+    guard: Guard,
+    id: FindId<R>,
+}
+
+type FindId<R> = Arc<dyn Fn(&R) -> Option<Fingerprint> + Send + Sync>;
+
+impl<R: ?Sized> Check<R> {
+    pub fn new<I: Display>(
+        guard: &Guard,
+        id: impl Fn(&R) -> Option<I> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            guard: guard.clone(),
+            id: Arc::new(move |request| id(request).map(hash::fingerprint)),
+        }
+    }
+
+    /// A request without an id is admitted.
+    pub fn rejects(&self, request: &R, meter: &Meter) -> bool {
+        (self.id)(request).is_some_and(|id| !self.guard.admits_for(id, meter))
+    }
+}
+
+impl<R: ?Sized> Clone for Check<R> {
+    fn clone(&self) -> Self {
+        Self {
+            guard: self.guard.clone(),
+            id: self.id.clone(),
+        }
+    }
+}

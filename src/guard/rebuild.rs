@@ -1,0 +1,80 @@
+//! Builds a new bitmap beside the live one, and swaps it in.
+//!
+//! The scan cannot see a row whose id was added but which is not committed yet, so the swap merges
+//! in the log's additions from well before the scan began.
+
+use std::{fmt::Display, pin::pin};
+
+use futures_util::{Stream, StreamExt};
+
+use super::{copy::CHUNK, hash::fingerprint};
+use crate::{
+    engine::Engine,
+    error::{RebuildError, StoreError},
+    store::{
+        Position, Record,
+        bitmap::{GuardId, Header, Shape, Swap},
+    },
+};
+
+/// The longest time from an id's addition to its row becoming visible: ten minutes, in positions.
+const GRACE: Position = 10 * 60 * 1_000_000;
+
+pub(super) async fn rebuild<I: Display, E>(
+    engine: &Engine,
+    guard: GuardId,
+    shape: Shape,
+    ids: impl Stream<Item = Result<I, E>>,
+) -> Result<(), RebuildError<E>> {
+    engine.start();
+    let began = engine
+        .store
+        .append(engine.log.view(), &[Record::RebuildBegan(guard)], false)
+        .await?
+        .head;
+    let (mut ids, mut bits) = (pin!(ids), vec![0; shape.bytes()]);
+    while let Some(id) = ids
+        .next()
+        .await
+        .map(|id| id.map(fingerprint))
+        .transpose()
+        .map_err(RebuildError::Source)?
+    {
+        shape.insert(&mut bits, id);
+        // A stream that is always ready must not starve the heartbeat.
+        tokio::task::consume_budget().await;
+    }
+    swap_in(engine, guard, Header { shape, began }, &bits).await?;
+    Ok(engine.reach_fleet().await?)
+}
+
+async fn swap_in(
+    engine: &Engine,
+    guard: GuardId,
+    header: Header,
+    bits: &[u8],
+) -> Result<(), StoreError> {
+    let lost =
+        || StoreError::new("the new filter, or a part of the log, was lost during the rebuild");
+    for (number, part) in bits.chunks(CHUNK).enumerate() {
+        if !engine
+            .store
+            .write_draft(guard, header, number * CHUNK, part)
+            .await?
+        {
+            return Err(lost());
+        }
+    }
+    let mut cursor = header.began.position.saturating_sub(GRACE);
+    loop {
+        match engine
+            .store
+            .swap_draft(engine.log.view(), guard, header, cursor)
+            .await?
+        {
+            Swap::Done => return Ok(()),
+            Swap::More(next) => cursor = next,
+            Swap::Lost => return Err(lost()),
+        }
+    }
+}

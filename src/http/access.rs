@@ -1,0 +1,106 @@
+//! Whose entries a request may use, and the parts of its key that HTTP and gRPC have in common.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName, HeaderValue, header::AsHeaderName, request::Parts};
+
+use super::fields;
+use crate::{
+    engine::{Key, Selector},
+    observe::Reason,
+};
+
+pub(crate) type FromParts = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Access {
+    pub scope: Scope,
+    pub credential_headers: Vec<HeaderName>,
+    pub key_headers: Vec<HeaderName>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) enum Scope {
+    /// Shared by requests without credentials.
+    #[default]
+    Anonymous,
+    Public,
+    PerUser(FromParts),
+}
+
+impl Access {
+    #[inline]
+    pub fn is_credential(&self, name: &HeaderName, value: &HeaderValue) -> bool {
+        value.is_sensitive()
+            || matches!(
+                name.as_str(),
+                "authorization"
+                    | "proxy-authorization"
+                    | "cookie"
+                    | "x-api-key"
+                    | "api-key"
+                    | "x-auth-token"
+                    | "x-access-token"
+            )
+            || self.credential_headers.contains(name)
+    }
+
+    pub fn is_per_user(&self) -> bool {
+        matches!(self.scope, Scope::PerUser(_))
+    }
+
+    /// Starts a key with the request's scope and the chosen headers.
+    #[inline]
+    pub fn start_key(
+        &self,
+        key: &mut Key,
+        parts: &Parts,
+        has_credentials: bool,
+    ) -> Result<(), Reason> {
+        match &self.scope {
+            Scope::Anonymous if has_credentials => return Err(Reason::Credentials),
+            Scope::Anonymous => key.mark(b'a'),
+            Scope::Public => key.mark(b'p'),
+            Scope::PerUser(identity) => {
+                let user = identity(parts)
+                    .filter(|user| !user.is_empty())
+                    .ok_or(Reason::NoIdentity)?;
+                key.mark(b'u');
+                key.text(&user);
+            }
+        }
+        for name in &self.key_headers {
+            key.mark(b'h');
+            key.text(name.as_str());
+            add_field(key, &parts.headers, name);
+        }
+        Ok(())
+    }
+}
+
+/// Adds a field so that repeated lines and spaces around commas make no difference. A missing field
+/// differs from an empty one.
+pub(crate) fn add_field(key: &mut Key, headers: &HeaderMap, name: impl AsHeaderName) {
+    for line in headers.get_all(name) {
+        let line = line.as_bytes();
+        // Inside quotes, spaces count.
+        if line.contains(&b'"') {
+            fields::members(line).for_each(|member| add_member(key, member));
+        } else {
+            line.split(|&byte| byte == b',')
+                .for_each(|member| add_member(key, member.trim_ascii()));
+        }
+    }
+    key.end();
+}
+
+fn add_member(key: &mut Key, member: &[u8]) {
+    key.mark(b',');
+    key.extend(member);
+}
+
+impl Selector for HeaderMap {
+    fn select(&self, names: &str, key: &mut Key) {
+        names.split(',').for_each(|name| add_field(key, self, name));
+    }
+}

@@ -1,0 +1,64 @@
+//! The `Cache-Status` field of RFC 9211, which says what the cache did with a request and why.
+
+use std::sync::LazyLock;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::{
+    engine::{Miss, Source},
+    observe::Reason,
+};
+
+pub(super) const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+
+macro_rules! status {
+    ($parameters:literal) => {
+        HeaderValue::from_static(concat!("tower-cache-aside; ", $parameters))
+    };
+}
+
+pub(crate) const REJECTED: HeaderValue = status!("hit; detail=guard");
+pub(crate) const SHED: HeaderValue = status!("detail=overloaded");
+
+pub(super) fn served(source: Source) -> HeaderValue {
+    match source {
+        Source::Local => const { status!("hit") },
+        Source::Shared => const { status!("hit; detail=shared") },
+        Source::Stale => const { status!("hit; detail=stale") },
+        Source::Coalesced => const { status!("fwd=miss; collapsed") },
+    }
+}
+
+pub(super) fn bypassed(reason: Reason) -> HeaderValue {
+    static VALUES: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| {
+        Reason::ALL
+            .iter()
+            .map(|&reason| forwarded(Miss::Passed(reason), None))
+            .collect()
+    });
+    VALUES[reason as usize].clone()
+}
+
+/// `unstored` is why the response will not be stored, if that is known at its head.
+pub(super) fn forwarded(miss: Miss, unstored: Option<Reason>) -> HeaderValue {
+    let (forward, detail) = match miss {
+        Miss::Cold => ("uri-miss", None),
+        Miss::Variant => ("vary-miss", None),
+        Miss::Expired => ("stale", None),
+        Miss::Invalidated => ("miss", Some("invalidated")),
+        Miss::GaveUp => ("miss", Some("fills-failed")),
+        Miss::Passed(Reason::Method) => ("method", None),
+        Miss::Passed(Reason::ClientNoCache) => ("request", None),
+        Miss::Passed(reason) => ("bypass", Some(reason.name())),
+    };
+    let text = match unstored.map(Reason::name).or(detail) {
+        Some(detail) => format!("tower-cache-aside; fwd={forward}; detail={detail}"),
+        None => format!("tower-cache-aside; fwd={forward}"),
+    };
+    HeaderValue::try_from(text).unwrap_or(const { status!("fwd=miss") })
+}
+
+/// Goes after what caches nearer to the origin have said. A map that is full does without.
+pub(crate) fn append(headers: &mut HeaderMap, status: HeaderValue) {
+    let _ = headers.try_append(CACHE_STATUS, status);
+}

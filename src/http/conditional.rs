@@ -1,0 +1,61 @@
+//! `If-None-Match` and `If-Modified-Since`, answered from a response that is at hand.
+
+use http::{
+    HeaderMap, Response, StatusCode,
+    header::{
+        CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_MODIFIED_SINCE,
+        IF_NONE_MATCH, LAST_MODIFIED, TRAILER, TRANSFER_ENCODING,
+    },
+};
+
+use super::{body::ResponseBody, fields};
+
+/// A fill must bring the whole response, whatever its own caller has already.
+pub(super) fn take_conditions(request: &mut HeaderMap) -> Option<HeaderMap> {
+    let names = [IF_NONE_MATCH, IF_MODIFIED_SINCE];
+    let conditions = names
+        .iter()
+        .any(|name| request.contains_key(name))
+        .then(|| request.clone())?;
+    for name in names {
+        request.remove(name);
+    }
+    Some(conditions)
+}
+
+/// Turns the response into a 304 if the request says that the client has it.
+pub(super) fn apply(request: &HeaderMap, response: &mut Response<ResponseBody>) {
+    if response.status().is_success() && is_unmodified(request, response.headers()) {
+        *response.status_mut() = StatusCode::NOT_MODIFIED;
+        *response.body_mut() = ResponseBody::default();
+        for name in [
+            CONTENT_LENGTH,
+            CONTENT_TYPE,
+            CONTENT_ENCODING,
+            CONTENT_LANGUAGE,
+            TRAILER,
+            TRANSFER_ENCODING,
+        ] {
+            response.headers_mut().remove(name);
+        }
+    }
+}
+
+fn is_unmodified(request: &HeaderMap, response: &HeaderMap) -> bool {
+    if request.contains_key(IF_NONE_MATCH) {
+        let own = response.get(ETAG).map(|etag| opaque(etag.as_bytes()));
+        return fields::list(request, IF_NONE_MATCH)
+            .any(|etag| etag == b"*" || Some(opaque(etag)) == own);
+    }
+    let date = |headers: &HeaderMap, name| headers.get(name).and_then(fields::date);
+    date(response, LAST_MODIFIED)
+        .zip(date(request, IF_MODIFIED_SINCE))
+        .is_some_and(|(modified, since)| modified <= since)
+}
+
+/// The part of an entity tag that a weak comparison looks at.
+fn opaque(etag: &[u8]) -> &[u8] {
+    match etag.trim_ascii() {
+        [b'W' | b'w', b'/', rest @ ..] | rest => fields::unquoted(rest),
+    }
+}

@@ -1,0 +1,77 @@
+//! Header fields as people write them: in any case, spaced, quoted, and over several lines.
+
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderMap, HeaderValue, header::AsHeaderName};
+
+/// The members of a comma-separated field, over all its lines.
+pub(crate) fn list(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
+    headers
+        .get_all(name)
+        .into_iter()
+        .flat_map(|line| members(line.as_bytes()))
+}
+
+/// Splits at commas outside quotes. A quote that is never closed hides nothing.
+pub(super) fn members(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let balanced = !line
+        .iter()
+        .scan(Quotes::default(), |quotes, &byte| Some(quotes.inside(byte)))
+        .last()
+        .unwrap_or(false);
+    let mut quotes = Quotes::default();
+    line.split(move |&byte| !(quotes.inside(byte) && balanced) && byte == b',')
+        .map(<[u8]>::trim_ascii)
+        .filter(|member| !member.is_empty())
+}
+
+#[derive(Default)]
+struct Quotes {
+    open: bool,
+    escaped: bool,
+}
+
+impl Quotes {
+    /// Whether a quoted string is open after `byte`.
+    fn inside(&mut self, byte: u8) -> bool {
+        self.open ^= byte == b'"' && !self.escaped;
+        self.escaped = self.open && byte == b'\\' && !self.escaped;
+        self.open
+    }
+}
+
+pub(super) fn unquoted(text: &[u8]) -> &[u8] {
+    match text.trim_ascii() {
+        [b'"', inner @ .., b'"'] | [b'\'', inner @ .., b'\''] => inner.trim_ascii(),
+        text => text,
+    }
+}
+
+/// A number too large to count with is as large as can be.
+pub(super) fn number(text: &[u8]) -> Option<u64> {
+    let digits = Some(unquoted(text)).filter(|digits| !digits.is_empty())?;
+    digits.iter().try_fold(0u64, |sum, &digit| {
+        digit.is_ascii_digit().then(|| {
+            sum.saturating_mul(10)
+                .saturating_add(u64::from(digit - b'0'))
+        })
+    })
+}
+
+pub(super) fn seconds(text: &[u8]) -> Option<Duration> {
+    number(text).map(Duration::from_secs)
+}
+
+pub(super) fn date(value: &HeaderValue) -> Option<SystemTime> {
+    httpdate::parse_http_date(value.to_str().ok()?).ok()
+}
+
+/// Whether a `Content-Type` is `essence`, whatever its parameters.
+pub(super) fn is_type(value: &HeaderValue, essence: &str) -> bool {
+    let own = value
+        .as_bytes()
+        .split(|&byte| byte == b';')
+        .next()
+        .unwrap_or_default();
+    own.trim_ascii().eq_ignore_ascii_case(essence.as_bytes())
+}

@@ -1,0 +1,77 @@
+//! HTTP: which requests use the cache, under which key, and what is made of the responses.
+
+mod access;
+mod body;
+mod cache_control;
+mod cache_status;
+mod conditional;
+mod dialect;
+mod exchange;
+mod fields;
+mod request;
+mod serve;
+mod storable;
+mod stored;
+mod tee;
+mod write;
+
+use std::{fmt, sync::Arc};
+
+pub use self::body::ResponseBody;
+#[cfg(feature = "tonic")]
+pub(crate) use self::{
+    access::add_field,
+    cache_status::{REJECTED, SHED},
+    exchange::{Certainty, Dialect, Exchange},
+    serve::{bypass, made_up},
+    storable::class,
+    stored::Stored,
+};
+pub(crate) use self::{
+    access::{Access, FromParts, Scope},
+    body::BoxError,
+    serve::call,
+};
+use crate::{directive::Directive, guard::Check};
+
+type Classifier = Arc<dyn Fn(&http::response::Parts, &[u8]) -> Directive + Send + Sync>;
+
+/// The protocol of [`CacheLayer::new`](crate::CacheLayer::new): axum, hyper and other HTTP services.
+#[derive(Clone)]
+pub struct Http {
+    pub(crate) access: Access,
+    pub(crate) key_fn: Option<FromParts>,
+    pub(crate) query_params: Option<Vec<String>>,
+    pub(crate) ignores_host: bool,
+    pub(crate) honors_no_cache: bool,
+    pub(crate) invalidates_on_write: bool,
+    pub(crate) classifier: Option<Classifier>,
+    pub(crate) guard: Option<Check<http::request::Parts>>,
+}
+
+impl Http {
+    pub(crate) fn new() -> Self {
+        Self {
+            access: Access::default(),
+            key_fn: None,
+            query_params: None,
+            ignores_host: false,
+            honors_no_cache: false,
+            invalidates_on_write: true,
+            classifier: None,
+            guard: None,
+        }
+    }
+}
+
+impl fmt::Debug for Http {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Http").finish_non_exhaustive()
+    }
+}
+
+/// The extension that marks the 503 or `UNAVAILABLE` of a request that the origin cap shed, so that
+/// an outer layer can put a fallback in its place.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Overloaded;

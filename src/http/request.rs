@@ -1,0 +1,164 @@
+//! From a request to its key, or to the reason that it goes past the cache.
+
+use http::{HeaderValue, Uri, request::Parts};
+use http_body::Body;
+use percent_encoding::percent_decode_str;
+
+use super::{Http, cache_control::CacheControl, fields};
+use crate::{
+    engine::{Key, Tags, key_tag, path_tag},
+    observe::Reason,
+};
+
+/// What a cacheable request has besides its key.
+pub(super) struct Cacheable {
+    pub conditional: bool,
+    /// What the key function gave.
+    custom_key: Option<String>,
+}
+
+impl Cacheable {
+    pub fn tags(&self, parts: &Parts) -> Tags {
+        Tags::implicit(
+            [path_tag(uri(parts).path())]
+                .into_iter()
+                .chain(self.custom_key.as_deref().map(key_tag)),
+        )
+    }
+}
+
+/// The URI as the client sent it.
+#[inline]
+pub(super) fn uri(parts: &Parts) -> &Uri {
+    #[cfg(feature = "axum")]
+    if let Some(axum::extract::OriginalUri(original)) = parts.extensions.get() {
+        return original;
+    }
+    &parts.uri
+}
+
+impl Http {
+    /// Builds the key of a GET or HEAD request, in one pass over its headers.
+    #[inline]
+    pub(super) fn key(
+        &self,
+        key: &mut Key,
+        parts: &Parts,
+        body: &impl Body,
+    ) -> Result<Cacheable, Reason> {
+        let (mut host, mut credentials, mut conditional) = (None, false, false);
+        for (name, value) in &parts.headers {
+            credentials |= self.access.is_credential(name, value);
+            match name.as_str() {
+                // Which of two the service would go by is unknown.
+                "host" if host.replace(value).is_some_and(|first| first != value) => {
+                    return Err(Reason::NoKey);
+                }
+                "if-none-match" | "if-modified-since" => conditional = true,
+                "if-match" | "if-unmodified-since" => return Err(Reason::Precondition),
+                // A proxy inside would drop a header that the key counts, and fill it wrongly.
+                "connection" if value != "keep-alive" && names_a_header(value) => {
+                    return Err(Reason::NoKey);
+                }
+                "range" => return Err(Reason::Range),
+                // Some clients offer h2c with every request, and servers of today ignore it.
+                "upgrade" if !value.as_bytes().trim_ascii().eq_ignore_ascii_case(b"h2c") => {
+                    return Err(Reason::Upgrade);
+                }
+                "content-length" if fields::number(value.as_bytes()) != Some(0) => {
+                    return Err(Reason::RequestBody);
+                }
+                "transfer-encoding" => return Err(Reason::RequestBody),
+                _ => {}
+            }
+        }
+        if !body.is_end_stream() && body.size_hint().exact() != Some(0) {
+            return Err(Reason::RequestBody);
+        }
+        if self.honors_no_cache && wants_origin(parts) {
+            return Err(Reason::ClientNoCache);
+        }
+        self.access.start_key(key, parts, credentials)?;
+        let custom_key = match &self.key_fn {
+            Some(key_fn) => Some(key_fn(parts).ok_or(Reason::NoKey)?),
+            None => None,
+        };
+        match &custom_key {
+            Some(custom) => {
+                key.mark(b'k');
+                key.text(custom);
+            }
+            None => self.add_target(key, uri(parts), host),
+        }
+        Ok(Cacheable {
+            conditional,
+            custom_key,
+        })
+    }
+
+    #[inline]
+    fn add_target(&self, key: &mut Key, uri: &Uri, host: Option<&HeaderValue>) {
+        if !self.ignores_host {
+            let (host, authority) = (
+                host.map(HeaderValue::as_bytes),
+                uri.authority()
+                    .map(|authority| authority.as_str().as_bytes()),
+            );
+            // Both count if they differ, since the service may go by either.
+            let second = authority
+                .filter(|authority| host.is_none_or(|host| !host.eq_ignore_ascii_case(authority)));
+            for name in [host, second].into_iter().flatten() {
+                key.mark(b'@');
+                key.extend_lowercase(name);
+                key.end();
+            }
+        }
+        let Some(chosen) = &self.query_params else {
+            key.mark(b'/');
+            return key.text(uri.path_and_query().map_or("", |target| target.as_str()));
+        };
+        key.mark(b'?');
+        key.text(uri.path());
+        for wanted in chosen {
+            let pairs = uri.query().unwrap_or_default().split('&');
+            pairs
+                .filter(|pair| is_param(pair, wanted))
+                .for_each(|pair| key.text(pair));
+        }
+    }
+}
+
+/// Errs towards yes, by any spelling that a framework might read as `wanted`: `%69d`, `ID`, `id[]`.
+fn is_param(pair: &str, wanted: &str) -> bool {
+    let fold = |byte: u8| {
+        if byte == b'+' {
+            b' '
+        } else {
+            byte.to_ascii_lowercase()
+        }
+    };
+    let mut name = percent_decode_str(pair.split('=').next().unwrap_or_default()).map(fold);
+    wanted
+        .bytes()
+        .map(fold)
+        .all(|byte| name.next() == Some(byte))
+        && matches!(name.next(), None | Some(b'['))
+}
+
+fn names_a_header(connection: &HeaderValue) -> bool {
+    const USUAL: [&[u8]; 5] = [
+        b"keep-alive",
+        b"close",
+        b"upgrade",
+        b"http2-settings",
+        b"te",
+    ];
+    fields::members(connection.as_bytes())
+        .any(|name| !USUAL.iter().any(|usual| usual.eq_ignore_ascii_case(name)))
+}
+
+fn wants_origin(parts: &Parts) -> bool {
+    CacheControl::parse(&parts.headers).wants_origin()
+        || fields::list(&parts.headers, http::header::PRAGMA)
+            .any(|pragma| pragma.eq_ignore_ascii_case(b"no-cache"))
+}

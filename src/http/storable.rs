@@ -1,0 +1,88 @@
+//! Which responses may be stored or shared, and on what terms.
+
+use http::{
+    HeaderMap, HeaderName, StatusCode,
+    header::{CONTENT_TYPE, SET_COOKIE, VARY},
+};
+
+use super::{cache_control::CacheControl, fields};
+use crate::{
+    directive::{Class, Directive},
+    engine::{Declared, Tags},
+    observe::Reason,
+};
+
+const CACHE_TAG: HeaderName = HeaderName::from_static("cache-tag");
+
+pub(crate) fn class(status: StatusCode) -> Class {
+    match status.as_u16() {
+        200 | 203 | 204 | 301 | 308 => Class::Value,
+        404 | 410 => Class::Absent,
+        500..=599 => Class::Failed,
+        _ => Class::Particular,
+    }
+}
+
+/// Whether the status says that this is not the whole resource, which no directive can overrule.
+pub(super) fn is_partial(status: StatusCode) -> bool {
+    status.is_informational()
+        || matches!(
+            status,
+            StatusCode::PARTIAL_CONTENT | StatusCode::NOT_MODIFIED
+        )
+}
+
+/// Refuses headers or trailers that are meant for one caller.
+pub(super) fn check_shareable(fields: &HeaderMap, per_user: bool) -> Result<(), Reason> {
+    let control = CacheControl::parse(fields);
+    let refusals = [
+        (fields.contains_key(SET_COOKIE), Reason::SetCookie),
+        (control.no_store, Reason::NoStore),
+        (control.no_cache, Reason::NoCache),
+        (control.private && !per_user, Reason::Private),
+        (
+            fields.get_all(CONTENT_TYPE).iter().any(is_endless),
+            Reason::Streaming,
+        ),
+    ];
+    refusals
+        .into_iter()
+        .find(|&(applies, _)| applies)
+        .map_or(Ok(()), |(_, reason)| Err(reason))
+}
+
+fn is_endless(content_type: &http::HeaderValue) -> bool {
+    ["text/event-stream", "multipart/x-mixed-replace"]
+        .iter()
+        .any(|essence| fields::is_type(content_type, essence))
+}
+
+/// The request headers that select the variant, in one spelling. A name that is `*` or no name at
+/// all could be anything about the request.
+pub(super) fn vary(headers: &HeaderMap) -> Result<Option<Box<str>>, Reason> {
+    let names =
+        fields::list(headers, VARY).flat_map(|member| fields::members(fields::unquoted(member)));
+    let name = |name| {
+        HeaderName::from_bytes(name)
+            .ok()
+            .filter(|name| name != "*")
+            .ok_or(Reason::Vary)
+    };
+    let names = names.map(name).collect::<Result<Vec<_>, _>>()?;
+    let mut names: Vec<_> = names.iter().map(HeaderName::as_str).collect();
+    names.sort_unstable();
+    names.dedup();
+    Ok((!names.is_empty()).then(|| names.join(",").into()))
+}
+
+pub(super) fn declared(headers: &HeaderMap, directive: &Directive) -> Declared {
+    let declared = CacheControl::parse(headers).declared(headers);
+    Declared {
+        ttl: directive.ttl.or(declared.ttl),
+        ..declared
+    }
+}
+
+pub(super) fn add_tags(tags: &mut Tags, fields: &HeaderMap) {
+    tags.extend(fields::list(fields, CACHE_TAG));
+}

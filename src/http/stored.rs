@@ -1,0 +1,201 @@
+//! A response as an entry holds it, and its part of the stored format.
+
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Response, StatusCode,
+    header::{self, Entry},
+};
+use http_body::Body;
+
+use super::{
+    body::ResponseBody,
+    cache_control,
+    cache_status::{self, CACHE_STATUS},
+    fields,
+};
+use crate::engine::{Payload, Served, Source, counted};
+
+const HAS_TRAILERS: u8 = 1;
+const SHOWS_AGE: u8 = 2;
+
+pub(crate) struct Stored {
+    status: StatusCode,
+    /// As a local hit has them, `Age` included, so that a hit inserts nothing into its clone.
+    headers: HeaderMap,
+    body: Bytes,
+    trailers: Option<Box<HeaderMap>>,
+    /// The age it came with; `None` if hits show none.
+    age: Option<Duration>,
+}
+
+impl Stored {
+    #[inline]
+    pub fn response(&self, served: Served) -> Response<ResponseBody> {
+        let mut headers = self.headers.clone();
+        if let Some(initial) = self.age
+            && let seconds @ 1.. = initial.saturating_add(served.age).as_secs()
+            && let Some(age) = headers.get_mut(header::AGE)
+        {
+            *age = age_value(seconds);
+        }
+        if served.source != Source::Local
+            && let Ok(Entry::Occupied(mut lines)) = headers.try_entry(CACHE_STATUS)
+            && let Some(own) = lines.iter_mut().last()
+        {
+            *own = cache_status::served(served.source);
+        }
+        let mut response = Response::new(ResponseBody::whole(
+            self.body.clone(),
+            self.trailers.clone(),
+        ));
+        *response.status_mut() = self.status;
+        *response.headers_mut() = headers;
+        response
+    }
+
+    /// The answer to a HEAD request.
+    pub fn head(&self, served: Served) -> Response<ResponseBody> {
+        let mut response = self.response(served);
+        let body = std::mem::take(response.body_mut());
+        if let Some(len) = body
+            .size_hint()
+            .exact()
+            .filter(|_| self.status != StatusCode::NO_CONTENT)
+        {
+            let _ = response
+                .headers_mut()
+                .try_insert(header::CONTENT_LENGTH, len.into());
+        }
+        response
+    }
+
+    pub fn encode(
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: &[u8],
+        trailers: Option<&HeaderMap>,
+        shows_age: bool,
+    ) -> Bytes {
+        let named_by_connection: Vec<_> = fields::list(headers, header::CONNECTION).collect();
+        let is_stored = |name: &HeaderName| match name.as_str() {
+            "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authenticate"
+            | "proxy-authentication-info"
+            | "proxy-authorization"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade" => false,
+            "content-length" => trailers.is_none(),
+            name => !named_by_connection
+                .iter()
+                .any(|hop| hop.eq_ignore_ascii_case(name.as_bytes())),
+        };
+        let mut head = Vec::new();
+        head.put_u16(status.as_u16());
+        head.put_u8(
+            if trailers.is_some() { HAS_TRAILERS } else { 0 }
+                | if shows_age { SHOWS_AGE } else { 0 },
+        );
+        put_fields(
+            &mut head,
+            headers.iter().filter(|(name, _)| is_stored(name)),
+        );
+        trailers
+            .iter()
+            .for_each(|trailers| put_fields(&mut head, trailers.iter()));
+        [&head, body].concat().into()
+    }
+}
+
+impl Payload for Stored {
+    /// The values share the one buffer, and so keep none of the origin's alive.
+    fn decode(bytes: Bytes) -> Option<Self> {
+        let input = &mut &bytes[..];
+        let status = StatusCode::from_u16(input.try_get_u16().ok()?).ok()?;
+        let flags = input.try_get_u8().ok()?;
+        let mut headers = get_fields(input, &bytes, 2)?;
+        let trailers = if flags & HAS_TRAILERS == 0 {
+            None
+        } else {
+            Some(Box::new(get_fields(input, &bytes, 0)?))
+        };
+        let age = (flags & SHOWS_AGE != 0).then(|| cache_control::age(&headers));
+        if age.is_some() {
+            headers.try_insert(header::AGE, age_value(0)).ok()?;
+        }
+        headers
+            .try_append(CACHE_STATUS, cache_status::served(Source::Local))
+            .ok()?;
+        Some(Self {
+            status,
+            headers,
+            body: bytes.slice_ref(input),
+            trailers,
+            age,
+        })
+    }
+
+    fn weight(&self, encoded_len: usize) -> usize {
+        // A map's slot, its index, and a name of its own.
+        const PER_FIELD: usize = 120;
+        let slots = |map: &HeaderMap| map.capacity().max(map.len());
+        encoded_len + PER_FIELD * (slots(&self.headers) + self.trailers.as_deref().map_or(0, slots))
+    }
+}
+
+fn put_fields<'a>(
+    out: &mut Vec<u8>,
+    fields: impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)>,
+) {
+    let fields: Vec<_> = fields.collect();
+    out.put_u32(fields.len() as u32);
+    for (name, value) in fields {
+        out.put_u8(value.is_sensitive().into());
+        for text in [name.as_ref(), value.as_bytes()] {
+            out.put_u32(text.len() as u32);
+            out.put_slice(text);
+        }
+    }
+}
+
+fn get_fields(input: &mut &[u8], whole: &Bytes, spare: usize) -> Option<HeaderMap> {
+    let count = input.try_get_u32().ok()? as usize;
+    let mut map = HeaderMap::try_with_capacity(count.min(64) + spare).ok()?;
+    for _ in 0..count {
+        let sensitive = input.try_get_u8().ok()? != 0;
+        let name = HeaderName::from_bytes(counted(input, 1)?).ok()?;
+        let mut value = HeaderValue::from_maybe_shared(whole.slice_ref(counted(input, 1)?)).ok()?;
+        value.set_sensitive(sensitive);
+        map.try_append(name, value).ok()?;
+    }
+    Some(map)
+}
+
+/// Allocates nothing for the first 10,000 seconds.
+#[inline]
+fn age_value(seconds: u64) -> HeaderValue {
+    static DIGITS: [u8; 40_000] = {
+        let (mut digits, mut at) = ([0; 40_000], 0);
+        while at < digits.len() {
+            digits[at] = b'0' + (at / 4 / [1000, 100, 10, 1][at % 4] % 10) as u8;
+            at += 1;
+        }
+        digits
+    };
+    static NUMBERS: &str = match str::from_utf8(&DIGITS) {
+        Ok(numbers) => numbers,
+        Err(_) => unreachable!(),
+    };
+    if seconds >= 10_000 {
+        return seconds.min(i32::MAX as u64).into();
+    }
+    let (end, len) = (
+        4 * seconds as usize + 4,
+        seconds.checked_ilog10().unwrap_or(0) as usize + 1,
+    );
+    HeaderValue::from_static(&NUMBERS[end - len..end])
+}

@@ -1,0 +1,65 @@
+//! A serde value as an entry holds it, and its part of the stored format.
+
+use bytes::{Buf, Bytes};
+use rmp_serde::encode::Error;
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::digest;
+use crate::engine::Payload;
+
+/// Deeper than any sound value, and shallow enough for the stack.
+const MAX_DEPTH: usize = 128;
+
+/// A value that can be cached by key. Every type with these traits is one.
+///
+/// A local hit clones the value, so wrap a big one in an `Arc` (with serde's feature `rc`).
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be cached",
+    note = "a cached value needs `Serialize`, `Deserialize`, `Clone`, `Send` and `Sync`, and must own its data"
+)]
+pub trait CacheValue: Serialize + DeserializeOwned + Clone + Send + Sync + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> CacheValue for T {}
+
+pub(super) struct Value<T>(pub T);
+
+pub(super) struct Encoded {
+    pub bytes: Bytes,
+    pub is_none: bool,
+}
+
+impl<T: CacheValue> Value<T> {
+    /// The value's digest, then MessagePack with field names and human-readable forms, which is what
+    /// untagged and flattened types expect to read.
+    pub fn encode(value: &T) -> Result<Encoded, Error> {
+        let digest = digest::of(value)?;
+        let mut bytes = digest.to_be_bytes().to_vec();
+        value.serialize(
+            &mut rmp_serde::Serializer::new(&mut bytes)
+                .with_struct_map()
+                .with_human_readable(),
+        )?;
+        Ok(Encoded {
+            bytes: bytes.into(),
+            is_none: digest == digest::of(&None::<()>)?,
+        })
+    }
+}
+
+impl<T: CacheValue> Payload for Value<T> {
+    /// serde is lenient: it reads a list as a struct, drops unknown fields, defaults missing ones,
+    /// and turns `Some(None)` into `None`. The digest makes each of those a miss.
+    fn decode(mut bytes: Bytes) -> Option<Self> {
+        let digest = bytes.try_get_u64().ok()?;
+        let mut deserializer =
+            rmp_serde::Deserializer::from_read_ref(&bytes[..]).with_human_readable();
+        deserializer.set_max_depth(MAX_DEPTH);
+        let value = T::deserialize(&mut deserializer).ok()?;
+        (digest::of(&value).ok()? == digest).then_some(Self(value))
+    }
+
+    /// An estimate, since a value does not tell what it has allocated.
+    fn weight(&self, encoded_len: usize) -> usize {
+        2 * encoded_len
+    }
+}

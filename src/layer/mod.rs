@@ -1,0 +1,116 @@
+//! The layer, and its options for each protocol.
+
+#[cfg(feature = "tonic")]
+mod grpc;
+mod http;
+#[cfg(feature = "serde")]
+mod keyed;
+
+use std::{fmt, sync::Arc};
+
+use tower_layer::Layer;
+
+use crate::{
+    cache::Cache,
+    engine::{Binding, Bound},
+    http::Http,
+    policy::Policy,
+    service::CacheService,
+};
+
+/// Puts a [`Cache`] in front of a service. `P` is the protocol, which the constructor picks.
+///
+/// The inner service must be `Clone + Send + 'static`. It runs in a task of its own on a miss, in
+/// the caller's `tracing` span but without its task-locals. A hit skips it and every layer inside
+/// this one, so authorization belongs outside.
+#[must_use]
+pub struct CacheLayer<P = Http> {
+    binding: Arc<Binding<P>>,
+}
+
+impl<P: Clone> CacheLayer<P> {
+    /// Names the layer in metrics and spans. Default: `http`, `grpc` or `keyed`.
+    pub fn name(mut self, name: &str) -> Self {
+        let binding = Arc::make_mut(&mut self.binding);
+        binding.meter = binding.meter.named(name);
+        self
+    }
+
+    fn bind(cache: &Cache, policy: Policy, name: &str, protocol: P) -> Self {
+        let engine = cache.engine.clone();
+        Self {
+            binding: Arc::new(Binding {
+                meter: engine.meter.named(name),
+                engine,
+                policy,
+                protocol,
+            }),
+        }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut P)) -> Self {
+        change(&mut Arc::make_mut(&mut self.binding).protocol);
+        self
+    }
+}
+
+impl<S, P> Layer<S> for CacheLayer<P> {
+    type Service = CacheService<S, P>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        CacheService {
+            bound: Bound::new(self.binding.clone(), inner),
+        }
+    }
+}
+
+impl<P> Clone for CacheLayer<P> {
+    fn clone(&self) -> Self {
+        Self {
+            binding: self.binding.clone(),
+        }
+    }
+}
+
+impl<P: fmt::Debug> fmt::Debug for CacheLayer<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CacheLayer").field(&self.binding).finish()
+    }
+}
+
+/// The options that HTTP and gRPC share.
+macro_rules! access_options {
+    () => {
+        /// Declares that responses are the same for everyone, so that requests with credentials use
+        /// the cache too. Whatever checks those credentials must be outside this layer.
+        pub fn public(self) -> Self {
+            self.with(|protocol| protocol.access.scope = crate::http::Scope::Public)
+        }
+
+        /// Gives each user entries of their own, which may be `private`. A request for which
+        /// `identity` gives nothing, or an empty text, goes past the cache.
+        ///
+        /// The identity must be a verified one, such as an extension that an outer layer has set.
+        pub fn per_user(
+            self,
+            identity: impl Fn(&::http::request::Parts) -> Option<String> + Send + Sync + 'static,
+        ) -> Self {
+            self.with(|protocol| {
+                protocol.access.scope = crate::http::Scope::PerUser(std::sync::Arc::new(identity))
+            })
+        }
+
+        /// Adds a header to those whose presence sends a request past the cache: `Authorization`,
+        /// `Proxy-Authorization`, `Cookie`, `X-Api-Key`, `Api-Key`, `X-Auth-Token`,
+        /// `X-Access-Token`, and any that is marked sensitive.
+        pub fn credential_header(self, name: ::http::HeaderName) -> Self {
+            self.with(|protocol| protocol.access.credential_headers.push(name))
+        }
+
+        /// Adds a request header, or gRPC metadata, to the key.
+        pub fn key_header(self, name: ::http::HeaderName) -> Self {
+            self.with(|protocol| protocol.access.key_headers.push(name))
+        }
+    };
+}
+use access_options;

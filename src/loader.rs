@@ -1,0 +1,137 @@
+//! The cache around plain functions.
+
+use crate::{
+    cache::Cache,
+    directive::Directive,
+    error::LoadError,
+    keyed::{CacheValue, Load, Query},
+    policy::Policy,
+};
+
+impl Cache {
+    /// Gives the value of `key`, calling `load` in only one caller of the fleet if it is missing or
+    /// expired. `None` is absence. An entry that does not decode as `T` is a miss.
+    ///
+    /// The future that `load` returns runs in a task of its own, so it must own what it uses. For a
+    /// stale value `load` is called at once, and its future may be dropped unpolled: do the work in
+    /// the future. It may use the cache for other keys.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower_cache_aside::{Cache, Policy};
+    /// async fn load_name(id: u64) -> std::io::Result<Option<String>> {
+    ///     Ok((id == 7).then(|| "Tea house".to_owned()))
+    /// }
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let cache = Cache::memory();
+    /// let policy = Policy::mutex(Duration::from_secs(60));
+    /// let name = cache.get_or_load("shop:7", policy, || load_name(7)).await?;
+    /// assert_eq!(name.as_deref(), Some("Tea house"));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// This caller's own load failed, or the origin cap shed it; and no stale value was allowed.
+    pub async fn get_or_load<T, E, F>(
+        &self,
+        key: impl AsRef<str>,
+        policy: Policy,
+        load: impl FnOnce() -> F,
+    ) -> Result<T, LoadError<E>>
+    where
+        T: CacheValue,
+        E: Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        self.get_or_load_with(key, policy, load, |_| Directive::new())
+            .await
+    }
+
+    /// [`get_or_load`](Self::get_or_load), with a [`Directive`] for the loaded value: tags, say.
+    ///
+    /// # Errors
+    ///
+    /// As for [`get_or_load`](Self::get_or_load).
+    pub async fn get_or_load_with<T, E, F>(
+        &self,
+        key: impl AsRef<str>,
+        policy: Policy,
+        load: impl FnOnce() -> F,
+        classify: impl FnOnce(&T) -> Directive + Send + 'static,
+    ) -> Result<T, LoadError<E>>
+    where
+        T: CacheValue,
+        E: Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        let query = self.query(key.as_ref(), &policy);
+        let load = || Load::new(query.key, load(), classify);
+        if let Some((value, refresh)) = query.hit() {
+            if let Some(refresh) = refresh {
+                refresh.spawn(query.lookup::<T>(), load());
+            }
+            return Ok(value);
+        }
+        // Boxed, so that a hit does not pay for the size of the slow path.
+        Box::pin(query.fetch(query.lookup::<T>(), load)).await
+    }
+
+    /// Loads and stores `key` now, whatever is stored: to warm it, or to rebuild it ahead of
+    /// traffic. It takes its turn at the lease, and readers keep the old value meanwhile.
+    ///
+    /// Other processes keep their copies until those expire. To end them, invalidate the key first.
+    ///
+    /// # Errors
+    ///
+    /// The load failed, or the origin cap shed it. The stored value stays.
+    pub async fn refresh<T, E, F>(
+        &self,
+        key: impl AsRef<str>,
+        policy: Policy,
+        load: impl FnOnce() -> F,
+    ) -> Result<T, LoadError<E>>
+    where
+        T: CacheValue,
+        E: Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        self.refresh_with(key, policy, load, |_| Directive::new())
+            .await
+    }
+
+    /// [`refresh`](Self::refresh), with a [`Directive`] for the loaded value.
+    ///
+    /// # Errors
+    ///
+    /// As for [`refresh`](Self::refresh).
+    pub async fn refresh_with<T, E, F>(
+        &self,
+        key: impl AsRef<str>,
+        policy: Policy,
+        load: impl FnOnce() -> F,
+        classify: impl FnOnce(&T) -> Directive + Send + 'static,
+    ) -> Result<T, LoadError<E>>
+    where
+        T: CacheValue,
+        E: Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        let query = self.query(key.as_ref(), &policy);
+        query
+            .fetch(query.lookup::<T>().always_filling(), || {
+                Load::new(query.key, load(), classify)
+            })
+            .await
+    }
+
+    fn query<'a>(&'a self, key: &'a str, policy: &'a Policy) -> Query<'a> {
+        Query {
+            engine: &self.engine,
+            meter: &self.engine.meter,
+            policy,
+            key,
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! What the cache tells about itself: counts for [`Stats`], and the same through `metrics`.
+
+mod counts;
+#[cfg(feature = "metrics")]
+mod export;
+mod reason;
+mod stats;
+
+use std::{sync::Arc, time::Duration};
+
+use self::counts::Counts;
+pub use self::stats::Stats;
+pub(crate) use self::{counts::Count, reason::Reason};
+
+/// Records events for a cache, under the name of one of its layers.
+pub(crate) struct Meter {
+    counts: Arc<Counts>,
+    name: Arc<str>,
+    #[cfg(feature = "metrics")]
+    export: export::Export,
+}
+
+/// Something that is both counted and timed.
+#[derive(Clone, Copy)]
+pub(crate) enum Timed {
+    Fill,
+    #[cfg(feature = "redis")]
+    RedisCall,
+}
+
+/// A level that [`Stats`] reads on demand, and that `metrics` has to be told.
+#[derive(Clone, Copy)]
+pub(crate) enum Level {
+    LocalBytes,
+    LocalEntries,
+    #[cfg(feature = "redis")]
+    OpenBreakers,
+}
+
+impl Meter {
+    /// The meter of a new cache, which also counts what belongs to no layer.
+    pub fn new(namespace: &str) -> Arc<Self> {
+        #[cfg(not(feature = "metrics"))]
+        let _ = namespace;
+        Arc::new(Self {
+            counts: Arc::default(),
+            name: "cache".into(),
+            #[cfg(feature = "metrics")]
+            export: export::Export::new(namespace.into(), "cache".into()),
+        })
+    }
+
+    /// A meter for a layer of the same cache.
+    pub fn named(&self, name: &str) -> Arc<Self> {
+        Arc::new(Self {
+            counts: self.counts.clone(),
+            name: name.into(),
+            #[cfg(feature = "metrics")]
+            export: self.export.named(name.into()),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    #[inline]
+    pub fn count(&self, count: Count) {
+        self.counts.add(count, 1);
+        #[cfg(feature = "metrics")]
+        self.export.count(count);
+    }
+
+    pub fn bypass(&self, reason: Reason) {
+        self.counts.bypass(reason);
+        #[cfg(feature = "metrics")]
+        self.export.bypass(reason);
+    }
+
+    pub fn time(&self, timed: Timed, took: Duration) {
+        let (events, micros) = match timed {
+            Timed::Fill => (Count::Fills, Count::FillMicros),
+            #[cfg(feature = "redis")]
+            Timed::RedisCall => (Count::RedisCalls, Count::RedisMicros),
+        };
+        self.counts.add(events, 1);
+        self.counts
+            .add(micros, u64::try_from(took.as_micros()).unwrap_or(u64::MAX));
+        #[cfg(feature = "metrics")]
+        self.export.time(timed, took);
+    }
+
+    pub fn level(&self, level: Level, read: impl FnOnce() -> u64) {
+        #[cfg(feature = "metrics")]
+        self.export.level(level, read());
+        #[cfg(not(feature = "metrics"))]
+        let _ = (level, read);
+    }
+
+    /// The counts so far; the levels are left at zero.
+    pub fn stats(&self) -> Stats {
+        Stats::read(&self.counts)
+    }
+}

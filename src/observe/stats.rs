@@ -1,0 +1,85 @@
+//! The snapshot that [`Cache::stats`](crate::Cache::stats) gives.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Count, Reason, counts::Counts};
+
+/// What one cache in this process has done since it was built, and its present levels.
+///
+/// A request that got an answer counts in exactly one of `local_hits`, `shared_hits`, `stale_hits`,
+/// `coalesced`, `misses`, `bypasses`, `shed` and `guard_rejections`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Requests answered fresh from this process's memory.
+    pub local_hits: u64,
+    /// Requests answered fresh from Redis.
+    pub shared_hits: u64,
+    /// Requests answered with an expired value.
+    pub stale_hits: u64,
+    /// Requests answered by a fill that another request led, in any process.
+    pub coalesced: u64,
+    /// Those of the four above that were answered with absence.
+    pub absent_hits: u64,
+    /// Requests that called the origin for lack of an entry.
+    pub misses: u64,
+    /// Requests that went past the cache, by the reason that `Cache-Status` gives.
+    pub bypasses: BTreeMap<&'static str, u64>,
+    /// Requests refused by the origin cap.
+    pub shed: u64,
+    /// Ids that a guard rejected.
+    pub guard_rejections: u64,
+    /// Fills that ended, refreshes included.
+    pub fills: u64,
+    /// Those of the fills that ended in an error, a panic, or a status that is not stored.
+    pub failed_fills: u64,
+    /// The time that all fills took.
+    pub fill_time: Duration,
+    /// Fills begun in the background, for a stale or nearly expired entry.
+    pub refreshes: u64,
+    /// Invalidations asked for, by a call or by a write request.
+    pub invalidations: u64,
+    /// Those of the invalidations that Redis did not take at once. They are replayed.
+    pub failed_invalidations: u64,
+    /// Calls sent to Redis, heartbeats included.
+    pub redis_calls: u64,
+    /// Those of the calls that failed or ran out of time.
+    pub redis_errors: u64,
+    /// The time that all calls to Redis took.
+    pub redis_time: Duration,
+    /// Redis shards that requests are skipping now.
+    pub open_breakers: u64,
+    /// Entries in the local tier now.
+    pub local_entries: u64,
+    /// The bytes that they count against its capacity.
+    pub local_bytes: u64,
+}
+
+impl Stats {
+    pub(super) fn read(counts: &Counts) -> Self {
+        let bypasses = Reason::ALL
+            .iter()
+            .map(|&reason| (reason.name(), counts.bypasses(reason)));
+        Self {
+            local_hits: counts.total(Count::LocalHits),
+            shared_hits: counts.total(Count::SharedHits),
+            stale_hits: counts.total(Count::StaleHits),
+            coalesced: counts.total(Count::Coalesced),
+            absent_hits: counts.total(Count::AbsentHits),
+            misses: counts.total(Count::Misses),
+            bypasses: bypasses.filter(|&(_, count)| count > 0).collect(),
+            shed: counts.total(Count::Shed),
+            guard_rejections: counts.total(Count::GuardRejections),
+            fills: counts.total(Count::Fills),
+            failed_fills: counts.total(Count::FailedFills),
+            fill_time: Duration::from_micros(counts.total(Count::FillMicros)),
+            refreshes: counts.total(Count::Refreshes),
+            invalidations: counts.total(Count::Invalidations),
+            failed_invalidations: counts.total(Count::FailedInvalidations),
+            redis_calls: counts.total(Count::RedisCalls),
+            redis_errors: counts.total(Count::RedisErrors),
+            redis_time: Duration::from_micros(counts.total(Count::RedisMicros)),
+            ..Self::default()
+        }
+    }
+}

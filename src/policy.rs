@@ -1,0 +1,135 @@
+//! How long entries live, and what happens when they expire.
+
+use std::time::Duration;
+
+/// The longest span the cache counts with, and what "never" means. Redis's TTL is the only clock
+/// that processes share, so even an entry that never expires needs one.
+pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// How long entries live, and what callers get once they have expired.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_cache_aside::Policy;
+///
+/// let prices = Policy::mutex(Duration::from_secs(60));
+/// let menu = Policy::logical_expire(Duration::from_secs(300))
+///     .stale_for(Duration::from_secs(3600))
+///     .null_ttl(Duration::from_secs(5));
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[must_use]
+pub struct Policy {
+    ttl: Duration,
+    stale: Stale,
+    stale_if_error: Duration,
+    null_ttl: Option<Duration>,
+    jitter: f64,
+    early_refresh: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Stale {
+    For(Duration),
+    TenTtls,
+}
+
+impl Policy {
+    /// An expired value is not served: one caller in the fleet fills while the others wait.
+    ///
+    /// With a `ttl` of zero, only responses that state their own lifetime are stored or shared.
+    pub const fn mutex(ttl: Duration) -> Self {
+        Self {
+            ttl,
+            stale: Stale::For(Duration::ZERO),
+            stale_if_error: Duration::ZERO,
+            null_ttl: None,
+            jitter: 0.1,
+            early_refresh: 0.0,
+        }
+    }
+
+    /// An expired value is served at once while one process refreshes it in the background, for up
+    /// to ten times its lifetime unless [`stale_for`](Self::stale_for) says otherwise. A cold key
+    /// is filled as under [`mutex`](Self::mutex).
+    pub const fn logical_expire(ttl: Duration) -> Self {
+        Self {
+            stale: Stale::TenTtls,
+            ..Self::mutex(ttl)
+        }
+    }
+
+    /// The hard limit on how long past its expiry a value is served during a refresh. On a mutex
+    /// policy, this turns logical expiry on.
+    pub const fn stale_for(mut self, limit: Duration) -> Self {
+        self.stale = Stale::For(limit);
+        self
+    }
+
+    /// Lifts the stale limit: a value stays until it is replaced, invalidated or evicted.
+    pub const fn never_expire(self) -> Self {
+        self.stale_for(FOREVER)
+    }
+
+    /// How long past its expiry a value may stand in for a fill that failed or was shed.
+    /// Default: zero.
+    pub const fn stale_if_error(mut self, limit: Duration) -> Self {
+        self.stale_if_error = limit;
+        self
+    }
+
+    /// How long absence (404, 410, `NOT_FOUND`, `None`) is stored; zero turns that off. The policy
+    /// never serves absence stale. Default: 30 s, or `ttl` if that is shorter.
+    pub const fn null_ttl(mut self, ttl: Duration) -> Self {
+        self.null_ttl = Some(ttl);
+        self
+    }
+
+    /// Shortens each lifetime by a random share of at most `fraction`, so that entries filled
+    /// together do not expire together. Clamped to 0 to 1. Default: 0.1.
+    pub const fn jitter(mut self, fraction: f64) -> Self {
+        self.jitter = fraction.max(0.0).min(1.0);
+        self
+    }
+
+    /// Lets a hit start a background refresh shortly before expiry (XFetch), so that a hot key
+    /// never expires. The chance rises as the time left nears `beta` times the duration of the last
+    /// fill; 1.0 suits most loads. Default: 0, off.
+    pub const fn early_refresh(mut self, beta: f64) -> Self {
+        self.early_refresh = beta.max(0.0);
+        self
+    }
+
+    pub(crate) fn ttl(&self, absent: bool) -> Duration {
+        match (absent, self.null_ttl) {
+            (false, _) => self.ttl,
+            (true, Some(null_ttl)) => null_ttl,
+            (true, None) => self.ttl.min(Duration::from_secs(30)),
+        }
+    }
+
+    /// How long a value that lived for `ttl` is served during its refresh.
+    pub(crate) fn stale_limit(&self, ttl: Duration) -> Duration {
+        match self.stale {
+            Stale::For(limit) => limit,
+            Stale::TenTtls => ttl.saturating_mul(10),
+        }
+    }
+
+    pub(crate) fn error_limit(&self) -> Duration {
+        self.stale_if_error
+    }
+
+    pub(crate) fn jittered(&self, ttl: Duration) -> Duration {
+        ttl.min(FOREVER)
+            .mul_f64(1.0 - self.jitter * fastrand::f64())
+    }
+
+    /// Draws whether this hit refreshes an entry with `left` to live, whose fill took `cost`.
+    #[inline]
+    pub(crate) fn refreshes_early(&self, left: impl FnOnce() -> Duration, cost: Duration) -> bool {
+        self.early_refresh > 0.0
+            && cost.as_secs_f64() * self.early_refresh * -fastrand::f64().ln()
+                >= left().as_secs_f64()
+    }
+}

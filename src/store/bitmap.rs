@@ -1,0 +1,82 @@
+//! The pinned layout of a guard's Bloom filter. `scripts/bitmap.lua` is its twin inside Redis.
+
+use super::{Position, Stamp};
+
+/// The hash of a guard's name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct GuardId(pub [u8; 8]);
+
+/// The hash of an id: two big-endian numbers of 40 bits, small enough for Lua to count exactly.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Fingerprint(pub [u8; 10]);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Shape {
+    bytes: usize,
+    hashes: u8,
+}
+
+impl Shape {
+    pub const MAX_BYTES: usize = 256 << 20;
+    pub const MAX_HASHES: u8 = 32;
+
+    pub fn new(bytes: usize, hashes: u8) -> Option<Self> {
+        let fits =
+            (1..=Self::MAX_BYTES).contains(&bytes) && (1..=Self::MAX_HASHES).contains(&hashes);
+        fits.then_some(Self { bytes, hashes })
+    }
+
+    pub fn bytes(self) -> usize {
+        self.bytes
+    }
+
+    #[cfg(feature = "redis")]
+    pub fn hashes(self) -> u8 {
+        self.hashes
+    }
+
+    pub fn insert(self, bits: &mut [u8], id: Fingerprint) {
+        for (at, mask) in self.places(id) {
+            if let Some(byte) = bits.get_mut(at) {
+                *byte |= mask;
+            }
+        }
+    }
+
+    pub fn contains(self, bits: &[u8], id: Fingerprint) -> bool {
+        self.places(id)
+            .all(|(at, mask)| bits.get(at).is_none_or(|byte| byte & mask != 0))
+    }
+
+    /// Bit `(first + n × second) mod bits` for each hash `n`, high bit first as `SETBIT` counts.
+    fn places(self, id: Fingerprint) -> impl Iterator<Item = (usize, u8)> {
+        let number = |bytes: &[u8]| {
+            bytes
+                .iter()
+                .fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+        };
+        let (first, second) = (number(&id.0[..5]), number(&id.0[5..]));
+        (0..u64::from(self.hashes)).map(move |n| {
+            let bit = (first + n * second) % (self.bytes as u64 * 8);
+            ((bit / 8) as usize, 0x80 >> (bit % 8))
+        })
+    }
+}
+
+/// Heads a bitmap in the same key. Only a finished rebuild makes a live one, so it is the ready mark.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub shape: Shape,
+    /// Where the log stood when the rebuild began.
+    pub began: Stamp,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Swap {
+    /// This draft is live, or one whose rebuild began later.
+    Done,
+    /// Call again with this cursor.
+    More(Position),
+    /// The draft, or a part of the log since the rebuild began, is gone.
+    Lost,
+}

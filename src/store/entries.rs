@@ -1,0 +1,64 @@
+//! The words in which the engine and a store talk about entries and leases.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+/// The cryptographic hash of a key: all that a store ever sees of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct KeyHash(pub [u8; 24]);
+
+/// A random number that tells apart leases, or processes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Token(pub u64);
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Lease {
+    pub token: Token,
+    pub ttl: Duration,
+}
+
+/// The first bytes of a stored value. An entry's hold its random id, and even garbage has some, so
+/// a reader can say which value it has no use for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Name([u8; Self::LEN]);
+
+impl Name {
+    pub const LEN: usize = 12;
+
+    /// A shorter value is padded with zeros.
+    pub fn of(value: &[u8]) -> Self {
+        Self(std::array::from_fn(|at| {
+            value.get(at).copied().unwrap_or(0)
+        }))
+    }
+
+    #[cfg(feature = "redis")]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Read {
+    /// `left` is `None` for a value without a TTL, which this crate never writes.
+    Entry {
+        bytes: Bytes,
+        left: Option<Duration>,
+    },
+    Granted,
+    Held {
+        holder: Token,
+        left: Duration,
+    },
+    /// No usable entry, and no lease was asked for.
+    Missing,
+}
+
+/// The right to write an entry.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Claim {
+    Lease(Token),
+    /// Holds while no value but the named one is stored.
+    Replaces(Name),
+}

@@ -1,0 +1,83 @@
+//! The words in which the engine and a store talk about the log.
+
+use std::time::Duration;
+
+use super::{
+    Token,
+    bitmap::{Fingerprint, GuardId},
+};
+
+/// The most records in one page: about a millisecond of Redis's time.
+pub(crate) const PAGE: usize = 1000;
+
+/// A place in the log: at least the microseconds from the epoch's start to the record, so that no
+/// position comes twice even when the log is rolled back.
+pub(crate) type Position = u64;
+
+/// One unbroken life of the log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) struct Epoch(pub u64);
+
+impl Epoch {
+    /// The epoch of a process that has never synced.
+    pub const NONE: Self = Self(0);
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) struct Stamp {
+    pub epoch: Epoch,
+    pub position: Position,
+}
+
+/// The hash of a tag, a path or a key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Tag(pub [u8; 16]);
+
+/// The log keeps each distinct record once, at its latest position.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Record {
+    Invalidated(Tag),
+    Added(GuardId, Fingerprint),
+    /// Gives a rebuild a position of its own.
+    RebuildBegan(GuardId),
+    Rebuilt(GuardId),
+}
+
+/// What a caller knows of the log. A log that contradicts it was rolled back, and starts anew.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct View {
+    pub seen: Stamp,
+    /// The epoch that the caller saw end last.
+    pub retired: Epoch,
+    /// The epoch to start, should one be needed.
+    pub next: Epoch,
+}
+
+/// A process's request for the log. It has applied everything up to its view's `seen`.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Follow {
+    pub process: Token,
+    /// Where the page starts; `None` skips to the head.
+    pub after: Option<Position>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Page {
+    pub head: Stamp,
+    pub horizon: Position,
+    /// `None` if the log cannot continue from where the process is: it skips to the head.
+    pub records: Option<Vec<(Record, Position)>>,
+    /// Where the next page starts, unless this one reaches the head.
+    pub more: Option<Position>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Appended {
+    pub head: Stamp,
+    /// What every process that trusts its mirror has applied; `None` while the register may lack one.
+    pub reached: Option<Position>,
+    /// When `reached` will move even though nobody syncs.
+    pub moves_in: Duration,
+    /// When every window that began before this call will have run out.
+    pub final_in: Duration,
+}

@@ -1,0 +1,122 @@
+//! Entries and leases in memory.
+
+use std::{collections::HashMap, time::Duration};
+
+use bytes::Bytes;
+use quick_cache::{Weighter, unsync::Cache};
+use tokio::time::Instant;
+
+use crate::store::{Claim, KeyHash, Lease, Name, Read, Token};
+
+pub(crate) struct Entries {
+    pub values: Cache<KeyHash, (Bytes, Instant), Weight>,
+    /// One per running fill: a flight always ends its lease.
+    pub leases: HashMap<KeyHash, (Token, Instant)>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Weight;
+
+impl Weighter<KeyHash, (Bytes, Instant)> for Weight {
+    fn weight(&self, _: &KeyHash, (bytes, _): &(Bytes, Instant)) -> u64 {
+        bytes.len() as u64 + 192
+    }
+}
+
+impl Entries {
+    pub fn new(capacity: usize) -> Self {
+        let values = Cache::with_weighter(capacity / 1024, capacity as u64, Weight);
+        Self {
+            values,
+            leases: HashMap::new(),
+        }
+    }
+
+    pub(super) fn read(
+        &mut self,
+        key: KeyHash,
+        rejected: Option<Name>,
+        lease: Option<Lease>,
+    ) -> Read {
+        if let Some((bytes, left)) = self.value(key)
+            && rejected != Some(Name::of(&bytes))
+        {
+            return Read::Entry {
+                bytes,
+                left: Some(left),
+            };
+        }
+        match (lease, self.holder(key)) {
+            (None, _) => Read::Missing,
+            (Some(lease), Some((holder, left))) if holder != lease.token => {
+                Read::Held { holder, left }
+            }
+            (Some(lease), _) => {
+                self.grant(key, lease);
+                Read::Granted
+            }
+        }
+    }
+
+    pub(super) fn renew(&mut self, key: KeyHash, lease: Lease) -> bool {
+        let held = self.holds(key, lease.token);
+        if held {
+            self.grant(key, lease);
+        }
+        held
+    }
+
+    pub(super) fn write(
+        &mut self,
+        key: KeyHash,
+        claim: Claim,
+        entry: Bytes,
+        life: Duration,
+    ) -> bool {
+        let stored = self.value(key).map(|(bytes, _)| Name::of(&bytes));
+        let allowed = match claim {
+            Claim::Lease(token) => self.release(key, token),
+            Claim::Replaces(name) => stored.is_none_or(|stored| stored == name),
+        };
+        let repeated = stored == Some(Name::of(&entry));
+        if allowed {
+            self.values.insert(key, (entry, Instant::now() + life));
+        }
+        allowed || repeated
+    }
+
+    pub(super) fn release(&mut self, key: KeyHash, token: Token) -> bool {
+        let held = self.holds(key, token);
+        if held {
+            self.leases.remove(&key);
+        }
+        held
+    }
+
+    fn grant(&mut self, key: KeyHash, lease: Lease) {
+        self.leases
+            .insert(key, (lease.token, Instant::now() + lease.ttl));
+    }
+
+    fn holds(&mut self, key: KeyHash, token: Token) -> bool {
+        self.holder(key).is_some_and(|(holder, _)| holder == token)
+    }
+
+    fn holder(&mut self, key: KeyHash) -> Option<(Token, Duration)> {
+        let &(holder, until) = self.leases.get(&key)?;
+        let left = left(until);
+        if left.is_none() {
+            self.leases.remove(&key);
+        }
+        Some((holder, left?))
+    }
+
+    fn value(&self, key: KeyHash) -> Option<(Bytes, Duration)> {
+        let (bytes, until) = self.values.get(&key)?;
+        Some((bytes.clone(), left(*until)?))
+    }
+}
+
+fn left(until: Instant) -> Option<Duration> {
+    Some(until.duration_since(Instant::now())).filter(|left| !left.is_zero())
+}

@@ -1,0 +1,185 @@
+//! The log and the register of processes, in memory.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Bound,
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::store::{
+    Appended, Epoch, Follow, PAGE, Page, Position, Record, Stamp, Tag, Token, View,
+};
+
+pub(crate) struct Log {
+    window: Duration,
+    capacity: usize,
+    /// `None` before the first use, and once lost.
+    pub life: Option<Life>,
+    /// Whether processes may still trust an earlier epoch when a new one starts.
+    used: bool,
+}
+
+/// All that stands or falls with an epoch.
+#[derive(Clone)]
+pub(crate) struct Life {
+    window: Duration,
+    capacity: usize,
+    began: Instant,
+    /// Until then the register may lack a process.
+    settled: Instant,
+    head: Stamp,
+    horizon: Position,
+    trimmed: Position,
+    records: BTreeMap<Position, Record>,
+    positions: HashMap<Record, Position>,
+    /// What each process has applied, and when its window runs out.
+    pub register: HashMap<Token, (Position, Instant)>,
+}
+
+impl Log {
+    pub(super) fn new(window: Duration, capacity: usize) -> Self {
+        Self {
+            window,
+            capacity,
+            life: None,
+            used: false,
+        }
+    }
+
+    pub(super) fn open(&mut self, view: View) -> &mut Life {
+        self.life.take_if(|life| {
+            life.head.epoch == view.retired
+                || (life.head.epoch == view.seen.epoch && life.head.position < view.seen.position)
+        });
+        let now = Instant::now();
+        let unsure = if self.used {
+            self.window
+        } else {
+            Duration::ZERO
+        };
+        self.used = true;
+        self.life.get_or_insert_with(|| Life {
+            window: self.window,
+            capacity: self.capacity,
+            began: now,
+            settled: now + unsure,
+            head: Stamp {
+                epoch: view.next,
+                position: 0,
+            },
+            horizon: 0,
+            trimmed: 0,
+            records: BTreeMap::new(),
+            positions: HashMap::new(),
+            register: HashMap::new(),
+        })
+    }
+}
+
+impl Life {
+    /// Also says whether the process has applied more than it had.
+    pub(super) fn sync(&mut self, seen: Stamp, follow: Follow) -> (Page, bool) {
+        let known = seen.epoch == self.head.epoch;
+        let applied = if known {
+            seen.position
+        } else {
+            self.head.position
+        };
+        let before = self
+            .register
+            .insert(follow.process, (applied, Instant::now() + self.window));
+        let after = follow.after.filter(|&after| known && after >= self.trimmed);
+        let records: Option<Vec<_>> = after.map(|after| self.after(after).take(PAGE).collect());
+        let more = records
+            .as_ref()
+            .and_then(|records| records.get(PAGE - 1))
+            .map(|&(_, at)| at);
+        let page = Page {
+            head: self.head,
+            horizon: self.horizon,
+            records,
+            more,
+        };
+        (page, before.is_some_and(|(before, _)| before < applied))
+    }
+
+    pub(super) fn leave(&mut self, process: Token) {
+        self.register.remove(&process);
+    }
+
+    pub(super) fn append(&mut self, records: impl IntoIterator<Item = Record>) {
+        for record in records {
+            let position = self.advance();
+            if let Some(earlier) = self.positions.insert(record, position) {
+                self.records.remove(&earlier);
+            }
+            self.records.insert(position, record);
+        }
+        while self.records.len() > self.capacity
+            && let Some((position, record)) = self.records.pop_first()
+        {
+            self.positions.remove(&record);
+            self.trimmed = position;
+            self.horizon = self.horizon.max(position);
+        }
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.horizon = self.advance();
+    }
+
+    pub(super) fn progress(&mut self) -> Appended {
+        let now = Instant::now();
+        self.register.retain(|_, &mut (_, until)| until > now);
+        let slowest = self.register.values().min().copied();
+        let (reached, moves) = match slowest {
+            _ if now < self.settled => (None, self.settled),
+            Some((position, until)) => (Some(position), until),
+            None => (Some(self.head.position), now),
+        };
+        let last = self
+            .register
+            .values()
+            .map(|&(_, until)| until)
+            .fold(self.settled, Instant::max);
+        Appended {
+            head: self.head,
+            reached,
+            moves_in: moves - now,
+            final_in: last - now,
+        }
+    }
+
+    pub(super) fn ask(&self, tags: &[Tag]) -> (Epoch, Vec<Position>) {
+        let last = |&tag| {
+            self.positions
+                .get(&Record::Invalidated(tag))
+                .copied()
+                .unwrap_or(0)
+        };
+        (
+            self.head.epoch,
+            tags.iter().map(|tag| last(tag).max(self.horizon)).collect(),
+        )
+    }
+
+    /// Whether every record after `stamp` is still here.
+    pub(super) fn reaches_back_to(&self, stamp: Stamp) -> bool {
+        stamp.epoch == self.head.epoch && stamp.position >= self.trimmed
+    }
+
+    pub(super) fn after(&self, position: Position) -> impl Iterator<Item = (Record, Position)> {
+        let later = self
+            .records
+            .range((Bound::Excluded(position), Bound::Unbounded));
+        later.map(|(&position, &record)| (record, position))
+    }
+
+    fn advance(&mut self) -> Position {
+        let micros = u64::try_from(self.began.elapsed().as_micros()).unwrap_or(0);
+        self.head.position = micros.max(self.head.position + 1);
+        self.head.position
+    }
+}

@@ -1,0 +1,177 @@
+//! A store in this process's memory, with the same contract as Redis.
+
+mod bitmaps;
+mod entries;
+mod log;
+
+use std::{
+    convert::Infallible,
+    future,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+
+use self::{bitmaps::Bitmaps, entries::Entries, log::Log};
+use super::{
+    Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, Page, Position, Read, Record,
+    Reply, Ring, Ringer, Store, Tag, Token, View,
+    bitmap::{Fingerprint, GuardId, Header, Swap},
+};
+use crate::settings::Settings;
+
+pub(crate) struct MemoryStore {
+    pub(crate) state: Mutex<State>,
+    doorbells: Mutex<Vec<Weak<Ringer>>>,
+}
+
+pub(crate) struct State {
+    pub entries: Entries,
+    pub log: Log,
+    pub bitmaps: Bitmaps,
+}
+
+impl MemoryStore {
+    /// `capacity` bounds the entries in bytes. Behind a local tier it can be zero: the store then
+    /// only grants leases and keeps the log.
+    pub fn new(settings: &Settings, capacity: usize) -> Self {
+        let state = State {
+            entries: Entries::new(capacity),
+            log: Log::new(settings.window, settings.log_capacity),
+            bitmaps: Bitmaps::default(),
+        };
+        Self {
+            state: Mutex::new(state),
+            doorbells: Mutex::default(),
+        }
+    }
+
+    /// Runs one atomic step, then rings what it asks for.
+    fn step<T: Send + 'static>(
+        &self,
+        step: impl FnOnce(&mut State) -> (T, Option<Ring>),
+    ) -> Reply<'_, T> {
+        let (reply, ring) = step(&mut self.state.lock());
+        if let Some(ring) = ring {
+            self.doorbells
+                .lock()
+                .retain(|bell| bell.upgrade().map(|bell| bell(ring)).is_some());
+        }
+        Box::pin(future::ready(Ok(reply)))
+    }
+}
+
+impl Store for MemoryStore {
+    fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read> {
+        self.step(|state| (state.entries.read(key, rejected, lease), None))
+    }
+
+    fn renew(&self, key: KeyHash, lease: Lease) -> Reply<'_, bool> {
+        self.step(|state| (state.entries.renew(key, lease), None))
+    }
+
+    fn write(&self, key: KeyHash, claim: Claim, entry: Bytes, life: Duration) -> Reply<'_, bool> {
+        self.step(|state| {
+            let written = state.entries.write(key, claim, entry, life);
+            (written, Some(Ring::Released { key, failed: false }))
+        })
+    }
+
+    fn release(&self, key: KeyHash, token: Token, failed: bool) -> Reply<'_, ()> {
+        self.step(|state| {
+            let held = state.entries.release(key, token);
+            (
+                (),
+                Some(Ring::Released {
+                    key,
+                    failed: failed && held,
+                }),
+            )
+        })
+    }
+
+    fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page> {
+        self.step(|state| {
+            let (page, moved) = state.log.open(view).sync(view.seen, follow);
+            (page, moved.then_some(Ring::Reached))
+        })
+    }
+
+    fn leave(&self, view: View, process: Token) -> Reply<'_, ()> {
+        self.step(|state| (state.log.open(view).leave(process), Some(Ring::Reached)))
+    }
+
+    fn append<'a>(&'a self, view: View, records: &'a [Record], clear: bool) -> Reply<'a, Appended> {
+        self.step(|state| {
+            let log = state.log.open(view);
+            log.append(records.iter().copied());
+            if clear {
+                log.clear();
+            }
+            (
+                log.progress(),
+                (clear || !records.is_empty()).then_some(Ring::Appended),
+            )
+        })
+    }
+
+    fn ask<'a>(&'a self, view: View, tags: &'a [Tag]) -> Reply<'a, (Epoch, Vec<Position>)> {
+        self.step(|state| (state.log.open(view).ask(tags), None))
+    }
+
+    fn add_ids<'a>(&'a self, view: View, guard: GuardId, ids: &'a [Fingerprint]) -> Reply<'a, ()> {
+        self.step(|state| {
+            state.bitmaps.add(guard, ids);
+            state
+                .log
+                .open(view)
+                .append(ids.iter().map(|&id| Record::Added(guard, id)));
+            ((), Some(Ring::Appended))
+        })
+    }
+
+    fn read_bitmap(
+        &self,
+        guard: GuardId,
+        offset: usize,
+        len: usize,
+    ) -> Reply<'_, Option<(Header, Bytes)>> {
+        self.step(|state| (state.bitmaps.read(guard, offset, len), None))
+    }
+
+    fn write_draft<'a>(
+        &'a self,
+        guard: GuardId,
+        header: Header,
+        offset: usize,
+        bits: &'a [u8],
+    ) -> Reply<'a, bool> {
+        self.step(|state| (state.bitmaps.write_draft(guard, header, offset, bits), None))
+    }
+
+    fn swap_draft(
+        &self,
+        view: View,
+        guard: GuardId,
+        header: Header,
+        cursor: Position,
+    ) -> Reply<'_, Swap> {
+        self.step(|state| {
+            let swap = state
+                .bitmaps
+                .swap(guard, header, cursor, state.log.open(view));
+            (swap, Some(Ring::Appended))
+        })
+    }
+
+    fn run(&self, doorbell: Doorbell) -> BoxFuture<'_, Infallible> {
+        Box::pin(async move {
+            self.doorbells.lock().push(Arc::downgrade(&doorbell));
+            doorbell(Ring::Missed);
+            future::pending().await
+        })
+    }
+}

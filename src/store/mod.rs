@@ -1,0 +1,103 @@
+//! What the processes of a fleet share: entries with their leases, the log, and guards' bitmaps.
+//!
+//! Each method of [`Store`] is one atomic step, ends within a deadline, and is safe to repeat.
+
+pub(crate) mod bitmap;
+mod entries;
+mod log;
+pub(crate) mod memory;
+#[cfg(feature = "redis")]
+pub(crate) mod redis;
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+
+use self::bitmap::{Fingerprint, GuardId, Header, Swap};
+pub(crate) use self::{
+    entries::{Claim, KeyHash, Lease, Name, Read, Token},
+    log::{Appended, Epoch, Follow, PAGE, Page, Position, Record, Stamp, Tag, View},
+};
+use crate::error::StoreError;
+
+pub(crate) type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
+
+/// A hint that something changed. Losing one costs time, never correctness.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ring {
+    /// The lease on `key` has ended; `failed` if the origin failed its holder.
+    Released { key: KeyHash, failed: bool },
+    /// The log has grown.
+    Appended,
+    /// The slowest registered process has moved on.
+    Reached,
+    /// Rings may have been lost.
+    Missed,
+}
+
+pub(crate) type Doorbell = Arc<Ringer>;
+type Ringer = dyn Fn(Ring) + Send + Sync;
+
+pub(crate) trait Store: Send + Sync + 'static {
+    /// Gives the entry, unless there is none or it is the `rejected` one: then tries for the lease.
+    fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read>;
+
+    /// Extends a lease, and says whether it still held.
+    fn renew(&self, key: KeyHash, lease: Lease) -> Reply<'_, bool>;
+
+    /// Stores an entry for `life` and ends the lease, if the claim still holds; says whether it did.
+    fn write(&self, key: KeyHash, claim: Claim, entry: Bytes, life: Duration) -> Reply<'_, bool>;
+
+    /// Ends a lease without an entry.
+    fn release(&self, key: KeyHash, token: Token, failed: bool) -> Reply<'_, ()>;
+
+    /// Registers a process for one more window, and gives it the next page of the log.
+    fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page>;
+
+    /// Takes a process off the register.
+    fn leave(&self, view: View, process: Token) -> Reply<'_, ()>;
+
+    /// Adds records to the log, raises the horizon to its head if `clear`, and tells how far the
+    /// fleet has got. With nothing to add, it only tells.
+    fn append<'a>(&'a self, view: View, records: &'a [Record], clear: bool) -> Reply<'a, Appended>;
+
+    /// For each tag, a position after which it was not invalidated.
+    fn ask<'a>(&'a self, view: View, tags: &'a [Tag]) -> Reply<'a, (Epoch, Vec<Position>)>;
+
+    /// Sets the ids' bits in the live bitmap, if there is one, and records them in the log.
+    fn add_ids<'a>(&'a self, view: View, guard: GuardId, ids: &'a [Fingerprint]) -> Reply<'a, ()>;
+
+    /// The live bitmap's header, and up to `len` bytes of its bits from `offset`.
+    fn read_bitmap(
+        &self,
+        guard: GuardId,
+        offset: usize,
+        len: usize,
+    ) -> Reply<'_, Option<(Header, Bytes)>>;
+
+    /// Adds bytes to the draft that `header` names; says whether all before `offset` are there.
+    fn write_draft<'a>(
+        &'a self,
+        guard: GuardId,
+        header: Header,
+        offset: usize,
+        bits: &'a [u8],
+    ) -> Reply<'a, bool>;
+
+    /// Merges a page of the additions after `cursor` into the draft, and makes it live at the last.
+    fn swap_draft(
+        &self,
+        view: View,
+        guard: GuardId,
+        header: Header,
+        cursor: Position,
+    ) -> Reply<'_, Swap>;
+
+    /// Rings `doorbell` and keeps the store's connections alive, until dropped.
+    fn run(&self, doorbell: Doorbell) -> BoxFuture<'_, std::convert::Infallible>;
+
+    fn open_breakers(&self) -> u64 {
+        0
+    }
+}

@@ -1,0 +1,44 @@
+//! Stops requests from paying for a server that keeps failing.
+
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+/// Failures in a row that open it.
+const THRESHOLD: u32 = 3;
+
+#[derive(Default)]
+pub(super) struct Breaker {
+    failures: AtomicU32,
+    open: AtomicBool,
+    /// A key that failed here: the probe needs one in a slot of this server.
+    witness: Mutex<Vec<u8>>,
+}
+
+impl Breaker {
+    pub fn is_open(&self) -> bool {
+        self.open.load(Relaxed)
+    }
+
+    /// Only a probe closes an open breaker: one working connection says nothing of the other.
+    pub fn succeeded(&self) {
+        if self.failures.load(Relaxed) > 0 {
+            self.failures.store(0, Relaxed);
+        }
+    }
+
+    /// Says whether this failure opened it.
+    pub fn failed(&self, key: &[u8]) -> bool {
+        key.clone_into(&mut self.witness.lock());
+        self.failures.fetch_add(1, Relaxed) >= THRESHOLD - 1 && !self.open.swap(true, Relaxed)
+    }
+
+    /// A key that is never written, in the slot of one that failed.
+    pub fn probe_key(&self) -> Vec<u8> {
+        [&self.witness.lock()[..], b":probe"].concat()
+    }
+
+    pub fn close(&self) {
+        self.failures.store(0, Relaxed);
+        self.open.store(false, Relaxed);
+    }
+}

@@ -1,0 +1,148 @@
+//! How keys, records, rings and bitmap headers are spelled in Redis.
+
+use std::{str, time::Duration};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::store::{
+    Epoch, KeyHash, Position, Record, Ring, Stamp, Tag,
+    bitmap::{Fingerprint, GuardId, Header, Shape},
+};
+
+/// The keys of one namespace. What stands in braces picks the Cluster slot.
+pub(super) struct Keys {
+    prefix: String,
+    /// The log's state, its records and its register.
+    pub log: [String; 3],
+    pub channel: String,
+    in_log_slot: String,
+}
+
+impl Keys {
+    pub fn new(namespace: &str) -> Self {
+        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+        let namespace = utf8_percent_encode(namespace, ESCAPED);
+        let prefix = format!("tca:{namespace}:");
+        let in_log_slot = format!("{prefix}{{{namespace}}}:");
+        Self {
+            log: ["state", "log", "register"].map(|part| format!("{in_log_slot}{part}")),
+            channel: format!("{prefix}doorbell"),
+            prefix,
+            in_log_slot,
+        }
+    }
+
+    /// An entry's key, and its lease's.
+    pub fn entry(&self, key: KeyHash) -> [String; 2] {
+        let mut entry = String::with_capacity(self.prefix.len() + 2 * key.0.len() + 2);
+        entry.push_str(&self.prefix);
+        entry.push('{');
+        entry.extend(hex_digits(&key.0));
+        entry.push('}');
+        let lease = [&entry, ":lease"].concat();
+        [entry, lease]
+    }
+
+    pub fn bitmap(&self, guard: GuardId) -> String {
+        format!(
+            "{}guard:{}",
+            self.in_log_slot,
+            hex_digits(&guard.0).collect::<String>()
+        )
+    }
+
+    pub fn draft(&self, guard: GuardId, began: Position) -> String {
+        format!("{}:{began}", self.bitmap(guard))
+    }
+}
+
+fn hex_digits(bytes: &[u8]) -> impl Iterator<Item = char> {
+    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
+    bytes
+        .iter()
+        .flat_map(move |byte| [digit(byte >> 4), digit(byte & 15)])
+}
+
+/// A token or an epoch, as 16 characters.
+pub(super) fn hex(number: u64) -> String {
+    hex_digits(&number.to_be_bytes()).collect()
+}
+
+pub(super) fn from_hex(text: &[u8]) -> Option<u64> {
+    u64::from_str_radix(str::from_utf8(text).ok()?, 16).ok()
+}
+
+pub(super) fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis())
+        .unwrap_or(u64::MAX)
+        .max(1)
+}
+
+/// How every addition to `guard` starts.
+pub(super) fn additions(guard: GuardId) -> Vec<u8> {
+    [b"+", &guard.0[..]].concat()
+}
+
+pub(super) fn record(record: Record) -> Vec<u8> {
+    match record {
+        Record::Invalidated(tag) => [b"t", &tag.0[..]].concat(),
+        Record::Added(guard, id) => [&additions(guard), &id.0[..]].concat(),
+        Record::RebuildBegan(guard) => [b"<", &guard.0[..]].concat(),
+        Record::Rebuilt(guard) => [b">", &guard.0[..]].concat(),
+    }
+}
+
+/// `None` for a kind of record that only a later version knows.
+pub(super) fn parse_record(bytes: &[u8]) -> Option<Record> {
+    Some(match bytes.split_first()? {
+        (b't', tag) => Record::Invalidated(Tag(tag.try_into().ok()?)),
+        (b'+', rest) => {
+            let (guard, id) = rest.split_first_chunk()?;
+            Record::Added(GuardId(*guard), Fingerprint(id.try_into().ok()?))
+        }
+        (b'<', guard) => Record::RebuildBegan(GuardId(guard.try_into().ok()?)),
+        (b'>', guard) => Record::Rebuilt(GuardId(guard.try_into().ok()?)),
+        _ => return None,
+    })
+}
+
+pub(super) fn released(key: KeyHash, failed: bool) -> Vec<u8> {
+    [if failed { b"F" } else { b"D" }, &key.0[..]].concat()
+}
+
+pub(super) fn parse_ring(message: &[u8]) -> Option<Ring> {
+    Some(match message.split_first()? {
+        (b'A', _) => Ring::Appended,
+        (b'R', _) => Ring::Reached,
+        (&kind @ (b'D' | b'F'), key) => Ring::Released {
+            key: KeyHash(key.try_into().ok()?),
+            failed: kind == b'F',
+        },
+        _ => return None,
+    })
+}
+
+pub(super) const HEADER_LEN: usize = 48;
+
+pub(super) fn header(Header { shape, began }: Header) -> String {
+    format!(
+        "B1{:02}{:012}{}{:016}",
+        shape.hashes(),
+        shape.bytes(),
+        hex(began.epoch.0),
+        began.position
+    )
+}
+
+pub(super) fn parse_header(bytes: &[u8]) -> Option<Header> {
+    let text = str::from_utf8(bytes).ok()?.strip_prefix("B1")?;
+    let shape = Shape::new(text.get(2..14)?.parse().ok()?, text.get(..2)?.parse().ok()?)?;
+    let epoch = Epoch(from_hex(text.get(14..30)?.as_bytes())?);
+    Some(Header {
+        shape,
+        began: Stamp {
+            epoch,
+            position: text.get(30..46)?.parse().ok()?,
+        },
+    })
+}

@@ -1,0 +1,310 @@
+//! The store on Redis: standalone, Sentinel or Cluster. Each method is one script of `scripts/`.
+
+mod breaker;
+mod client;
+mod codec;
+mod doorbell;
+mod fault;
+mod link;
+mod node;
+mod reads;
+mod script;
+mod tls;
+mod topology;
+mod url;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use redis::FromRedisValue;
+
+pub(crate) use self::tls::Tls;
+use self::{
+    client::{Client, Urgency},
+    codec::{HEADER_LEN, Keys, hex, millis},
+    fault::{Cause, Fault},
+    node::Lane,
+    reads::{Reads, Wanted},
+    script::{Call, Script},
+    topology::Topology,
+    url::Url,
+};
+use super::{
+    Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, PAGE, Page, Position, Read,
+    Record, Reply, Stamp, Store, Tag, Token, View,
+    bitmap::{Fingerprint, GuardId, Header, Swap},
+};
+use crate::{
+    error::{ConfigError, StoreError},
+    observe::Meter,
+    settings::Settings,
+};
+
+/// A member of a sorted set. Positions are small enough for its score to be exact.
+type Scored = (Vec<u8>, f64);
+
+pub(crate) struct RedisStore {
+    client: Arc<Client>,
+    keys: Arc<Keys>,
+    reads: Arc<Reads>,
+    window: Duration,
+    log_capacity: usize,
+}
+
+impl RedisStore {
+    /// Only parses: connections are made on first use.
+    pub fn new(
+        url: &str,
+        tls: Tls,
+        settings: &Settings,
+        meter: Arc<Meter>,
+    ) -> Result<Self, ConfigError> {
+        let topology = Topology::new(Url::parse(url)?, tls, settings.redis_timeout)?;
+        let client = Arc::new(Client::new(topology, meter));
+        let keys = Arc::new(Keys::new(&settings.namespace));
+        let reads = Reads::new(client.clone(), keys.clone());
+        Ok(Self {
+            client,
+            keys,
+            reads,
+            window: settings.window,
+            log_capacity: settings.log_capacity,
+        })
+    }
+
+    fn send<T: FromRedisValue>(&self, call: Call, lane: Lane) -> Reply<'_, T> {
+        Box::pin(async move { Ok(self.client.run(&call, lane, Urgency::FailFast).await?) })
+    }
+
+    /// A call of a script that starts with `log.lua`.
+    fn on_log(&self, script: &'static Script, view: View, more_keys: &[String]) -> Call {
+        let keys: Vec<_> = self.keys.log.iter().chain(more_keys).collect();
+        script
+            .call(&keys)
+            .arg(hex(view.seen.epoch.0))
+            .arg(view.seen.position)
+            .args([hex(view.retired.0), hex(view.next.0)])
+            .arg(millis(self.window))
+            .arg(self.log_capacity)
+            .arg(&self.keys.channel)
+    }
+}
+
+fn release_call(keys: &Keys, key: KeyHash, token: Token, failed: bool) -> Call {
+    let [_, lease] = keys.entry(key);
+    script::RELEASE
+        .call(&[lease])
+        .arg(&keys.channel)
+        .arg(codec::released(key, failed))
+        .arg(hex(token.0))
+}
+
+fn process(token: Token) -> String {
+    format!("process:{}", hex(token.0))
+}
+
+fn epoch(text: &str) -> Result<Epoch, StoreError> {
+    Ok(Epoch(
+        codec::from_hex(text.as_bytes()).ok_or(Fault::from(Cause::Unexpected))?,
+    ))
+}
+
+impl Store for RedisStore {
+    fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read> {
+        Box::pin(async move {
+            Ok(self
+                .reads
+                .read(Wanted {
+                    key,
+                    rejected,
+                    lease,
+                })
+                .await?)
+        })
+    }
+
+    fn renew(&self, key: KeyHash, lease: Lease) -> Reply<'_, bool> {
+        let [_, key] = self.keys.entry(key);
+        self.send(
+            script::RENEW
+                .call(&[key])
+                .arg(hex(lease.token.0))
+                .arg(millis(lease.ttl)),
+            Lane::Entries,
+        )
+    }
+
+    fn write(&self, key: KeyHash, claim: Claim, entry: Bytes, life: Duration) -> Reply<'_, bool> {
+        let call = script::WRITE
+            .call(&self.keys.entry(key))
+            .arg(&self.keys.channel)
+            .arg(codec::released(key, false));
+        let call = match claim {
+            Claim::Lease(token) => call.arg(hex(token.0)).arg(""),
+            Claim::Replaces(name) => call.arg("").arg(name.as_bytes()),
+        };
+        self.send(call.arg(&entry[..]).arg(millis(life)), Lane::Entries)
+    }
+
+    fn release(&self, key: KeyHash, token: Token, failed: bool) -> Reply<'_, ()> {
+        self.send(release_call(&self.keys, key, token, failed), Lane::Entries)
+    }
+
+    fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page> {
+        let after = follow.after.map_or(-1, i128::from);
+        let call = self
+            .on_log(&script::SYNC, view, &[])
+            .arg(process(follow.process))
+            .arg(after)
+            .arg(PAGE);
+        Box::pin(async move {
+            // A process counts as cut off when this fails, so an open breaker is not enough: a pause
+            // of the process opens it too.
+            let (name, position, horizon, page): (String, _, _, Option<Vec<Scored>>) =
+                self.client.run(&call, Lane::Log, Urgency::Insist).await?;
+            let more = page
+                .as_ref()
+                .and_then(|page| page.get(PAGE - 1))
+                .map(|(_, at)| *at as Position);
+            let known =
+                |(record, at): &Scored| Some((codec::parse_record(record)?, *at as Position));
+            let records = page.map(|page| page.iter().filter_map(known).collect());
+            Ok(Page {
+                head: Stamp {
+                    epoch: epoch(&name)?,
+                    position,
+                },
+                horizon,
+                records,
+                more,
+            })
+        })
+    }
+
+    fn leave(&self, view: View, token: Token) -> Reply<'_, ()> {
+        self.send(
+            self.on_log(&script::LEAVE, view, &[]).arg(process(token)),
+            Lane::Log,
+        )
+    }
+
+    fn append<'a>(&'a self, view: View, records: &'a [Record], clear: bool) -> Reply<'a, Appended> {
+        let records = records.iter().copied().map(codec::record);
+        let call = self
+            .on_log(&script::APPEND, view, &[])
+            .arg(clear)
+            .args(records);
+        Box::pin(async move {
+            let (name, position, reached, moves_in, final_in): (String, _, i64, _, _) =
+                self.send(call, Lane::Log).await?;
+            Ok(Appended {
+                head: Stamp {
+                    epoch: epoch(&name)?,
+                    position,
+                },
+                reached: reached.try_into().ok(),
+                moves_in: Duration::from_millis(moves_in),
+                final_in: Duration::from_millis(final_in),
+            })
+        })
+    }
+
+    fn ask<'a>(&'a self, view: View, tags: &'a [Tag]) -> Reply<'a, (Epoch, Vec<Position>)> {
+        let records = tags
+            .iter()
+            .map(|&tag| codec::record(Record::Invalidated(tag)));
+        let call = self.on_log(&script::ASK, view, &[]).args(records);
+        Box::pin(async move {
+            let (name, positions): (String, _) = self.send(call, Lane::Entries).await?;
+            Ok((epoch(&name)?, positions))
+        })
+    }
+
+    fn add_ids<'a>(&'a self, view: View, guard: GuardId, ids: &'a [Fingerprint]) -> Reply<'a, ()> {
+        let records = ids
+            .iter()
+            .map(|&id| codec::record(Record::Added(guard, id)));
+        self.send(
+            self.on_log(&script::ADD_IDS, view, &[self.keys.bitmap(guard)])
+                .args(records),
+            Lane::Entries,
+        )
+    }
+
+    fn read_bitmap(
+        &self,
+        guard: GuardId,
+        offset: usize,
+        len: usize,
+    ) -> Reply<'_, Option<(Header, Bytes)>> {
+        let first = HEADER_LEN + offset;
+        let call = script::READ_BITMAP
+            .call(&[self.keys.bitmap(guard)])
+            .arg(first)
+            .arg(first + len - 1);
+        Box::pin(async move {
+            let (header, bits): (Vec<u8>, Vec<u8>) = self.send(call, Lane::Entries).await?;
+            Ok(codec::parse_header(&header).map(|header| (header, bits.into())))
+        })
+    }
+
+    fn write_draft<'a>(
+        &'a self,
+        guard: GuardId,
+        header: Header,
+        offset: usize,
+        bits: &'a [u8],
+    ) -> Reply<'a, bool> {
+        let call = script::WRITE_DRAFT.call(&[self.keys.draft(guard, header.began.position)]);
+        self.send(
+            call.arg(codec::header(header)).arg(offset).arg(bits),
+            Lane::Entries,
+        )
+    }
+
+    fn swap_draft(
+        &self,
+        view: View,
+        guard: GuardId,
+        header: Header,
+        cursor: Position,
+    ) -> Reply<'_, Swap> {
+        let began = header.began;
+        let call = self
+            .on_log(
+                &script::SWAP_DRAFT,
+                view,
+                &[
+                    self.keys.bitmap(guard),
+                    self.keys.draft(guard, began.position),
+                ],
+            )
+            .arg(hex(began.epoch.0))
+            .args([began.position, cursor])
+            .args([
+                codec::additions(guard),
+                codec::record(Record::Rebuilt(guard)),
+            ]);
+        Box::pin(async move {
+            Ok(match self.send::<i64>(call, Lane::Entries).await? {
+                -1 => Swap::Done,
+                cursor => cursor.try_into().map_or(Swap::Lost, Swap::More),
+            })
+        })
+    }
+
+    fn run(&self, doorbell: Doorbell) -> BoxFuture<'_, Infallible> {
+        Box::pin(async move {
+            tokio::select! {
+                never = self.client.topology.watch() => never,
+                never = self.client.probe(&doorbell) => never,
+                never = doorbell::listen(&self.client, &self.keys, &doorbell) => never,
+            }
+        })
+    }
+
+    fn open_breakers(&self) -> u64 {
+        self.client.open_breakers().len() as u64
+    }
+}

@@ -1,0 +1,14 @@
+-- Adds records to the log, and tells how far the fleet has got.
+-- KEYS: as log.lua
+-- ARGV: 8 '1' to raise the horizon to the head; 9... the records
+-- Result: epoch, head, the position all have reached or -1, ms until that moves by itself,
+--         ms until every present window has run out
+if #ARGV > 8 then append({unpack(ARGV, 9)}) end
+if ARGV[8] == '1' then
+  advance(1)
+  redis.call('HSET', state, 'horizon', digits(head))
+end
+
+local reached, moves = slowest()
+if now < settled then reached, moves = -1, settled end
+return {epoch, head, reached, moves - now, math.max(settled, latest, now) - now}

@@ -1,0 +1,7 @@
+-- Takes a process off the register.
+-- KEYS: as log.lua
+-- ARGV: 8 the process
+-- Result: 0
+forget(ARGV[8])
+redis.pcall('PUBLISH', channel, 'R')
+return 0

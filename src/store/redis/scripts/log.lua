@@ -1,0 +1,120 @@
+-- Opens the log, and starts a new epoch if any part of it is lost or rolled back. This text stands
+-- before each script that uses the log, and those number their own keys and arguments after these.
+-- KEYS: 1 the state, a hash; 2 the log, records by position; 3 the register, processes by position
+-- ARGV: 1 the epoch and 2 the position that the caller has seen; 3 the epoch it saw end;
+--       4 the epoch to start if need be; 5 the window in ms; 6 the log's capacity; 7 the channel
+local state, log, register = KEYS[1], KEYS[2], KEYS[3]
+local seen_epoch, seen = ARGV[1], tonumber(ARGV[2])
+local window, capacity, channel = tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7]
+
+-- The state's TTL, counting down from LIFE, is the clock: some hosts refuse TIME in a script.
+local LIFE = 30 * 24 * 3600 * 1000
+
+-- Lua's own conversion drops the digits of large numbers.
+local function digits(number)
+  return string.format('%.0f', number)
+end
+
+-- Reads a key of the wrong type as nothing.
+local function peek(...)
+  local reply = redis.pcall(...)
+  if type(reply) ~= 'table' or not reply.err then return reply end
+  if not string.find(reply.err, 'WRONGTYPE') then error(reply) end
+  return false
+end
+
+-- A full Redis lets a script write once it has deleted, even nothing. The log is capped, and
+-- invalidations matter most when entries cannot be replaced.
+peek('HDEL', state, '')
+
+local saved = peek('HMGET', state,
+  'epoch', 'base', 'touched', 'head', 'horizon', 'trimmed', 'settled', 'latest', 'gap_from', 'gap_to') or {}
+local epoch, base, touched = saved[1], tonumber(saved[2]), tonumber(saved[3])
+local head, horizon, trimmed = tonumber(saved[4]), tonumber(saved[5]), tonumber(saved[6])
+-- Before `settled` the register may lack a process; by `latest` every window in it has run out.
+local settled, latest = tonumber(saved[7]), tonumber(saved[8])
+-- No position between these two was ever given out.
+local gap_from, gap_to = tonumber(saved[9]), tonumber(saved[10])
+local ttl = redis.call('PTTL', state)
+
+-- Both sorted sets hold the epoch as a member, so that an evicted one differs from an empty one.
+local whole = epoch and base and touched and head and horizon and trimmed and settled and latest
+  and gap_from and gap_to and ttl > 0 and peek('ZSCORE', log, epoch) and peek('ZSCORE', register, epoch)
+local rolled_back = whole and (epoch == ARGV[3]
+  or (epoch == seen_epoch and (seen > head or (seen > gap_from and seen < gap_to))))
+
+local now
+if whole and not rolled_back then
+  now = math.max(touched, base + LIFE - ttl)
+  -- Registered processes that all fell silent: Redis may be back from a snapshot, with a register
+  -- older than the windows that they now hold.
+  if now - touched > window / 2 and redis.call('ZCARD', register) > 1 then
+    settled, gap_from, gap_to = now + window, head, now * 1000
+    redis.call('HSET', state, 'settled', digits(settled), 'gap_from', digits(gap_from), 'gap_to', digits(gap_to))
+  end
+  redis.call('HSET', state, 'touched', digits(now))
+else
+  epoch, now, head, horizon, trimmed, settled, latest, ttl = ARGV[4], 0, 0, 0, 0, window, 0, 0
+  redis.call('UNLINK', state, log, register)
+  redis.call('ZADD', log, 0, epoch)
+  redis.call('ZADD', register, '+inf', epoch)
+  redis.call('HSET', state, 'epoch', epoch, 'touched', 0, 'head', 0, 'horizon', 0, 'trimmed', 0,
+    'settled', digits(settled), 'latest', 0, 'gap_from', 0, 'gap_to', 0)
+  redis.pcall('PUBLISH', channel, 'A')
+end
+if ttl < LIFE / 2 or ttl > LIFE then
+  redis.call('HSET', state, 'base', digits(now))
+  for _, key in ipairs({state, log, register}) do redis.call('PEXPIRE', key, digits(LIFE)) end
+end
+
+-- Takes `count` new positions, and gives the one before them.
+local function advance(count)
+  local before = math.max(head, now * 1000 - 1)
+  head = before + count
+  redis.call('HSET', state, 'head', digits(head))
+  redis.pcall('PUBLISH', channel, 'A')
+  return before
+end
+
+local function append(records)
+  local before, scored = advance(#records), {}
+  for n, record in ipairs(records) do
+    scored[2 * n - 1], scored[2 * n] = digits(before + n), record
+  end
+  redis.call('ZADD', log, unpack(scored))
+  -- Rank 0 is the epoch. A lowered capacity is reached in steps, to keep each call short.
+  local excess = math.min(redis.call('ZCARD', log) - 1 - capacity, #records + 1000)
+  if excess > 0 then
+    trimmed = tonumber(redis.call('ZRANGE', log, excess, excess, 'WITHSCORES')[2])
+    horizon = math.max(horizon, trimmed)
+    redis.call('HSET', state, 'trimmed', digits(trimmed), 'horizon', digits(horizon))
+    redis.call('ZREMRANGEBYRANK', log, 1, excess)
+  end
+end
+
+local function records_after(position, count)
+  return redis.call('ZRANGEBYSCORE', log, '(' .. digits(position), '+inf', 'WITHSCORES', 'LIMIT', 0, count)
+end
+
+local function forget(process)
+  redis.call('ZREM', register, process)
+  redis.call('HDEL', state, process)
+end
+
+-- When a process's window runs out. One whose window has is taken off the register.
+local function deadline(process)
+  local at = tonumber(redis.call('HGET', state, process))
+  if at and at > now then return at end
+  forget(process)
+end
+
+-- The position of the slowest process that still trusts its mirror, and when that ends.
+local function slowest()
+  while true do
+    local first = redis.call('ZRANGE', register, 0, 0, 'WITHSCORES')
+    if first[1] == epoch then return head, now end
+    local at = deadline(first[1])
+    if at then return tonumber(first[2]), at end
+  end
+end
+

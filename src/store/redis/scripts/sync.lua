@@ -1,0 +1,23 @@
+-- Registers a process for one more window at the position it has seen, and gives a page of the log.
+-- KEYS: as log.lua
+-- ARGV: 8 the process; 9 the position the page starts after, or -1 to skip to the head; 10 its size
+-- Result: epoch, head, horizon, {record, position, ...} or false if the process skips to the head
+local process, after = ARGV[8], tonumber(ARGV[9])
+local known = epoch == seen_epoch
+local applied = known and seen or head
+local before = tonumber(redis.call('ZSCORE', register, process))
+
+if not before then
+  -- Without invalidations nothing else would remove the dead.
+  for _, other in ipairs(redis.call('ZRANGE', register, 0, -2)) do deadline(other) end
+end
+-- One more ms, since `now` is rounded down.
+local runs_out = now + window + 1
+redis.call('HSET', state, process, digits(runs_out), 'latest', digits(math.max(latest, runs_out)))
+if not before or before < applied then
+  redis.call('ZADD', register, digits(applied), process)
+  if before and slowest() > before then redis.pcall('PUBLISH', channel, 'R') end
+end
+
+local continues = known and after >= trimmed
+return {epoch, head, horizon, continues and (after < head and records_after(after, ARGV[10]) or {})}
