@@ -21,17 +21,11 @@ pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 #[must_use]
 pub struct Policy {
     ttl: Duration,
-    stale: Stale,
+    stale_for: Duration,
     stale_if_error: Duration,
     null_ttl: Option<Duration>,
     jitter: f64,
     early_refresh: f64,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Stale {
-    For(Duration),
-    TenTtls,
 }
 
 impl Policy {
@@ -41,7 +35,7 @@ impl Policy {
     pub const fn mutex(ttl: Duration) -> Self {
         Self {
             ttl,
-            stale: Stale::For(Duration::ZERO),
+            stale_for: Duration::ZERO,
             stale_if_error: Duration::ZERO,
             null_ttl: None,
             jitter: 0.1,
@@ -50,19 +44,16 @@ impl Policy {
     }
 
     /// An expired value is served at once while one process refreshes it in the background, for up
-    /// to ten times its lifetime unless [`stale_for`](Self::stale_for) says otherwise. A cold key
+    /// to ten times `ttl` unless [`stale_for`](Self::stale_for) says otherwise. A cold key
     /// is filled as under [`mutex`](Self::mutex).
     pub const fn logical_expire(ttl: Duration) -> Self {
-        Self {
-            stale: Stale::TenTtls,
-            ..Self::mutex(ttl)
-        }
+        Self::mutex(ttl).stale_for(ttl.saturating_mul(10))
     }
 
     /// The hard limit on how long past its expiry a value is served during a refresh. On a mutex
     /// policy, this turns logical expiry on.
     pub const fn stale_for(mut self, limit: Duration) -> Self {
-        self.stale = Stale::For(limit);
+        self.stale_for = limit;
         self
     }
 
@@ -108,12 +99,8 @@ impl Policy {
         }
     }
 
-    /// How long a value that lived for `ttl` is served during its refresh.
-    pub(crate) fn stale_limit(&self, ttl: Duration) -> Duration {
-        match self.stale {
-            Stale::For(limit) => limit,
-            Stale::TenTtls => ttl.saturating_mul(10),
-        }
+    pub(crate) fn stale_limit(&self) -> Duration {
+        self.stale_for
     }
 
     pub(crate) fn error_limit(&self) -> Duration {

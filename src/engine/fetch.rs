@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::{
     Engine,
+    ancestry::Ancestry,
     entry::{Codec, Entry, Kind, Payload},
-    fill::{Lead, Miss, Sink},
     hit::{MAX_HOPS, Served, Source, served},
     key::{Key, Selector},
+    lead::{Lead, Led, Miss, Sink},
     limits::Permit,
     log::Arrival,
-    origin::{Ancestry, Led, Origin},
+    origin::Origin,
     refresh::Refresh,
     waiter::{Role, Signal},
 };
@@ -100,7 +101,15 @@ impl Engine {
             Signal::Lead(lead) => *lead,
             Signal::Serve(entry, source) => {
                 if let Kind::Pass(reason) = entry.head.kind {
-                    alone(Miss::Passed(reason), Sink::Marker(entry))
+                    let fills = lookup.role != Role::Peek;
+                    alone(
+                        Miss::Passed(reason),
+                        if fills {
+                            Sink::Marker(entry)
+                        } else {
+                            Sink::Nobody
+                        },
+                    )
                 } else {
                     // What a fill has only just brought is not refreshed, however short its life.
                     if source != Source::Coalesced
@@ -122,7 +131,7 @@ impl Engine {
             },
             Signal::Shed => return shed(meter),
         };
-        let miss = lead.miss();
+        let miss = lead.miss;
         let led = lead.run(origin()).await;
         match (led, miss) {
             (Led::Fallback(entry), _) => self.serve(&entry, Source::Stale, meter),

@@ -6,16 +6,12 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use super::{
-    Engine,
-    clock::Time,
-    entry::{Content, Entry, Head, Kind, Payload, Variant},
-    fetch::Lookup,
+    entry::{Entry, Head, Kind, Variant},
     format,
+    lead::{Lead, Miss, Sink},
     life::{Declared, Life},
-    limits::{Permit, Reservation},
-    log::Moment,
-    refresh::Refresh,
-    tags::Tags,
+    limits::Reservation,
+    outcome::{Draft, Ending, Filled, Report},
 };
 use crate::{
     directive::Class,
@@ -23,161 +19,6 @@ use crate::{
     settings::Settings,
     store::Claim,
 };
-
-/// Why a request goes to the origin.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Miss {
-    Cold,
-    Expired,
-    Invalidated,
-    /// Other variants are stored, but not its own.
-    Variant,
-    /// It has waited for enough fills that failed.
-    GaveUp,
-    /// It goes past the cache.
-    Passed(Reason),
-}
-
-/// A result that other callers may have.
-pub(crate) struct Draft {
-    pub(super) content: Content,
-    pub(super) payload: Bytes,
-    pub(super) kind: Kind,
-    pub(super) life: Life,
-    pub(super) tags: Tags,
-    pub(super) vary: Option<Box<str>>,
-}
-
-impl Draft {
-    /// `payload` is the encoding of `value`, and `vary` names what selects its variant.
-    pub fn new<V: Payload>(
-        value: V,
-        payload: Bytes,
-        kind: Kind,
-        life: Life,
-        tags: Tags,
-        vary: Option<Box<str>>,
-    ) -> Self {
-        Self {
-            content: Content::new(value, payload.len()),
-            payload,
-            kind,
-            life,
-            tags,
-            vary,
-        }
-    }
-}
-
-/// How a fill ends.
-pub(crate) enum Filled {
-    /// A value or absence, which is stored, or an error, which only the waiters get.
-    Shareable(Draft),
-    /// For its own caller alone, as the key's next results will probably be.
-    Private(Reason, Tags),
-    /// An error that cannot be shared, a panic or a torn body.
-    Failed,
-    /// May be particular to the request, and says nothing about the key.
-    Particular,
-}
-
-impl Filled {
-    /// For a result that cannot be shared. Only a good one leaves a marker: a failure must not take
-    /// a stale value's place, and no client may switch a key's protection off with a bad request.
-    pub fn unshared(class: Class, reason: Reason, tags: Tags) -> Self {
-        match class {
-            Class::Failed => Self::Failed,
-            Class::Particular => Self::Particular,
-            Class::Value | Class::Absent | Class::Skipped => Self::Private(reason, tags),
-        }
-    }
-}
-
-/// How a fill ended, for its flight.
-pub(super) enum Ending {
-    Stored {
-        entry: Arc<Entry>,
-        bytes: Bytes,
-        lookup: Arc<Lookup>,
-    },
-    Error(Arc<Entry>),
-    Failed,
-    Particular,
-    Shed,
-    /// Nobody who could lead is waiting any more.
-    NoLeader,
-}
-
-pub(super) struct Report {
-    pub ending: Ending,
-    /// Dropped once the flight has acted on the ending.
-    pub heard: Option<oneshot::Sender<()>>,
-}
-
-impl From<Ending> for Report {
-    fn from(ending: Ending) -> Self {
-        Self {
-            ending,
-            heard: None,
-        }
-    }
-}
-
-/// Where a fill's result goes.
-pub(super) enum Sink {
-    Flight(oneshot::Sender<Report>),
-    /// A value replaces this pass marker.
-    Marker(Arc<Entry>),
-    Nobody,
-}
-
-/// The offer to call the origin. If it is dropped, the flight makes it to another waiter.
-pub(super) struct Lead {
-    pub engine: Arc<Engine>,
-    pub lookup: Arc<Lookup>,
-    pub sink: Sink,
-    pub moment: Moment,
-    pub began: Time,
-    pub permit: Option<Permit>,
-    /// The expired entry that the caller gets if the fill fails.
-    pub fallback: Option<Arc<Entry>>,
-    pub refresh: Option<Refresh>,
-    miss: Miss,
-}
-
-impl Lead {
-    pub fn new(
-        engine: &Arc<Engine>,
-        lookup: Arc<Lookup>,
-        miss: Miss,
-        sink: Sink,
-        fallback: Option<Arc<Entry>>,
-    ) -> Self {
-        let (moment, began) = (engine.log.moment(), engine.clock.now());
-        Self {
-            engine: engine.clone(),
-            lookup,
-            sink,
-            moment,
-            began,
-            permit: None,
-            fallback,
-            refresh: None,
-            miss,
-        }
-    }
-
-    pub fn with_permit(self, permit: Permit) -> Self {
-        Self {
-            permit: Some(permit),
-            ..self
-        }
-    }
-
-    pub fn miss(&self) -> Miss {
-        self.miss
-    }
-}
 
 /// A call to the origin that has begun. If it is dropped, the fill has failed.
 pub(crate) struct Fill(pub(super) Lead);

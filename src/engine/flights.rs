@@ -13,12 +13,12 @@ use tokio::sync::{Notify, oneshot};
 
 use super::{
     Engine,
+    ancestry::Ancestry,
     entry::Entry,
     fetch::Lookup,
     flight::Flight,
     hit::Source,
     log::Arrival,
-    origin::Ancestry,
     random::{Map, hasher},
     waiter::{Signal, Waiter},
 };

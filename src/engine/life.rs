@@ -40,7 +40,7 @@ impl Life {
         };
         let stale = life
             .stale
-            .unwrap_or(policy.stale_limit(ttl))
+            .unwrap_or(policy.stale_limit())
             .max(life.error_limit(policy));
         life.total += rounded(stale);
         Some(life)
@@ -60,7 +60,7 @@ impl Life {
     /// How long past its expiry the entry is served during its refresh.
     pub(super) fn stale_limit(&self, policy: &Policy) -> Duration {
         self.stale
-            .unwrap_or(policy.stale_limit(self.fresh))
+            .unwrap_or(policy.stale_limit())
             .min(self.total - self.fresh)
     }
 

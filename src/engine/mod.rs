@@ -3,6 +3,7 @@
 //! A protocol tries [`Engine::hit`], and otherwise hands its request to [`Engine::fetch`] as an
 //! [`Origin`]. `docs/architecture.md` follows a request through the modules.
 
+mod ancestry;
 mod background;
 mod binding;
 mod clock;
@@ -14,11 +15,13 @@ mod flights;
 mod format;
 mod hit;
 mod key;
+mod lead;
 mod life;
 mod limits;
 mod local;
 mod log;
 mod origin;
+mod outcome;
 mod random;
 mod refresh;
 mod tags;
@@ -40,14 +43,16 @@ pub(crate) use self::{
     binding::{Binding, Bound},
     entry::{Kind, Payload},
     fetch::{Fetched, Lookup},
-    fill::{Draft, Fill, Filled, Miss},
+    fill::Fill,
     format::counted,
     hit::{Served, Source},
     key::{Key, Selector, first_bytes},
+    lead::Miss,
     life::{Declared, Life},
     limits::Reservation,
     log::Follower,
     origin::{Origin, Reply},
+    outcome::{Draft, Filled},
     tags::{Tags, key_tag, path_tag, user_tag},
 };
 use crate::{

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::{Engine, entry::Entry, fetch::Lookup, fill::Lead, hit::Source, key::Key, log::Arrival};
+use super::{Engine, entry::Entry, fetch::Lookup, hit::Source, key::Key, lead::Lead, log::Arrival};
 use crate::observe::Reason;
 
 /// The failed fills that a waiter sits through before it calls the origin itself.

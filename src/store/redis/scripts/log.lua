@@ -19,7 +19,7 @@ end
 local function peek(...)
   local reply = redis.pcall(...)
   if type(reply) ~= 'table' or not reply.err then return reply end
-  if not string.find(reply.err, 'WRONGTYPE') then error(reply) end
+  if not string.find(reply.err, 'WRONGTYPE') then error(reply.err) end
   return false
 end
 

@@ -10,7 +10,7 @@ local call, result = redis.pcall, {}
 local function get(key)
   local value = call('GET', key)
   if type(value) ~= 'table' then return value end
-  if not string.find(value.err, 'WRONGTYPE') then error(value) end
+  if not string.find(value.err, 'WRONGTYPE') then error(value.err) end
 end
 
 local function name(value)

@@ -1,0 +1,45 @@
+//! How long a flight relies on other processes before it fills without the lease.
+
+use std::time::Duration;
+
+use crate::{engine::clock::Time, store::Token};
+
+/// The fills that may fail elsewhere.
+const MAX_FAILURES: u8 = 2;
+/// The stored values that may serve nobody here.
+const MAX_USELESS_READS: u8 = 8;
+
+/// What has happened since a waiter last got anything.
+#[derive(Default)]
+pub(super) struct Patience {
+    holder: Option<Token>,
+    waiting_since: Option<Time>,
+    failures: u8,
+    reads: u8,
+}
+
+impl Patience {
+    /// Notes that `holder` has the lease, and gives how much longer the waiters put up with that.
+    pub fn wait_for(&mut self, holder: Token, now: Time, limit: Duration) -> Option<Duration> {
+        // The lease changed hands and left no entry behind.
+        if self
+            .holder
+            .replace(holder)
+            .is_some_and(|before| before != holder)
+        {
+            self.failures = self.failures.saturating_add(1);
+        }
+        let left = limit.saturating_sub(now.since(*self.waiting_since.get_or_insert(now)));
+        (self.failures < MAX_FAILURES && !left.is_zero()).then_some(left)
+    }
+
+    /// Notes that the store gave a value, and says whether the flight had waited for it.
+    pub fn read(&mut self) -> bool {
+        self.reads = self.reads.saturating_add(1);
+        self.holder.take().is_some()
+    }
+
+    pub fn has_read_enough(&self) -> bool {
+        self.reads >= MAX_USELESS_READS
+    }
+}
