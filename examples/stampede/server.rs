@@ -1,0 +1,49 @@
+//! One server process: the shop's handler, once under each kind of protection.
+
+use std::time::Duration;
+
+use axum::{BoxError, Router, routing::get, serve::ListenerExt};
+use tokio::{io, net::TcpListener};
+use tower_cache_aside::{CacheLayer, Policy};
+
+use crate::{
+    NAMESPACE,
+    common::{Options, db::Db},
+    shop::read,
+};
+
+/// Short, so that a herd need not wait long for an entry to expire.
+pub const TTL: Duration = Duration::from_secs(2);
+
+/// Prints its address, then serves until its standard input closes, so it cannot outlive its parent.
+pub async fn run(options: &Options) -> Result<(), BoxError> {
+    let db = Db::in_memory(options.delay)?;
+    let cache = options.cache(NAMESPACE)?;
+    // Filled to its capacity, so it lets the full 1% of absent ids through.
+    let guard = cache.guard("shops", 1_000, 0.01)?;
+    // The first server builds it, and the others get it from Redis.
+    if !guard.is_ready().await {
+        guard.rebuild(db.shop_ids()).await?;
+    }
+
+    let mutex = CacheLayer::new(&cache, Policy::mutex(TTL));
+    let logical = CacheLayer::new(&cache, Policy::logical_expire(TTL));
+    let guarded = mutex.clone().guard(&guard, read::shop_id);
+    let router = Router::new()
+        .route("/uncached/shops/{id}", get(read::shop))
+        .route("/mutex/shops/{id}", get(read::shop).layer(mutex))
+        .route("/logical/shops/{id}", get(read::shop).layer(logical))
+        .route("/guarded/shops/{id}", get(read::shop).layer(guarded))
+        .route("/queries", get(read::queries))
+        .with_state(db);
+
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    println!("{}", listener.local_addr()?);
+    // Nagle's algorithm would add up to 40 ms to what the herds measure.
+    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
+    axum::serve(listener, router)
+        .with_graceful_shutdown(async { _ = io::copy(&mut io::stdin(), &mut io::sink()).await })
+        .await?;
+    cache.shutdown().await;
+    Ok(())
+}
