@@ -1,4 +1,41 @@
-#![doc = include_str!("../README.md")]
+//! Cache middleware for axum, tonic, hyper and any tower service, which protects the origin behind
+//! a fleet of processes that share Redis.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use axum::{Router, extract::Path, routing::get};
+//! use tower_cache_aside::{Cache, CacheLayer, Policy};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let cache = Cache::memory(); // or Cache::redis("redis://127.0.0.1")?
+//!
+//! let app: Router = Router::new()
+//!     .route("/shops/{id}", get(async |Path(id): Path<u64>| format!("shop {id}")))
+//!     .route_layer(CacheLayer::new(&cache, Policy::mutex(Duration::from_secs(60))));
+//!
+//! // After a write; no process serves the old response once this returns.
+//! cache.invalidate_path("/shops/7").await?;
+//! # Ok(()) }
+//! ```
+//!
+//! | Against | Use |
+//! | --- | --- |
+//! | A herd at a key that expires | [`Policy::mutex`] or [`Policy::logical_expire`]: one fill for the fleet |
+//! | Requests for rows that do not exist | [`Policy::null_ttl`], and a [`Guard`] |
+//! | Many keys expiring together, or Redis failing | [`Policy::jitter`] and [`CacheBuilder::max_origin_calls`], both on by default |
+//!
+//! Start with [`Cache`] and [`CacheLayer`]. The manual is in the `docs` folder of the crate's source.
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `redis` (default) | `Cache::redis`: standalone, Sentinel and Cluster |
+//! | `axum` (default) | The full path inside `Router::nest` |
+//! | `tls` | `rediss://` URLs |
+//! | `tonic` | `CacheLayer::grpc` |
+//! | `serde` | `CacheLayer::keyed`, `Cache::get_or_load` and `Cache::refresh` |
+//! | `metrics` | Metrics through the `metrics` facade |
+
 #![forbid(unsafe_code)]
 
 mod builder;
@@ -17,6 +54,8 @@ mod keyed;
 mod layer;
 #[cfg(feature = "serde")]
 mod loader;
+#[cfg(all(doctest, feature = "serde", feature = "tls", feature = "tonic"))]
+mod manual;
 mod observe;
 mod policy;
 mod service;

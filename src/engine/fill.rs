@@ -96,7 +96,7 @@ impl Fill {
         meter.time(Timed::Fill, self.0.engine.clock.now().since(self.0.began));
         match (&ending, &mut self.0.refresh) {
             (Ending::Stored { .. }, Some(refresh)) => refresh.succeeded(),
-            (Ending::Stored { .. }, None) => {}
+            (Ending::Stored { .. } | Ending::Particular, _) => {}
             _ => meter.count(Count::FailedFills),
         }
         // Past the fill timeout, the flight no longer listens.

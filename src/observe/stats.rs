@@ -31,7 +31,7 @@ pub struct Stats {
     pub guard_rejections: u64,
     /// Fills that ended, refreshes included.
     pub fills: u64,
-    /// Those of the fills that ended in an error, a panic, or a status that is not stored.
+    /// Those of the fills that ended in a server error, the service's error, a panic or a torn body.
     pub failed_fills: u64,
     /// The time that all fills took.
     pub fill_time: Duration,
