@@ -14,7 +14,8 @@ use crate::{
 /// A cache: a cheap handle that layers share. Build one per process and clone it.
 ///
 /// Building it does no I/O. Its one background task starts on first use, which must be inside a
-/// tokio runtime with timers, and ends with the last handle, layer and guard.
+/// tokio runtime with timers, and ends with the last handle, layer and guard. That runtime must
+/// keep running, or be dropped: the task then moves to the next one that uses the cache.
 #[derive(Clone)]
 pub struct Cache {
     pub(crate) engine: Arc<Engine>,

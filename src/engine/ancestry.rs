@@ -17,6 +17,7 @@ pub(super) struct Ancestry {
 tokio::task_local!(static ANCESTRY: Arc<Ancestry>);
 
 impl Ancestry {
+    #[inline]
     pub fn is_filling(engine: &Engine, key: KeyHash) -> bool {
         Self::any(engine, |fill| fill.key == Some(key))
     }
@@ -39,6 +40,7 @@ impl Ancestry {
         ANCESTRY.scope(Arc::new(self), fill)
     }
 
+    #[inline]
     fn any(engine: &Engine, matches: impl Fn(&Self) -> bool) -> bool {
         let search = |innermost: &Arc<Self>| {
             let mut fills =

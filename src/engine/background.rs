@@ -12,11 +12,13 @@ use tokio::{
 use super::{flights::Flights, log::Log};
 use crate::store::{Ring, Store};
 
+pub(super) const STALLED: &str = "the cache's background task is not running: the runtime that first used the cache is idle or blocked";
+
 pub(super) struct Background {
     store: Arc<dyn Store>,
     log: Arc<Log>,
     flights: Arc<Flights>,
-    /// How often a waiter makes sure that the task is still there.
+    /// The longest that a running task stays silent while somebody waits for it.
     patience: Duration,
     running: Mutex<Option<Running>>,
     /// Held by the task for its whole life, so that a new one waits for one that is leaving.
@@ -80,16 +82,28 @@ impl Background {
         }
     }
 
-    /// Waits for something that the task brings about, and tells of through `signal`.
-    pub async fn until<T>(&self, signal: &Notify, mut outcome: impl FnMut() -> Option<T>) -> T {
-        loop {
+    /// Waits for something that the task brings about, and tells of through `signal`. `None` if the
+    /// task is not being run.
+    pub async fn until<T>(
+        &self,
+        signal: &Notify,
+        mut outcome: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
+        // More than once in a row, since a pause of the whole process looks the same.
+        let mut silences = 0;
+        while silences < 3 {
             let signalled = pin!(signal.notified());
             if let Some(outcome) = outcome() {
-                return outcome;
+                return Some(outcome);
             }
             self.start();
-            let _ = tokio::time::timeout(self.patience, signalled).await;
+            let silent = tokio::time::timeout(self.patience, signalled)
+                .await
+                .is_err();
+            silences = if silent { silences + 1 } else { 0 };
         }
+        tracing::error!("{STALLED}");
+        None
     }
 }
 

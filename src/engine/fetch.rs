@@ -155,7 +155,7 @@ impl Engine {
             if Ancestry::is_filling(self, lookup.hash) {
                 return (lookup, Signal::Pass(Reason::Reentrant));
             }
-            match self.join(lookup.clone(), arrival, None).await {
+            match self.join(&lookup, arrival, None).await {
                 Signal::Elsewhere(key) if hops < MAX_HOPS => {
                     lookup = Arc::new(Lookup {
                         hash: self.hasher.hash(&key),

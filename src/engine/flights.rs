@@ -20,11 +20,13 @@ use super::{
     hit::Source,
     log::Arrival,
     random::{Map, hasher},
-    waiter::{Signal, Waiter},
+    waiter::{Role, Signal, Waiter, Wake},
 };
 use crate::store::KeyHash;
 
 const SHARDS: usize = 16;
+/// A caller that is always polled too late to lead goes to the origin by itself.
+const MAX_MISSED_OFFERS: usize = 3;
 
 pub(super) struct Flights([Mutex<Map<KeyHash, Gate>>; SHARDS]);
 
@@ -80,10 +82,29 @@ impl Engine {
     /// caller has already, if any.
     pub(super) async fn join(
         self: &Arc<Self>,
+        lookup: &Arc<Lookup>,
+        arrival: Arrival,
+        seen: Option<&Arc<Entry>>,
+    ) -> Signal {
+        let mut missed = 0;
+        while missed < MAX_MISSED_OFFERS || lookup.role == Role::Rebuild {
+            match self.wait(lookup.clone(), arrival, seen.cloned()).await {
+                Wake::Signal(signal) => return signal,
+                Wake::Offer(offer) => match offer.lock().take() {
+                    Some(lead) => return Signal::Lead(Box::new(lead)),
+                    None => missed += 1,
+                },
+            }
+        }
+        Signal::GiveUp
+    }
+
+    async fn wait(
+        self: &Arc<Self>,
         lookup: Arc<Lookup>,
         arrival: Arrival,
         seen: Option<Arc<Entry>>,
-    ) -> Signal {
+    ) -> Wake {
         let (reply, signal) = oneshot::channel();
         let key = lookup.hash;
         let waiter = Waiter {
@@ -104,7 +125,7 @@ impl Engine {
                     .as_ref()
                     .and_then(|(entry, source)| waiter.offer(self, entry, *source))
                 {
-                    return signal;
+                    return Wake::Signal(signal);
                 }
                 if waiters.len() == waiters.capacity() {
                     // Before the queue grows, so that callers who hung up cannot make it.
@@ -135,6 +156,6 @@ impl Engine {
             tokio::spawn(Flight::new(self.clone(), key, bell).fly());
         }
         // No signal comes if the flight's runtime was shut down.
-        signal.await.unwrap_or(Signal::GiveUp)
+        signal.await.unwrap_or(Wake::Signal(Signal::GiveUp))
     }
 }

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Engine,
+    ancestry::Ancestry,
     clock::Time,
     entry::{Entry, Kind, Payload},
     key::{Key, Selector},
@@ -68,8 +69,11 @@ impl Engine {
         if entry.head.variant.is_some() {
             entry = self.variant(entry, key, selector, now)?;
         }
-        (entry.is_servable(policy, now) && self.log.allows(&entry, now))
-            .then_some(Hit { entry, now })
+        // A refresh that was answered with the entry it replaces would give that a new life.
+        (entry.is_servable(policy, now)
+            && self.log.allows(&entry, now)
+            && !Ancestry::is_filling(self, entry.key))
+        .then_some(Hit { entry, now })
     }
 
     fn variant(

@@ -104,7 +104,7 @@ impl Engine {
                 store.clone(),
                 log.clone(),
                 flights.clone(),
-                settings.window,
+                settings.window + 4 * settings.redis_timeout,
             ),
             settings,
             meter,

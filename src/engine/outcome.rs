@@ -63,6 +63,8 @@ impl Filled {
         match class {
             Class::Failed => Self::Failed,
             Class::Particular => Self::Particular,
+            // That says something about this process just now, and nothing about the key.
+            _ if reason == Reason::BuffersFull => Self::Particular,
             Class::Value | Class::Absent | Class::Skipped => Self::Private(reason, tags),
         }
     }

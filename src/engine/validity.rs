@@ -8,6 +8,7 @@ use tracing::Instrument;
 
 use super::{
     Engine,
+    background::STALLED,
     entry::Entry,
     log::{Arrival, Ticket, Verdict},
 };
@@ -31,7 +32,8 @@ impl Engine {
                     .map(|()| self.log.arrival_at(came))
             })
         };
-        self.background.until(&self.log.synced, arrival).await
+        let arrival = self.background.until(&self.log.synced, arrival).await;
+        arrival.unwrap_or_else(|| self.log.arrival_at(came))
     }
 
     /// Finds out what the mirror lacks for a verdict on `entry`. If that fails, there is none, and
@@ -82,6 +84,7 @@ impl Engine {
         self.background
             .until(&self.log.appended, || self.log.outcome(ticket))
             .await
+            .unwrap_or_else(|| Err(StoreError::new(STALLED)))
     }
 
     pub async fn invalidate(&self, tags: &[Tag], clear: bool) -> Result<(), StoreError> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::{Engine, entry::Entry, fetch::Lookup, hit::Source, key::Key, lead::Lead, log::Arrival};
@@ -18,7 +19,6 @@ pub(super) enum Role {
     /// Has answered its caller already, and wants the entry with this id replaced.
     Refresh(u64),
     /// Takes no entry: it is here to lead.
-    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
     Rebuild,
 }
 
@@ -37,13 +37,20 @@ pub(super) enum Signal {
     Shed,
 }
 
+/// What a flight sends a waiter.
+pub(super) enum Wake {
+    Signal(Signal),
+    /// The flight takes the lead back from a caller that is alive but not being polled.
+    Offer(Arc<Mutex<Option<Lead>>>),
+}
+
 pub(super) struct Waiter {
     pub lookup: Arc<Lookup>,
     pub arrival: Arrival,
     /// Whether it runs inside a fill that holds a permit.
     pub nested: bool,
     pub failures: u8,
-    pub reply: oneshot::Sender<Signal>,
+    pub reply: oneshot::Sender<Wake>,
 }
 
 impl Waiter {

@@ -74,6 +74,9 @@ impl Guard {
     /// Adds an id, and returns once every process admits it. Call it before the row becomes
     /// visible, and at most ten minutes before.
     ///
+    /// Should Redis lose its data before the row is visible, a rebuild in that interval finds
+    /// neither the addition nor the row. If the interval is long, add the id again after it.
+    ///
     /// # Errors
     ///
     /// Redis did not confirm it, so other processes may reject the id: do not create the row.
@@ -115,8 +118,8 @@ impl Guard {
     ///
     /// # Errors
     ///
-    /// The stream failed, Redis failed, or the log overflowed or was lost meanwhile. Whatever
-    /// filter is live afterwards is whole.
+    /// The stream failed; Redis failed or lost its data; or more than 250,000 ids were added in the
+    /// namespace since ten minutes before this call. Whatever filter is live afterwards is whole.
     pub async fn rebuild<I: Display, E>(
         &self,
         ids: impl Stream<Item = Result<I, E>>,

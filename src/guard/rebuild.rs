@@ -1,7 +1,7 @@
 //! Builds a new bitmap beside the live one, and swaps it in.
 //!
 //! The scan cannot see a row whose id was added but which is not committed yet, so the swap merges
-//! in the log's additions from well before the scan began.
+//! in the additions from well before the scan began.
 
 use std::{fmt::Display, pin::pin};
 
@@ -54,8 +54,11 @@ async fn swap_in(
     header: Header,
     bits: &[u8],
 ) -> Result<(), StoreError> {
-    let lost =
-        || StoreError::new("the new filter, or a part of the log, was lost during the rebuild");
+    let lost = || {
+        StoreError::new(
+            "the rebuild cannot be completed: Redis lost data, or too many ids were added lately",
+        )
+    };
     for (number, part) in bits.chunks(CHUNK).enumerate() {
         if !engine
             .store

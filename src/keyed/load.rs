@@ -131,6 +131,7 @@ fn filled<T: CacheValue>(value: &T, directive: &Directive, mut tags: Tags, fill:
         if encoded.bytes.len() > fill.settings().max_body {
             return Err(Reason::TooBig);
         }
+        Value::<T>::warn_if_lossy(&encoded);
         let (kind, life) = fill.terms(
             class,
             Declared {

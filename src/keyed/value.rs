@@ -1,6 +1,9 @@
 //! A serde value as an entry holds it, and its part of the stored format.
 
+use std::collections::BTreeSet;
+
 use bytes::{Buf, Bytes};
+use parking_lot::Mutex;
 use rmp_serde::encode::Error;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -13,6 +16,10 @@ const MAX_DEPTH: usize = 128;
 /// A value that can be cached by key. Every type with these traits is one.
 ///
 /// A local hit clones the value, so wrap a big one in an `Arc` (with serde's feature `rc`).
+///
+/// A value that does not deserialize to itself, such as one that holds `Some(None)` or has a
+/// `skip_deserializing` field, is never served changed: other processes load it again, and a
+/// warning names its type.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be cached",
     note = "a cached value needs `Serialize`, `Deserialize`, `Clone`, `Send` and `Sync`, and must own its data"
@@ -43,6 +50,18 @@ impl<T: CacheValue> Value<T> {
             bytes: bytes.into(),
             is_none: digest == digest::of(&None::<()>)?,
         })
+    }
+
+    /// Such a value still serves the process that loaded it, so nothing else would show the fault.
+    pub fn warn_if_lossy(encoded: &Encoded) {
+        static WARNED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+        let value_type = std::any::type_name::<T>();
+        if Self::decode(encoded.bytes.clone()).is_none() && WARNED.lock().insert(value_type) {
+            tracing::warn!(
+                value_type,
+                "a value does not deserialize to itself, so each process has to load it"
+            );
+        }
     }
 }
 

@@ -2,6 +2,9 @@
 
 use super::{Position, Stamp};
 
+/// How many of a namespace's latest additions are kept for rebuilds to merge.
+pub(crate) const ADDITIONS_KEPT: usize = 250_000;
+
 /// The hash of a guard's name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct GuardId(pub [u8; 8]);
@@ -77,6 +80,6 @@ pub(crate) enum Swap {
     Done,
     /// Call again with this cursor.
     More(Position),
-    /// The draft, or a part of the log since the rebuild began, is gone.
+    /// The draft, or an addition after the cursor, is gone.
     Lost,
 }

@@ -1,7 +1,8 @@
 //! A flight's fill: electing the waiter that calls the origin, and acting on how that ends.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
     time::{sleep, timeout},
@@ -14,10 +15,14 @@ use crate::{
         lead::{Lead, Miss, Sink},
         limits::Permit,
         outcome::{Ending, Report},
-        waiter::{Role, Signal, Waiter},
+        waiter::{Role, Signal, Waiter, Wake},
     },
     store::{Claim, Lease},
 };
+
+/// How long a waiter has to take the lead. One that is parked, as in a buffered stream whose consumer
+/// is busy, would hold up the key for the whole fleet.
+const OFFER_WAIT: Duration = Duration::from_millis(500);
 
 impl Flight {
     /// Has one waiter call the origin, and deals with the result.
@@ -100,17 +105,29 @@ impl Flight {
                     continue;
                 }
             };
-            let (report, reported) = oneshot::channel();
-            let lead = self
-                .lead(&waiter, Sink::Flight(report))
-                .with_permit(granted);
-            drop(waiter.reply.send(Signal::Lead(Box::new(lead))));
-            match timeout(self.engine.settings.fill_timeout, reported).await {
-                Ok(Ok(report)) => return report,
-                // It hung up before it began.
-                Ok(Err(_)) => {}
-                Err(_) => return Ending::Failed.into(),
+            if let Some(report) = self.offer_lead(waiter, granted).await {
+                return report;
             }
+        }
+    }
+
+    /// `None` if the waiter never began.
+    async fn offer_lead(&self, waiter: Waiter, permit: Permit) -> Option<Report> {
+        let (report, reported) = oneshot::channel();
+        let offer = Arc::new(Mutex::new(Some(
+            self.lead(&waiter, Sink::Flight(report)).with_permit(permit),
+        )));
+        let offered = Arc::downgrade(&offer);
+        drop(waiter.reply.send(Wake::Offer(offer)));
+        let withdraw = async {
+            sleep(OFFER_WAIT).await;
+            drop(offered.upgrade().and_then(|offer| offer.lock().take()));
+            std::future::pending::<Infallible>().await
+        };
+        tokio::select! {
+            biased;
+            report = timeout(self.engine.settings.fill_timeout, reported) => report.map_or(Some(Ending::Failed.into()), Result::ok),
+            never = withdraw => match never {},
         }
     }
 

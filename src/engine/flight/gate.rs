@@ -9,7 +9,7 @@ use crate::{
         fetch::Lookup,
         flights::Gate,
         hit::Source,
-        waiter::{Role, Signal, Waiter},
+        waiter::{Role, Signal, Waiter, Wake},
     },
     observe::Reason,
 };
@@ -71,7 +71,7 @@ impl Flight {
                 break;
             };
             match decide(&mut waiter) {
-                Some(signal) => drop(waiter.reply.send(signal)),
+                Some(signal) => drop(waiter.reply.send(Wake::Signal(signal))),
                 None => waiters.push_back(waiter),
             }
         }

@@ -123,6 +123,8 @@ impl Log {
         let last = chunks.next_back().unwrap_or_default();
         for chunk in chunks {
             self.store.append(self.append_view(), chunk, false).await?;
+            // A sign of life, for those who wait behind a long batch.
+            self.appended.notify_waiters();
         }
         self.store.append(self.append_view(), last, clear).await
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::log::Life;
 use crate::store::{
-    Position, Record,
+    Position, Record, Stamp,
     bitmap::{Fingerprint, GuardId, Header, Swap},
 };
 
@@ -65,9 +65,15 @@ impl Bitmaps {
     ) -> Swap {
         let began = header.began;
         let draft = self.drafts.remove(&(guard, began.position));
-        if !log.reaches_back_to(began) {
+        let Some(added) = log.additions(
+            guard,
+            Stamp {
+                position: cursor,
+                ..began
+            },
+        ) else {
             return Swap::Lost;
-        }
+        };
         if let Some((live, _)) = self.live.get(&guard)
             && live.began.epoch == began.epoch
             && live.began.position >= began.position
@@ -77,13 +83,9 @@ impl Bitmaps {
         let Some(mut bits) = draft.filter(|bits| bits.len() == header.shape.bytes()) else {
             return Swap::Lost;
         };
-        for (record, _) in log.after(cursor) {
-            if let Record::Added(owner, id) = record
-                && owner == guard
-            {
-                header.shape.insert(&mut bits, id);
-            }
-        }
+        added
+            .into_iter()
+            .for_each(|id| header.shape.insert(&mut bits, id));
         self.live.insert(guard, (header, bits));
         log.append([Record::Rebuilt(guard)]);
         Swap::Done

@@ -1,7 +1,7 @@
 //! The log and the register of processes, in memory.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, VecDeque},
     ops::Bound,
     time::Duration,
 };
@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use crate::store::{
     Appended, Epoch, Follow, PAGE, Page, Position, Record, Stamp, Tag, Token, View,
+    bitmap::{ADDITIONS_KEPT, Fingerprint, GuardId},
 };
 
 pub(crate) struct Log {
@@ -34,6 +35,10 @@ pub(crate) struct Life {
     trimmed: Position,
     records: BTreeMap<Position, Record>,
     positions: HashMap<Record, Position>,
+    /// The additions to guards again, which rebuilds need for longer than the log may keep them.
+    additions: VecDeque<(Position, GuardId, Fingerprint)>,
+    /// The position of the last one dropped.
+    forgotten: Position,
     /// What each process has applied, and when its window runs out.
     pub register: HashMap<Token, (Position, Instant)>,
 }
@@ -73,6 +78,8 @@ impl Log {
             trimmed: 0,
             records: BTreeMap::new(),
             positions: HashMap::new(),
+            additions: VecDeque::new(),
+            forgotten: 0,
             register: HashMap::new(),
         })
     }
@@ -116,6 +123,13 @@ impl Life {
                 self.records.remove(&earlier);
             }
             self.records.insert(position, record);
+            if let Record::Added(guard, id) = record {
+                self.additions.push_back((position, guard, id));
+            }
+        }
+        let excess = self.additions.len().saturating_sub(ADDITIONS_KEPT);
+        if let Some((position, ..)) = self.additions.drain(..excess).next_back() {
+            self.forgotten = position;
         }
         while self.records.len() > self.capacity
             && let Some((position, record)) = self.records.pop_first()
@@ -165,12 +179,17 @@ impl Life {
         )
     }
 
-    /// Whether every record after `stamp` is still here.
-    pub(super) fn reaches_back_to(&self, stamp: Stamp) -> bool {
-        stamp.epoch == self.head.epoch && stamp.position >= self.trimmed
+    /// The ids added to `guard` after `stamp`, unless some may be gone.
+    pub(super) fn additions(&self, guard: GuardId, stamp: Stamp) -> Option<Vec<Fingerprint>> {
+        let later = self
+            .additions
+            .iter()
+            .filter(|&&(at, owner, _)| owner == guard && at > stamp.position);
+        (stamp.epoch == self.head.epoch && stamp.position >= self.forgotten)
+            .then(|| later.map(|&(.., id)| id).collect())
     }
 
-    pub(super) fn after(&self, position: Position) -> impl Iterator<Item = (Record, Position)> {
+    fn after(&self, position: Position) -> impl Iterator<Item = (Record, Position)> {
         let later = self
             .records
             .range((Bound::Excluded(position), Bound::Unbounded));

@@ -1,14 +1,18 @@
 //! Stops requests from paying for a server that keeps failing.
 
-use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::node::Lane;
 
 /// Failures in a row that open it.
 const THRESHOLD: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Breaker {
-    failures: AtomicU32,
+    /// Per lane, or heartbeats would hide the failures of entries.
+    failures: [AtomicU32; 2],
     open: AtomicBool,
     /// A key that failed here: the probe needs one in a slot of this server.
     witness: Mutex<Vec<u8>>,
@@ -20,16 +24,15 @@ impl Breaker {
     }
 
     /// Only a probe closes an open breaker: one working connection says nothing of the other.
-    pub fn succeeded(&self) {
-        if self.failures.load(Relaxed) > 0 {
-            self.failures.store(0, Relaxed);
-        }
+    pub fn succeeded(&self, lane: Lane) {
+        self.failures[lane as usize].store(0, Relaxed);
     }
 
     /// Says whether this failure opened it.
-    pub fn failed(&self, key: &[u8]) -> bool {
+    pub fn failed(&self, lane: Lane, key: &[u8]) -> bool {
         key.clone_into(&mut self.witness.lock());
-        self.failures.fetch_add(1, Relaxed) >= THRESHOLD - 1 && !self.open.swap(true, Relaxed)
+        self.failures[lane as usize].fetch_add(1, Relaxed) >= THRESHOLD - 1
+            && !self.open.swap(true, Relaxed)
     }
 
     /// A key that is never written, in the slot of one that failed.
@@ -38,7 +41,9 @@ impl Breaker {
     }
 
     pub fn close(&self) {
-        self.failures.store(0, Relaxed);
+        self.failures
+            .iter()
+            .for_each(|failures| failures.store(0, Relaxed));
         self.open.store(false, Relaxed);
     }
 }

@@ -88,8 +88,8 @@ impl Client {
         };
         self.meter.time(Timed::RedisCall, began.elapsed());
         match &result {
-            Ok(_) => node.breaker.succeeded(),
-            Err(fault) => self.failed(&node, call.first_key(), fault),
+            Ok(_) => node.breaker.succeeded(lane),
+            Err(fault) => self.failed(&node, lane, call.first_key(), fault),
         }
         result
     }
@@ -110,16 +110,16 @@ impl Client {
     /// Accounts for a fault inside a reply that was otherwise good.
     pub async fn refused(&self, key: &[u8], fault: &Fault) {
         if let Ok(node) = self.topology.locate(key, self.deadline()).await {
-            self.failed(&node, key, fault);
+            self.failed(&node, Lane::Entries, key, fault);
         }
     }
 
-    fn failed(&self, node: &Node, key: &[u8], fault: &Fault) {
+    fn failed(&self, node: &Node, lane: Lane, key: &[u8], fault: &Fault) {
         self.meter.count(Count::RedisErrors);
         node.report(fault);
         if fault.cause.trips_breaker() {
             self.topology.doubt();
-            if node.breaker.failed(key) {
+            if node.breaker.failed(lane, key) {
                 self.tripped.notify_one();
             }
         }

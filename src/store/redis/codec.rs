@@ -12,8 +12,8 @@ use crate::store::{
 /// The keys of one namespace. What stands in braces picks the Cluster slot.
 pub(super) struct Keys {
     prefix: String,
-    /// The log's state, its records and its register.
-    pub log: [String; 3],
+    /// The log's state, its records, its register, and the additions to guards.
+    pub log: [String; 4],
     pub channel: String,
     in_log_slot: String,
 }
@@ -25,7 +25,8 @@ impl Keys {
         let prefix = format!("tca:{namespace}:");
         let in_log_slot = format!("{prefix}{{{namespace}}}:");
         Self {
-            log: ["state", "log", "register"].map(|part| format!("{in_log_slot}{part}")),
+            log: ["state", "log", "register", "additions"]
+                .map(|part| format!("{in_log_slot}{part}")),
             channel: format!("{prefix}doorbell"),
             prefix,
             in_log_slot,

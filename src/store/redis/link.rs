@@ -20,16 +20,23 @@ type Connecting = Shared<BoxFuture<'static, Result<MultiplexedConnection, Fault>
 pub(super) struct Link {
     client: redis::Client,
     connect_timeout: Duration,
-    /// The attempt outlives its callers' deadlines, so that a slow handshake still completes. The
-    /// number keeps a late failure from ending a newer connection.
-    current: Mutex<(u64, Option<Connecting>)>,
+    current: Mutex<Current>,
+}
+
+#[derive(Default)]
+struct Current {
+    /// Keeps a late failure from ending a newer connection.
+    number: u64,
+    connecting: Option<Connecting>,
+    /// When a call first timed out, if none has been answered since.
+    silent_since: Option<Instant>,
 }
 
 /// What a missed deadline means for the connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum OnTimeout {
-    /// Other calls are using it, and it may only be busy.
-    Keep,
+    /// It may only be busy with other calls. It is given up once a later call times out too.
+    Doubt,
     Reconnect,
 }
 
@@ -43,7 +50,7 @@ impl Link {
     }
 
     /// Sends a command, preceded by `ASKING` if `asking`. Tries twice, because the loss of an idle
-    /// connection shows only when it is used.
+    /// connection, or the failure of an earlier attempt to connect, shows only now.
     pub async fn send(
         &self,
         cmd: &Cmd,
@@ -52,7 +59,10 @@ impl Link {
         on_timeout: OnTimeout,
     ) -> Result<Value, Fault> {
         match self.attempt(cmd, asking, deadline, on_timeout).await {
-            Err(fault) if fault.cause == Cause::Unreachable => {
+            Err(fault)
+                if matches!(fault.cause, Cause::Unreachable | Cause::TimedOut)
+                    && Instant::now() < deadline =>
+            {
                 self.attempt(cmd, asking, deadline, on_timeout).await
             }
             result => result,
@@ -66,11 +76,11 @@ impl Link {
         deadline: Instant,
         on_timeout: OnTimeout,
     ) -> Result<Value, Fault> {
-        let (number, connecting) = self.connecting();
+        let (sent, (number, connecting)) = (Instant::now(), self.connecting());
         let connected = timeout_at(deadline, connecting)
             .await
             .map_err(|_| Cause::TimedOut)?;
-        let mut connection = connected.inspect_err(|_| self.close(number))?;
+        let mut connection = connected.inspect_err(|_| self.current.lock().close(number))?;
         let exchange = async {
             if asking {
                 let mut both = redis::pipe();
@@ -89,36 +99,56 @@ impl Link {
             Ok(reply) => reply.map_err(Fault::from),
             Err(_) => Err(Cause::TimedOut.into()),
         };
-        match result.as_ref().map_err(|fault| &fault.cause) {
+        let mut current = self.current.lock();
+        let lost = match result.as_ref().map_err(|fault| &fault.cause) {
+            _ if current.number != number => false,
             // After `READONLY` the name may lead to a new primary.
-            Err(Cause::Unreachable | Cause::Login | Cause::ReadOnly) => self.close(number),
-            Err(Cause::TimedOut) if on_timeout == OnTimeout::Reconnect => self.close(number),
-            _ => {}
+            Err(Cause::Unreachable | Cause::Login | Cause::ReadOnly) => true,
+            Err(Cause::TimedOut) => {
+                on_timeout == OnTimeout::Reconnect
+                    || *current.silent_since.get_or_insert_with(Instant::now) <= sent
+            }
+            _ => {
+                current.silent_since = None;
+                false
+            }
+        };
+        if lost {
+            current.close(number);
         }
         result
     }
 
     fn connecting(&self) -> (u64, Connecting) {
-        let (number, current) = &mut *self.current.lock();
-        let connecting = current.get_or_insert_with(|| {
+        let current = &mut *self.current.lock();
+        let connecting = current.connecting.get_or_insert_with(|| {
             let client = self.client.clone();
             let config = AsyncConnectionConfig::new()
                 .set_connection_timeout(Some(self.connect_timeout))
                 .set_response_timeout(None);
-            let connect = async move {
+            // A task of its own, so that a handshake that outlasts its callers' deadlines completes.
+            let task = tokio::spawn(async move {
                 Ok(client
                     .get_multiplexed_async_connection_with_config(&config)
                     .await?)
-            };
-            connect.boxed().shared()
+            });
+            task.map(|joined| {
+                joined.unwrap_or_else(|error| Err(Fault::new(Cause::Unreachable, error)))
+            })
+            .boxed()
+            .shared()
         });
-        (*number, connecting.clone())
+        (current.number, connecting.clone())
     }
+}
 
-    fn close(&self, number: u64) {
-        let mut current = self.current.lock();
-        if current.0 == number {
-            *current = (number + 1, None);
+impl Current {
+    fn close(&mut self, number: u64) {
+        if self.number == number {
+            *self = Self {
+                number: number + 1,
+                ..Self::default()
+            };
         }
     }
 }

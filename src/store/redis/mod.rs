@@ -33,7 +33,7 @@ use self::{
 use super::{
     Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, PAGE, Page, Position, Read,
     Record, Reply, Stamp, Store, Tag, Token, View,
-    bitmap::{Fingerprint, GuardId, Header, Swap},
+    bitmap::{ADDITIONS_KEPT, Fingerprint, GuardId, Header, Swap},
 };
 use crate::{
     error::{ConfigError, StoreError},
@@ -227,6 +227,7 @@ impl Store for RedisStore {
             .map(|&id| codec::record(Record::Added(guard, id)));
         self.send(
             self.on_log(&script::ADD_IDS, view, &[self.keys.bitmap(guard)])
+                .arg(ADDITIONS_KEPT)
                 .args(records),
             Lane::Entries,
         )

@@ -104,7 +104,7 @@ impl Node {
         match lane {
             Lane::Entries => {
                 self.entries
-                    .send(cmd, asking, deadline, OnTimeout::Keep)
+                    .send(cmd, asking, deadline, OnTimeout::Doubt)
                     .await
             }
             Lane::Log => {

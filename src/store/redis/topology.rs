@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::select_ok;
 use parking_lot::{Mutex, RwLock};
 use redis::{FromRedisValue, Value};
 use tokio::{
@@ -29,6 +30,7 @@ type Shards = Vec<(RangeInclusive<u16>, Arc<Node>)>;
 pub(super) struct Topology {
     mode: Mode,
     pub dialer: Dialer,
+    /// Never empty.
     seeds: Vec<Arc<Node>>,
     nodes: Mutex<HashMap<Address, Arc<Node>>>,
     /// Sorted by slot. `None` until the first discovery has ended.
@@ -140,8 +142,9 @@ impl Topology {
             Mode::Sentinel { .. } => Duration::from_millis(400),
             Mode::Cluster => Duration::from_secs(2),
         };
+        let mut seeds = self.seeds.clone();
         loop {
-            let found = self.discover().await;
+            let found = self.discover(&mut seeds).await;
             if found.is_err() {
                 self.doubt();
             }
@@ -165,25 +168,27 @@ impl Topology {
         self.discovered.notify_waiters();
     }
 
-    async fn discover(&self) -> Result<Shards, Fault> {
-        let mut sources = self.seeds.clone();
+    /// Asks the sources in turn, each a little after the one before, so that a frozen one costs no
+    /// whole deadline. The one that answers is asked first next time.
+    async fn discover(&self, seeds: &mut [Arc<Node>]) -> Result<Shards, Fault> {
+        let mut sources = seeds.to_vec();
+        // Sentinels keep their order, so that one view of a failover is followed and not several.
         if self.is_cluster() {
             sources.extend(self.nodes());
             fastrand::shuffle(&mut sources);
+            sources.sort_by_key(|source| source.breaker.is_open());
         }
-        // Sentinels keep their order, so that one view of a failover is followed and not several.
-        sources.sort_by_key(|source| source.breaker.is_open());
-        let mut last = Fault::from(Cause::Down);
-        for source in sources {
-            match self.ask(&source).await {
-                Ok(shards) => return Ok(shards),
-                Err(fault) => {
-                    source.report(&fault);
-                    last = fault;
-                }
-            }
-        }
-        Err(last)
+        let asks = sources.iter().zip(0..).map(|(source, turn)| async move {
+            sleep(self.dialer.timeout / 5 * turn).await;
+            let shards = self
+                .ask(source)
+                .await
+                .inspect_err(|fault| source.report(fault));
+            Ok::<_, Fault>((source, shards?))
+        });
+        let ((source, shards), _) = select_ok(asks.map(Box::pin)).await?;
+        seeds.sort_by_key(|seed| !Arc::ptr_eq(seed, source));
+        Ok(shards)
     }
 
     async fn ask(&self, source: &Node) -> Result<Shards, Fault> {

@@ -1,9 +1,10 @@
 -- Opens the log, and starts a new epoch if any part of it is lost or rolled back. This text stands
 -- before each script that uses the log, and those number their own keys and arguments after these.
--- KEYS: 1 the state, a hash; 2 the log, records by position; 3 the register, processes by position
+-- KEYS: 1 the state, a hash; 2 the log, records by position; 3 the register, processes by position;
+--       4 the additions to guards again, which rebuilds need for longer than the log may keep them
 -- ARGV: 1 the epoch and 2 the position that the caller has seen; 3 the epoch it saw end;
 --       4 the epoch to start if need be; 5 the window in ms; 6 the log's capacity; 7 the channel
-local state, log, register = KEYS[1], KEYS[2], KEYS[3]
+local state, log, register, additions = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local seen_epoch, seen = ARGV[1], tonumber(ARGV[2])
 local window, capacity, channel = tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7]
 
@@ -37,9 +38,10 @@ local settled, latest = tonumber(saved[7]), tonumber(saved[8])
 local gap_from, gap_to = tonumber(saved[9]), tonumber(saved[10])
 local ttl = redis.call('PTTL', state)
 
--- Both sorted sets hold the epoch as a member, so that an evicted one differs from an empty one.
+-- Each sorted set holds the epoch as a member, so that an evicted one differs from an empty one.
 local whole = epoch and base and touched and head and horizon and trimmed and settled and latest
   and gap_from and gap_to and ttl > 0 and peek('ZSCORE', log, epoch) and peek('ZSCORE', register, epoch)
+  and peek('ZSCORE', additions, epoch)
 local rolled_back = whole and (epoch == ARGV[3]
   or (epoch == seen_epoch and (seen > head or (seen > gap_from and seen < gap_to))))
 
@@ -55,8 +57,9 @@ if whole and not rolled_back then
   redis.call('HSET', state, 'touched', digits(now))
 else
   epoch, now, head, horizon, trimmed, settled, latest, ttl = ARGV[4], 0, 0, 0, 0, window, 0, 0
-  redis.call('UNLINK', state, log, register)
+  redis.call('UNLINK', state, log, register, additions)
   redis.call('ZADD', log, 0, epoch)
+  redis.call('ZADD', additions, 0, epoch)
   redis.call('ZADD', register, '+inf', epoch)
   redis.call('HSET', state, 'epoch', epoch, 'touched', 0, 'head', 0, 'horizon', 0, 'trimmed', 0,
     'settled', digits(settled), 'latest', 0, 'gap_from', 0, 'gap_to', 0)
@@ -64,7 +67,7 @@ else
 end
 if ttl < LIFE / 2 or ttl > LIFE then
   redis.call('HSET', state, 'base', digits(now))
-  for _, key in ipairs({state, log, register}) do redis.call('PEXPIRE', key, digits(LIFE)) end
+  for _, key in ipairs({state, log, register, additions}) do redis.call('PEXPIRE', key, digits(LIFE)) end
 end
 
 -- Takes `count` new positions, and gives the one before them.
@@ -76,24 +79,31 @@ local function advance(count)
   return before
 end
 
-local function append(records)
-  local before, scored = advance(#records), {}
+-- Adds records at the positions after `before`. Gives the position of the last one trimmed, if any.
+local function add(key, limit, before, records)
+  local scored = {}
   for n, record in ipairs(records) do
     scored[2 * n - 1], scored[2 * n] = digits(before + n), record
   end
-  redis.call('ZADD', log, unpack(scored))
-  -- Rank 0 is the epoch. A lowered capacity is reached in steps, to keep each call short.
-  local excess = math.min(redis.call('ZCARD', log) - 1 - capacity, #records + 1000)
-  if excess > 0 then
-    trimmed = tonumber(redis.call('ZRANGE', log, excess, excess, 'WITHSCORES')[2])
-    horizon = math.max(horizon, trimmed)
+  redis.call('ZADD', key, unpack(scored))
+  -- Rank 0 is the epoch. A lowered limit is reached in steps, to keep each call short.
+  local excess = math.min(redis.call('ZCARD', key) - 1 - limit, #records + 1000)
+  if excess <= 0 then return nil end
+  local last = redis.call('ZRANGE', key, excess, excess, 'WITHSCORES')[2]
+  redis.call('ZREMRANGEBYRANK', key, 1, excess)
+  return tonumber(last)
+end
+
+local function append(records)
+  local last = add(log, capacity, advance(#records), records)
+  if last then
+    trimmed, horizon = last, math.max(horizon, last)
     redis.call('HSET', state, 'trimmed', digits(trimmed), 'horizon', digits(horizon))
-    redis.call('ZREMRANGEBYRANK', log, 1, excess)
   end
 end
 
-local function records_after(position, count)
-  return redis.call('ZRANGEBYSCORE', log, '(' .. digits(position), '+inf', 'WITHSCORES', 'LIMIT', 0, count)
+local function records_after(key, position, count)
+  return redis.call('ZRANGEBYSCORE', key, '(' .. digits(position), '+inf', 'WITHSCORES', 'LIMIT', 0, count)
 end
 
 local function forget(process)

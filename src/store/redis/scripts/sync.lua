@@ -20,4 +20,4 @@ if not before or before < applied then
 end
 
 local continues = known and after >= trimmed
-return {epoch, head, horizon, continues and (after < head and records_after(after, ARGV[10]) or {})}
+return {epoch, head, horizon, continues and (after < head and records_after(log, after, ARGV[10]) or {})}
