@@ -1,0 +1,92 @@
+//! One module for each section of the report.
+
+mod fleet;
+mod guard;
+mod herd;
+mod hit;
+mod log;
+mod loopback;
+mod miss;
+mod redis;
+mod shapes;
+mod soak;
+mod tag;
+mod zipf;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
+
+use crate::system::process::{NGINX, Program, REDIS, VARNISH, WRK};
+
+#[derive(Default)]
+pub struct Options {
+    pub chart: Option<PathBuf>,
+}
+
+type Run = fn(&Options) -> LocalBoxFuture<'_, Result<()>>;
+
+pub struct Section {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub needs: &'static [Program],
+    pub by_default: bool,
+    pub run: Run,
+}
+
+const fn section(name: &'static str, about: &'static str, run: Run) -> Section {
+    Section {
+        name,
+        about,
+        needs: &[REDIS],
+        by_default: true,
+        run,
+    }
+}
+
+pub const SECTIONS: &[Section] = &[
+    section("hit", "a local hit on 1 and 2 threads", |options| {
+        Box::pin(hit::run(options.chart.as_deref()))
+    }),
+    section("shapes", "other kinds of hit, and a bypass", |_| {
+        Box::pin(shapes::run())
+    }),
+    Section {
+        needs: &[REDIS, NGINX, VARNISH, WRK],
+        ..section("loopback", "axum, nginx and Varnish under wrk", |_| {
+            Box::pin(loopback::run())
+        })
+    },
+    section("redis", "hits with no local tier", |_| {
+        Box::pin(redis::run())
+    }),
+    section("miss", "a miss and its round trips", |_| {
+        Box::pin(miss::run())
+    }),
+    section("herd", "herds on one cold key", |_| Box::pin(herd::run())),
+    Section {
+        needs: &[],
+        ..section("zipf", "hit ratio and bytes per entry", |_| {
+            Box::pin(zipf::run())
+        })
+    },
+    section("tag", "invalidating few and many entries", |_| {
+        Box::pin(tag::run())
+    }),
+    section(
+        "log",
+        "endless invalidations; a start on a full log",
+        |_| Box::pin(log::run()),
+    ),
+    section("fleet", "invalidations with 1, 10 and 100 caches", |_| {
+        Box::pin(fleet::run())
+    }),
+    section("guard", "a million absent ids", |_| Box::pin(guard::run())),
+    Section {
+        by_default: false,
+        ..section("soak", "memory under 10 million keys", |_| {
+            Box::pin(soak::run())
+        })
+    },
+];

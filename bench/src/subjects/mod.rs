@@ -1,0 +1,16 @@
+//! What is measured: the origin, the caches in front of it, and the requests they get.
+
+pub mod client;
+pub mod contender;
+pub mod handler;
+pub mod origin;
+pub mod ours;
+pub mod peers;
+pub mod plain_redis;
+pub mod protocols;
+pub mod request;
+
+use std::time::Duration;
+
+/// Longer than any section, so that nothing expires while it is measured.
+pub const TTL: Duration = Duration::from_secs(3600);

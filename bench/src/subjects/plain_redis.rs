@@ -1,0 +1,47 @@
+//! Cache-aside by hand on redis-rs, with no HTTP and no lock: the baseline for work in Redis.
+
+use anyhow::Result;
+use bytes::Bytes;
+use redis::AsyncCommands;
+use redis::aio::ConnectionManager;
+
+use super::TTL;
+use super::client::Client;
+use super::contender::Contender;
+use super::origin::Origin;
+use crate::system::redis::{Redis, connect};
+
+pub async fn contender(name: &'static str, redis: &Redis, origin: Origin) -> Result<Contender> {
+    Ok(Contender::new(
+        name,
+        origin,
+        Plain {
+            connection: connect(&redis.url).await?,
+            origin,
+        },
+    ))
+}
+
+#[derive(Clone)]
+struct Plain {
+    connection: ConnectionManager,
+    origin: Origin,
+}
+
+impl Client for Plain {
+    async fn get(&mut self, id: u64) -> Bytes {
+        let key = format!("plain:{id}");
+        let found: Option<Vec<u8>> = self.connection.get(&key).await.expect("a GET");
+        if let Some(body) = found {
+            return body.into();
+        }
+        self.origin.count();
+        let body = self.origin.body();
+        let () = self
+            .connection
+            .set_ex(key, &body[..], TTL.as_secs())
+            .await
+            .expect("a SET");
+        body.clone()
+    }
+}

@@ -1,0 +1,8 @@
+//! The machine: its CPUs and memory, and the programs that the benchmark starts on it.
+
+pub mod cpu;
+pub mod memory;
+pub mod process;
+pub mod proxies;
+pub mod redis;
+pub mod wrk;
