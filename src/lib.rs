@@ -61,6 +61,8 @@ mod policy;
 mod service;
 mod settings;
 mod store;
+#[cfg(test)]
+mod tests;
 
 #[cfg(feature = "tonic")]
 pub use self::grpc::{Grpc, GrpcMethod};

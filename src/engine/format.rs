@@ -153,3 +153,6 @@ pub(crate) fn counted<'a>(input: &mut &'a [u8], size: usize) -> Option<&'a [u8]>
     let count = input.try_get_u32().ok()? as usize;
     input.split_off(..count.checked_mul(size)?)
 }
+
+#[cfg(test)]
+mod tests;

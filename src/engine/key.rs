@@ -117,3 +117,6 @@ pub(crate) fn first_bytes<const N: usize>(hash: blake3::Hash) -> [u8; N] {
     const { assert!(N <= blake3::OUT_LEN) };
     std::array::from_fn(|at| hash.as_bytes()[at])
 }
+
+#[cfg(test)]
+mod tests;

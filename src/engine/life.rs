@@ -79,3 +79,6 @@ impl Life {
 fn rounded(duration: Duration) -> Duration {
     Duration::from_millis(duration.min(FOREVER).as_millis() as u64)
 }
+
+#[cfg(test)]
+mod tests;

@@ -49,3 +49,6 @@ pub(super) fn shape(capacity: u64, error_rate: f64) -> Result<Shape, ConfigError
         ConfigError::new("guard capacity", problem)
     })
 }
+
+#[cfg(test)]
+mod tests;

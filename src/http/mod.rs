@@ -75,3 +75,6 @@ impl fmt::Debug for Http {
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Overloaded;
+
+#[cfg(test)]
+mod tests;

@@ -199,3 +199,6 @@ fn age_value(seconds: u64) -> HeaderValue {
     );
     HeaderValue::from_static(&NUMBERS[end - len..end])
 }
+
+#[cfg(test)]
+mod tests;

@@ -82,3 +82,6 @@ impl<T: CacheValue> Payload for Value<T> {
         2 * encoded_len
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -219,3 +219,6 @@ impl Mirror {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

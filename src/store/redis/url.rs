@@ -167,3 +167,6 @@ fn decode(text: &str) -> Result<Cow<'_, str>, ConfigError> {
         .decode_utf8()
         .map_err(|_| invalid("a percent-encoded part is not UTF-8"))
 }
+
+#[cfg(test)]
+mod tests;

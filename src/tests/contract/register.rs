@@ -1,0 +1,95 @@
+//! The register: how far the fleet has got, and when a silent process stops counting.
+
+use tokio::time::Instant;
+
+use super::rig::{Backend, LONG, Rig, SHORT, eventually, invalidated, stranger, view};
+use crate::store::{Appended, Ring, Stamp, Token};
+
+on_every_store! {
+    with_nobody_registered_an_append_is_final_at_once,
+    the_fleet_is_where_its_slowest_process_has_applied,
+    a_newcomer_holds_up_only_what_comes_after_it,
+    a_process_that_leaves_holds_up_nothing,
+    a_silent_process_counts_for_one_window,
+    a_new_epoch_waits_out_its_first_window,
+}
+
+impl Rig {
+    async fn progress(&self) -> Appended {
+        self.append(stranger(), &[], false).await.unwrap()
+    }
+}
+
+async fn with_nobody_registered_an_append_is_final_at_once(backend: Backend) {
+    let store = backend.open().await;
+    let head = store.record(&invalidated([1])).await;
+    let progress = store.progress().await;
+    assert_eq!(progress.head, head, "asking adds nothing");
+    assert_eq!(progress.reached, Some(head.position));
+    assert!(progress.final_in.is_zero());
+}
+
+async fn the_fleet_is_where_its_slowest_process_has_applied(backend: Backend) {
+    let mut store = backend.open().await;
+    let start = store.start;
+    let head = store.record(&invalidated([1])).await;
+    // Being sent the record is not having applied it.
+    store.follow(1, start).await;
+    store.follow(2, start).await;
+    store.follow(1, head).await;
+    let progress = store.progress().await;
+    assert_eq!(progress.reached, Some(start.position));
+    for span in [progress.moves_in, progress.final_in] {
+        assert!((LONG / 2..LONG + SHORT).contains(&span), "{span:?}");
+    }
+
+    store.follow(2, head).await;
+    store.hears(Ring::Reached).await;
+    assert_eq!(store.progress().await.reached, Some(head.position));
+}
+
+async fn a_newcomer_holds_up_only_what_comes_after_it(backend: Backend) {
+    let store = backend.open().await;
+    let before = store.record(&invalidated([1])).await;
+    store.follow(1, Stamp::default()).await;
+    store.record(&invalidated([2])).await;
+    assert_eq!(store.progress().await.reached, Some(before.position));
+}
+
+async fn a_process_that_leaves_holds_up_nothing(backend: Backend) {
+    let mut store = backend.open().await;
+    store.follow(1, store.start).await;
+    let head = store.record(&invalidated([1])).await;
+    for _ in 0..2 {
+        store.leave(view(store.start), Token(1)).await.unwrap();
+        assert_eq!(store.progress().await.reached, Some(head.position));
+    }
+    store.hears(Ring::Reached).await;
+}
+
+async fn a_silent_process_counts_for_one_window(backend: Backend) {
+    let window = 4 * SHORT;
+    let store = backend.open_with(|it| it.window = window).await;
+    let sent = Instant::now();
+    store.follow(1, store.start).await;
+    let records = invalidated([1]);
+    let appended = store.append(stranger(), &records, false).await.unwrap();
+    assert!(sent.elapsed() + appended.final_in >= window);
+
+    let head = Some(appended.head.position);
+    eventually(async || (store.progress().await.reached == head).then_some(())).await;
+    assert!(sent.elapsed() >= window);
+}
+
+async fn a_new_epoch_waits_out_its_first_window(backend: Backend) {
+    let window = 4 * SHORT;
+    let store = backend.open_with(|it| it.window = window).await;
+    store.lose_log(2).await;
+    let began = Instant::now();
+    let first = store.progress().await;
+    assert_eq!((first.reached, first.final_in), (None, window));
+
+    eventually(async || store.progress().await.reached).await;
+    // Redis's clock counts whole milliseconds.
+    assert!(began.elapsed() + SHORT / 25 >= window);
+}

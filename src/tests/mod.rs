@@ -1,0 +1,14 @@
+//! Tests that need the crate's inside. Those of a single module's private items stand beside it.
+
+mod contract;
+#[cfg(feature = "redis")]
+mod format_1;
+pub(crate) mod properties;
+#[cfg(feature = "redis")]
+#[path = "../../tests/support/redis.rs"]
+mod server;
+mod simulation;
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    Vec::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))).concat()
+}

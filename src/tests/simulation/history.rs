@@ -1,0 +1,221 @@
+//! What happened in a run, as clients, the origin and the network saw it.
+
+use std::{fmt, time::Duration};
+
+use super::{
+    plan::{Resource, Route, Step},
+    promises::Violation,
+};
+use crate::store::KeyHash;
+
+/// `tick` orders what happens at the same time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Moment {
+    pub tick: u64,
+    pub at: Duration,
+}
+
+impl fmt::Debug for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}ms#{}", self.at.as_millis(), self.tick)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Query {
+    pub resource: Resource,
+    pub user: Option<u8>,
+    pub language: u8,
+    pub head: bool,
+}
+
+impl Query {
+    /// Whether a response to it may be given to anybody else.
+    pub fn fills(self) -> bool {
+        !self.head && self.user.is_some() == (self.resource.route == Route::PerUser)
+    }
+
+    pub fn wants_same(self, other: Self) -> bool {
+        (self.resource, self.user) == (other.resource, other.user)
+            && (self.resource.route != Route::Varied || self.language == other.language)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Read {
+    pub process: usize,
+    pub query: Query,
+    pub began: Moment,
+    pub ended: Option<Moment>,
+    pub answer: Option<Answer>,
+    /// Its `Cache-Status`.
+    pub status: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Answer {
+    /// The response, error or panic of this fill.
+    Fill(usize),
+    Rejected,
+    Shed,
+    HungUp,
+}
+
+/// A call to the origin.
+#[derive(Debug)]
+pub(super) struct Fill {
+    pub process: usize,
+    /// The read whose request it used.
+    pub read: usize,
+    pub query: Query,
+    pub tag: u8,
+    pub outcome: Outcome,
+    pub began: Moment,
+    pub ended: Moment,
+    /// When the store took its result.
+    pub written: Option<Moment>,
+    /// The key whose lease it was written under.
+    pub leased: Option<Leased>,
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) struct Leased(pub KeyHash);
+
+impl fmt::Debug for Leased {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:02x}{:02x}", self.0.0[0], self.0.0[1])
+    }
+}
+
+impl Fill {
+    /// When its entry's life began, at the latest.
+    pub fn stored(&self) -> Duration {
+        self.written.unwrap_or(self.ended).at
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Value,
+    Absent,
+    Private,
+    ServerError,
+    TooManyRequests,
+    Error,
+    Panic,
+    Torn,
+    /// The cache dropped the call before it ended.
+    Dropped,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Target {
+    Path(Resource),
+    Key(Resource),
+    Tag(u8),
+    All,
+}
+
+impl Target {
+    pub fn covers(self, fill: &Fill) -> bool {
+        match self {
+            Self::Path(resource) | Self::Key(resource) => resource == fill.query.resource,
+            Self::Tag(tag) => tag == fill.tag,
+            Self::All => true,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Invalidation {
+    pub process: usize,
+    pub target: Target,
+    pub called: Moment,
+    pub returned: Moment,
+    /// From when it binds the whole fleet: its return with `Ok`, or else its replay.
+    pub settled: Option<Moment>,
+}
+
+/// A guard's answer that an id does not exist.
+#[derive(Debug)]
+pub(super) struct Rejection {
+    pub id: usize,
+    pub asked: Moment,
+}
+
+#[derive(Debug)]
+pub(super) struct Row {
+    pub id: usize,
+    /// When the guard was asked to add it.
+    pub added: Moment,
+    pub visible: Moment,
+}
+
+/// A sync, as its process saw it.
+#[derive(Debug)]
+pub(super) struct Contact {
+    pub process: usize,
+    pub sent: Moment,
+    pub ended: Moment,
+    pub failed: bool,
+}
+
+/// A time in which processes may not have been able to agree on one fill.
+#[derive(Debug)]
+pub(super) struct Trouble {
+    pub cause: Cause,
+    pub from: Duration,
+    pub until: Duration,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    Step(Step),
+    FailedCall,
+    /// Real time only: the machine held something up.
+    Stall,
+}
+
+#[derive(Default)]
+pub(super) struct History {
+    pub ticks: u64,
+    pub reads: Vec<Read>,
+    pub fills: Vec<Fill>,
+    pub invalidations: Vec<Invalidation>,
+    pub rows: Vec<Row>,
+    /// When rebuilds read the rows.
+    pub scans: Vec<Moment>,
+    pub rejections: Vec<Rejection>,
+    pub contacts: Vec<Contact>,
+    pub troubles: Vec<Trouble>,
+    /// What was plainly wrong as it happened.
+    pub violations: Vec<Violation>,
+}
+
+impl History {
+    /// Each read that got the result of a fill, with its number and that fill.
+    pub fn served(&self) -> impl Iterator<Item = (usize, &Read, &Fill)> {
+        let reads = self.reads.iter().enumerate();
+        reads.filter_map(|(number, read)| match read.answer? {
+            Answer::Fill(fill) => Some((number, read, &self.fills[fill])),
+            _ => None,
+        })
+    }
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fn list(f: &mut fmt::Formatter<'_>, items: &[impl fmt::Debug]) -> fmt::Result {
+            let mut items = items.iter().enumerate();
+            items.try_for_each(|(number, item)| writeln!(f, "{number:4} {item:?}"))
+        }
+        list(f, &self.reads)?;
+        list(f, &self.fills)?;
+        list(f, &self.invalidations)?;
+        list(f, &self.rows)?;
+        list(f, &self.scans)?;
+        list(f, &self.rejections)?;
+        list(f, &self.troubles)?;
+        list(f, &self.contacts)
+    }
+}

@@ -1,0 +1,142 @@
+//! The promise of one fill: a key's second call to the origin needs a reason.
+
+use std::time::Duration;
+
+use super::{
+    history::{Answer, Fill, History, Outcome},
+    plan::{Plan, Route},
+    promises::Violation,
+};
+
+pub(super) fn check(plan: &Plan, history: &History) -> Vec<Violation> {
+    let mut found = Vec::new();
+    for (at, first) in history.fills.iter().enumerate() {
+        for second in &history.fills[at + 1..] {
+            let pair = Pair {
+                plan,
+                history,
+                first,
+                second,
+            };
+            // No trouble excuses this: whichever lost the lease must have had its write refused.
+            if first.leased.is_some() && first.leased == second.leased && pair.overlaps() {
+                let promise = "only the lease's holder stores";
+                found.push(Violation::new(promise, (first, second)));
+            }
+            if pair.is_one_too_many() {
+                found.push(Violation::new("one fill", (first, second)));
+            }
+        }
+    }
+    found
+}
+
+/// Two fills, in the order in which they began.
+struct Pair<'a> {
+    plan: &'a Plan,
+    history: &'a History,
+    first: &'a Fill,
+    second: &'a Fill,
+}
+
+impl Pair<'_> {
+    fn is_one_too_many(&self) -> bool {
+        let (first, second) = (self.first.query, self.second.query);
+        if !(first.fills() && second.fills() && first.wants_same(second)) {
+            return false;
+        }
+        let needless = if self.overlaps() {
+            // Past the fill timeout the lease is given up.
+            self.second.began.at + self.plan.slack
+                < self.first.began.at + self.plan.settings.fill_timeout
+        } else {
+            self.is_good(self.first) && !self.has_expired(self.first) && !self.is_invalidated()
+        };
+        needless
+            && !self.is_troubled()
+            && !self.follows_two_failures()
+            && !self.follows_pass_marker()
+            && !self.may_have_lost_its_signpost()
+    }
+
+    fn overlaps(&self) -> bool {
+        self.second.began < self.first.ended
+    }
+
+    fn is_good(&self, fill: &Fill) -> bool {
+        matches!(fill.outcome, Outcome::Value | Outcome::Absent) && self.is_in_time(fill)
+    }
+
+    fn is_in_time(&self, fill: &Fill) -> bool {
+        fill.ended.at + self.plan.slack < fill.began.at + self.plan.settings.fill_timeout
+    }
+
+    fn has_expired(&self, fill: &Fill) -> bool {
+        let shortest = self.plan.terms(fill.query.resource.route).shortest;
+        self.second.began.at + self.plan.slack >= fill.ended.at + shortest
+    }
+
+    /// An invalidation also voids a fill that began just after it, in a process yet to hear of it.
+    fn is_invalidated(&self) -> bool {
+        let (plan, first) = (self.plan, self.first);
+        // Trimming raises the horizon, and guards write to the log too.
+        let guarded = plan.resources.iter().any(|it| it.route == Route::Guarded);
+        let mut invalidations = self.history.invalidations.iter();
+        (plan.trims_log() && guarded)
+            || invalidations.any(|it| {
+                let heard = it.returned.at + plan.settings.heartbeat + plan.slack;
+                (plan.trims_log() || it.target.covers(first))
+                    && it.called < self.second.began
+                    && first.began.at <= heard
+            })
+    }
+
+    /// From when events bear on the pair: a window before either request came.
+    fn since(&self) -> Duration {
+        let came = |fill: &Fill| self.history.reads[fill.read].began.at;
+        let first = came(self.first).min(came(self.second));
+        first.saturating_sub(self.plan.settings.window + self.plan.slack)
+    }
+
+    /// A pause, an outage or a lost key can cost a lease, or an entry.
+    fn is_troubled(&self) -> bool {
+        let mut troubles = self.history.troubles.iter();
+        troubles.any(|it| it.from <= self.second.began.at && it.until >= self.since())
+    }
+
+    /// The fills under the same plain key, of any variant, that began before the second.
+    fn earlier(&self) -> impl Iterator<Item = &Fill> {
+        let query = self.first.query;
+        self.history.fills.iter().filter(move |it| {
+            (it.query.resource, it.query.user) == (query.resource, query.user)
+                && it.query.fills()
+                && it.began < self.second.began
+        })
+    }
+
+    /// After two failed fills, waiters stop waiting for the lease. One that was shed has failed too.
+    fn follows_two_failures(&self) -> bool {
+        let failed = |it: &&Fill| !self.is_good(it) && it.ended.at >= self.since();
+        let shed = self.history.reads.iter().filter(|it| {
+            it.answer == Some(Answer::Shed)
+                && it.query.resource == self.first.query.resource
+                && it.began < self.second.began
+                && it.ended.is_some_and(|ended| ended.at >= self.since())
+        });
+        self.earlier().filter(failed).count() + shed.count() >= 2
+    }
+
+    /// Under a pass marker, callers go to the origin side by side.
+    fn follows_pass_marker(&self) -> bool {
+        let pass_ttl = self.plan.settings.pass_ttl;
+        self.earlier()
+            .any(|it| it.outcome == Outcome::Private && it.ended.at + pass_ttl >= self.since())
+    }
+
+    /// Variants are found through the entry under the plain key. Once that has expired, the next
+    /// request fills it, even if its own variant is still stored.
+    fn may_have_lost_its_signpost(&self) -> bool {
+        self.first.query.resource.route == Route::Varied
+            && self.earlier().any(|it| self.has_expired(it))
+    }
+}

@@ -1,0 +1,119 @@
+//! The promises, as checks on a history. Each exemption is stated where it is made.
+
+use std::fmt::Debug;
+
+use super::{
+    fleet::Part,
+    history::{Answer, Cause, Contact, Fill, History, Outcome, Read, Row},
+    one_fill,
+    plan::{Plan, Step},
+};
+
+#[derive(Debug, Clone)]
+pub(super) struct Violation {
+    pub promise: &'static str,
+    pub evidence: String,
+}
+
+impl Violation {
+    pub fn new(promise: &'static str, evidence: impl Debug) -> Self {
+        let evidence = format!("{evidence:?}");
+        Self { promise, evidence }
+    }
+}
+
+pub(super) fn check(plan: &Plan, history: &History) -> Vec<Violation> {
+    let mut found = history.violations.clone();
+    found.extend(one_fill::check(plan, history));
+    for (number, read, fill) in history.served() {
+        if fill.read != number && !may_share(plan, read, fill) {
+            found.push(Violation::new("no leak", (read, fill)));
+        }
+        let longest = plan.terms(read.query.resource.route).longest;
+        if read.began.at > fill.stored() + longest + plan.slack {
+            found.push(Violation::new("no tier extends a life", (read, fill)));
+        }
+        found.extend(missed_invalidation(plan, history, read, fill));
+    }
+    for read in &history.reads {
+        if read.answer == Some(Answer::Shed) && !plan.may_shed() {
+            found.push(Violation::new("only the origin cap sheds", read));
+        }
+    }
+    for rejection in &history.rejections {
+        let mut rows = history.rows.iter();
+        if let Some(row) = rows.find(|it| it.id == rejection.id && it.visible < rejection.asked)
+            && !is_known_to_nobody(history, row)
+        {
+            let promise = "the guard never rejects an item that exists";
+            found.push(Violation::new(promise, (rejection, row)));
+        }
+    }
+    found
+}
+
+/// The one exemption for guards, which `Guard::add` states: the log is lost after an addition, and
+/// a rebuild then reads the rows before this one is visible.
+fn is_known_to_nobody(history: &History, row: &Row) -> bool {
+    let troubles = history.troubles.iter();
+    let mut losses = troubles.filter(|it| it.cause == Cause::Step(Step::Lose(Part::Log)));
+    losses.any(|loss| {
+        let mut scans = history.scans.iter();
+        row.added.at <= loss.until && scans.any(|&scan| loss.from <= scan.at && scan < row.visible)
+    })
+}
+
+/// Whether `read` may have the result of another request's fill.
+fn may_share(plan: &Plan, read: &Read, fill: &Fill) -> bool {
+    let shareable = match fill.outcome {
+        Outcome::Value | Outcome::Absent => true,
+        // Only for those in its own process who waited for it.
+        Outcome::ServerError => {
+            read.process == fill.process && read.began.at <= fill.ended.at + plan.slack
+        }
+        _ => false,
+    };
+    shareable && fill.query.fills() && fill.query.wants_same(read.query)
+}
+
+fn missed_invalidation(
+    plan: &Plan,
+    history: &History,
+    read: &Read,
+    fill: &Fill,
+) -> Option<Violation> {
+    let invalidations = history.invalidations.iter();
+    let mut later = invalidations.filter(|it| fill.began < it.called && it.target.covers(fill));
+    later.find_map(|it| {
+        let promise = if it.process == read.process && it.returned < read.began {
+            // Whatever it returned, and cut off or not.
+            "an invalidation holds in its own process"
+        } else if it.settled? < read.began && !is_excused_by_outage(plan, history, read, fill) {
+            "invalidation is final"
+        } else {
+            return None;
+        };
+        Some(Violation::new(promise, (read, fill, it)))
+    })
+}
+
+/// The one exemption from finality here: a process whose syncs fail serves on for `outage_ttl`,
+/// counted from its last contact or the entry's fill. The other, a failover that loses acknowledged
+/// writes, is not simulated.
+fn is_excused_by_outage(plan: &Plan, history: &History, read: &Read, fill: &Fill) -> bool {
+    let before_the_end = |it: &&Contact| it.process == read.process && Some(it.ended) < read.ended;
+    let contacts: Vec<_> = history.contacts.iter().filter(before_the_end).collect();
+    let last_good = contacts
+        .iter()
+        .rposition(|it| !it.failed && it.ended < read.began);
+    let since = &contacts[last_good.map_or(0, |at| at + 1)..];
+    let failures: Vec<_> = since.iter().filter(|it| it.failed).collect();
+    let cut_off = match failures[..] {
+        [] => false,
+        // One that overran its deadline by far was a pause, which excuses nothing.
+        [only] => only.ended.at - only.sent.at <= 2 * plan.settings.redis_timeout,
+        _ => true,
+    };
+    let contact = last_good.map(|at| contacts[at].sent.at).unwrap_or_default();
+    cut_off && read.began.at <= contact.max(fill.stored()) + plan.settings.outage_ttl
+}
