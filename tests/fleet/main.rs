@@ -1,0 +1,23 @@
+//! The promises across processes, on real Redis servers, through the public API.
+//!
+//! A process is a `Cache`, on a runtime of its own where it has to be paused or killed.
+
+#![cfg(all(feature = "redis", feature = "serde"))]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod acl;
+mod cluster;
+mod entries;
+mod faults;
+mod guard;
+mod harness;
+mod invalidation;
+mod leases;
+mod log;
+mod outage;
+mod register;
+mod sentinel;
+#[cfg(feature = "tls")]
+mod tls;
