@@ -83,7 +83,8 @@ impl CacheBuilder {
         /// Keeps the entries of two deployments apart, while each still sees the other's
         /// invalidations. Change it when responses change shape. Default: none.
         version: impl Into<String>;
-        /// The bytes of entries held in this process; zero turns the local tier off. Default: 64 MiB.
+        /// The bytes of entries held in this process; zero turns the local tier off. Keep it well
+        /// above `max_body`: an entry that would fill it is not held. Default: 64 MiB.
         local_capacity: usize;
         /// The largest body or encoded value that is stored; a larger one streams through.
         /// Default: 4 MiB.

@@ -29,6 +29,8 @@ impl Cache {
 
     /// A cache shared through Redis, with the default settings. Redis need not be up yet.
     ///
+    /// Applications that share one Redis must each have a [namespace](CacheBuilder::namespace).
+    ///
     /// # Errors
     ///
     /// The URL is not of a form that [`CacheBuilder::redis`] lists.

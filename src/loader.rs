@@ -82,6 +82,7 @@ impl Cache {
     /// traffic. It takes its turn at the lease, and readers keep the old value meanwhile.
     ///
     /// Other processes keep their copies until those expire. To end them, invalidate the key first.
+    /// As everywhere, a failing Redis fails no call: the value then stays in this process alone.
     ///
     /// # Errors
     ///

@@ -17,7 +17,7 @@ pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 ///     .stale_for(Duration::from_secs(3600))
 ///     .null_ttl(Duration::from_secs(5));
 /// ```
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy)]
 #[must_use]
 pub struct Policy {
     ttl: Duration,
@@ -69,8 +69,9 @@ impl Policy {
         self
     }
 
-    /// How long absence (404, 410, `NOT_FOUND`, `None`) is stored; zero turns that off. The policy
-    /// never serves absence stale. Default: 30 s, or `ttl` if that is shorter.
+    /// How long absence (404, 410, `NOT_FOUND`, `None`) is stored; with zero, only the callers that
+    /// waited for it share it. The policy never serves absence stale.
+    /// Default: 30 s, or `ttl` if that is shorter.
     pub const fn null_ttl(mut self, ttl: Duration) -> Self {
         self.null_ttl = Some(ttl);
         self
@@ -97,6 +98,10 @@ impl Policy {
             (true, Some(null_ttl)) => null_ttl,
             (true, None) => self.ttl.min(Duration::from_secs(30)),
         }
+    }
+
+    pub(crate) fn stores_absence(&self) -> bool {
+        self.null_ttl != Some(Duration::ZERO)
     }
 
     pub(crate) fn stale_limit(&self) -> Duration {

@@ -7,7 +7,7 @@ use crate::store::KeyHash;
 /// A sequence of parts, built on the stack. Not `Debug`: it may hold identities and header values.
 #[derive(Clone)]
 pub(crate) struct Key {
-    bytes: SmallVec<[u8; 232]>,
+    bytes: SmallVec<[u8; 256]>,
     /// Where the parts that select a variant start, once there are some.
     base: Option<usize>,
 }

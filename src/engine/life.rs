@@ -27,6 +27,15 @@ pub(crate) struct Life {
 impl Life {
     /// `None` for a result without a lifetime.
     pub fn new(policy: &Policy, absent: bool, declared: Declared) -> Option<Self> {
+        if absent && declared.ttl.is_none() && !policy.stores_absence() {
+            // Still shared with those who waited for it, and still the end of a stale value.
+            let never = Self::fixed(Duration::ZERO);
+            return Some(Self {
+                fresh: Duration::ZERO,
+                total: Duration::ZERO,
+                ..never
+            });
+        }
         let ttl = declared.ttl.unwrap_or(policy.ttl(absent));
         if ttl.is_zero() && declared.stale.is_none_or(|stale| stale.is_zero()) {
             return None;

@@ -63,8 +63,8 @@ impl Engine {
         ticket
     }
 
-    /// Invalidates `tag` once `write` has ended, which nobody else waits for any more.
-    pub fn invalidate_after(self: &Arc<Self>, write: impl Future + Send + 'static, tag: Tag) {
+    /// Invalidates `tags` once `write` has ended, which nobody else waits for any more.
+    pub fn invalidate_after(self: &Arc<Self>, write: impl Future + Send + 'static, tags: Vec<Tag>) {
         let (Ok(runtime), Some(slot)) = (Handle::try_current(), self.limits.orphan()) else {
             return;
         };
@@ -74,7 +74,7 @@ impl Engine {
         );
         runtime.spawn(async move {
             drop(timeout(engine.settings.fill_timeout, write).await);
-            engine.begin_invalidation(&[tag], false);
+            engine.begin_invalidation(&tags, false);
             drop(slot);
         });
     }

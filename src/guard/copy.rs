@@ -21,6 +21,8 @@ pub(super) const CHUNK: usize = 256 << 10;
 /// How often requests make a process look for a bitmap that it lacks.
 const RETRY: Duration = Duration::from_secs(1);
 
+const MAX_WHILE_LOADING: usize = 100_000;
+
 pub(super) struct LocalCopy {
     pub guard: GuardId,
     state: RwLock<State>,
@@ -131,6 +133,10 @@ impl Follower for LocalCopy {
         };
         for &(record, _) in records {
             match (record, &mut *state) {
+                // The load was cancelled, or cannot keep up.
+                (_, State::Loading(added)) if added.len() >= MAX_WHILE_LOADING => {
+                    self.discard(&mut state)
+                }
                 (Record::Added(guard, id), State::Loading(added)) if guard == self.guard => {
                     added.push(id)
                 }

@@ -129,17 +129,24 @@ impl Guard {
         Ok(())
     }
 
-    /// Loads this process's copy if need be, and says whether the guard is rejecting ids.
+    /// Loads this process's copy if need be, and says whether the guard is at work.
     ///
     /// It is not while Redis is unreachable, nor once Redis has lost the filter. Only a
     /// [`rebuild`](Self::rebuild) mends the latter, so check this now and then.
     pub async fn is_ready(&self) -> bool {
-        self.copy.load(&self.engine).await && self.engine.log.is_trusted()
+        let (engine, copy) = (&self.engine, &self.copy);
+        // This copy may outlive the stored filter, but no new process would get one.
+        copy.load(engine).await
+            && matches!(
+                engine.store.read_bitmap(copy.guard, 0, 1).await,
+                Ok(Some(_))
+            )
+            && engine.log.is_trusted()
     }
 
     fn admits_for(&self, id: Fingerprint, meter: &Meter) -> bool {
         // Trust is read first: a sync extends it only after the copy has the additions.
-        let trusted = self.engine.log.is_trusted();
+        let trusted = self.engine.is_enabled() && self.engine.log.is_trusted();
         let rejected = self.copy.lacks(&self.engine, id) && trusted;
         if rejected {
             meter.count(Count::GuardRejections);

@@ -8,6 +8,7 @@ use super::{Http, cache_control::CacheControl, fields};
 use crate::{
     engine::{Key, Tags, key_tag, path_tag},
     observe::Reason,
+    store::Tag,
 };
 
 /// What a cacheable request has besides its key.
@@ -19,22 +20,31 @@ pub(super) struct Cacheable {
 
 impl Cacheable {
     pub fn tags(&self, parts: &Parts) -> Tags {
-        Tags::implicit(
-            [path_tag(uri(parts).path())]
-                .into_iter()
-                .chain(self.custom_key.as_deref().map(key_tag)),
-        )
+        Tags::implicit(path_tags(parts).chain(self.custom_key.as_deref().map(key_tag)))
     }
 }
 
-/// The URI as the client sent it.
+pub(super) fn path_tags(parts: &Parts) -> impl Iterator<Item = Tag> {
+    let (sent, rewritten) = uris(parts);
+    [sent]
+        .into_iter()
+        .chain(rewritten)
+        .map(|uri| path_tag(uri.path()))
+}
+
+/// The URI as the client sent it; and the one that the service gets, if a layer has done more to it
+/// than strip a prefix.
 #[inline]
-pub(super) fn uri(parts: &Parts) -> &Uri {
+fn uris(parts: &Parts) -> (&Uri, Option<&Uri>) {
     #[cfg(feature = "axum")]
-    if let Some(axum::extract::OriginalUri(original)) = parts.extensions.get() {
-        return original;
+    if let Some(axum::extract::OriginalUri(sent)) = parts.extensions.get() {
+        let own = &parts.uri;
+        let nested = (own.path() == "/" || sent.path().ends_with(own.path()))
+            && own.query() == sent.query()
+            && own.authority() == sent.authority();
+        return (sent, (!nested).then_some(own));
     }
-    &parts.uri
+    (&parts.uri, None)
 }
 
 impl Http {
@@ -88,7 +98,19 @@ impl Http {
                 key.mark(b'k');
                 key.text(custom);
             }
-            None => self.add_target(key, uri(parts), host),
+            None => {
+                let (sent, rewritten) = uris(parts);
+                self.add_target(key, sent, host);
+                if let Some(rewritten) = rewritten {
+                    key.mark(b'>');
+                    key.text(
+                        rewritten
+                            .authority()
+                            .map_or("", |authority| authority.as_str()),
+                    );
+                    self.add_target(key, rewritten, None);
+                }
+            }
         }
         Ok(Cacheable {
             conditional,

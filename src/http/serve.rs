@@ -17,7 +17,7 @@ use super::{
     write,
 };
 use crate::{
-    engine::{Binding, Bound, Fetched, Key, Lookup, Served, path_tag},
+    engine::{Binding, Bound, Fetched, Key, Lookup, Served},
     future::ResponseFuture,
     observe::Reason,
 };
@@ -169,12 +169,12 @@ where
     S: Service<Request<B>, Response = Response<ResBody>, Future: Send + 'static> + Clone,
     ResBody: Body<Error: Into<BoxError>> + Send + 'static,
 {
-    let path = path_tag(request::uri(&parts).path());
+    let paths = request::path_tags(&parts).collect();
     bound.binding.meter.bypass(Reason::Method);
     let mut service = bound.ready().await?;
     let write = service.call(Request::from_parts(parts, body));
     Ok(passed(
-        write::invalidating(&bound.binding.engine, path, write).await?,
+        write::invalidating(&bound.binding.engine, paths, write).await?,
         Reason::Method,
     ))
 }

@@ -1,6 +1,6 @@
 //! A write request invalidates its own path.
 
-use std::{future::poll_fn, pin::Pin, sync::Arc, task::Poll, time::Duration};
+use std::{future::poll_fn, mem, pin::Pin, sync::Arc, task::Poll, time::Duration};
 
 use http::Response;
 
@@ -9,14 +9,18 @@ use crate::{engine::Engine, store::Tag};
 /// How long a write's response waits for the fleet, so that a stuck process stalls no write.
 const FLEET_WAIT: Duration = Duration::from_millis(100);
 
-/// Runs a write that has reached the service, and invalidates `path` unless it ends in 4xx.
-pub(super) async fn invalidating<F, B, E>(engine: &Arc<Engine>, path: Tag, write: F) -> F::Output
+/// Runs a write that has reached the service, and invalidates `paths` unless it ends in 4xx.
+pub(super) async fn invalidating<F, B, E>(
+    engine: &Arc<Engine>,
+    paths: Vec<Tag>,
+    write: F,
+) -> F::Output
 where
     F: Future<Output = Result<Response<B>, E>> + Send + 'static,
 {
     let mut running = Running {
         engine,
-        path,
+        paths,
         write: Some(Box::pin(write)),
         ended: false,
     };
@@ -35,7 +39,7 @@ where
         .as_ref()
         .is_ok_and(|response| response.status().is_client_error())
     {
-        let ticket = engine.begin_invalidation(&[path], false);
+        let ticket = engine.begin_invalidation(&running.paths, false);
         // Either way the invalidation holds in this process, and goes on to the others.
         let _ = tokio::time::timeout(FLEET_WAIT, engine.settled(ticket)).await;
     }
@@ -44,7 +48,7 @@ where
 
 struct Running<'a, F: Future + Send + 'static> {
     engine: &'a Arc<Engine>,
-    path: Tag,
+    paths: Vec<Tag>,
     write: Option<Pin<Box<F>>>,
     ended: bool,
 }
@@ -54,10 +58,11 @@ impl<F: Future + Send + 'static> Drop for Running<'_, F> {
     /// not call it back from the database, only hide when it is safe to fill again.
     fn drop(&mut self) {
         if !self.ended {
-            self.engine.begin_invalidation(&[self.path], false);
+            self.engine.begin_invalidation(&self.paths, false);
         }
         if let Some(write) = self.write.take() {
-            self.engine.invalidate_after(write, self.path);
+            self.engine
+                .invalidate_after(write, mem::take(&mut self.paths));
         }
     }
 }

@@ -77,7 +77,6 @@ where
         return ResponseFuture::ready(value);
     }
     if let Some((guard, absent)) = &protocol.guard
-        && engine.is_enabled()
         && guard.rejects(&request, meter)
     {
         return ResponseFuture::ready(absent());

@@ -1,11 +1,17 @@
 //! A serde value as an entry holds it, and its part of the stored format.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 use rmp_serde::encode::Error;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
 use super::digest;
 use crate::engine::Payload;
@@ -70,11 +76,17 @@ impl<T: CacheValue> Payload for Value<T> {
     /// and turns `Some(None)` into `None`. The digest makes each of those a miss.
     fn decode(mut bytes: Bytes) -> Option<Self> {
         let digest = bytes.try_get_u64().ok()?;
-        let mut deserializer =
-            rmp_serde::Deserializer::from_read_ref(&bytes[..]).with_human_readable();
-        deserializer.set_max_depth(MAX_DEPTH);
-        let value = T::deserialize(&mut deserializer).ok()?;
-        (digest::of(&value).ok()? == digest).then_some(Self(value))
+        let reader = || rmp_serde::Deserializer::from_read_ref(&bytes[..]).with_human_readable();
+        // A pass of its own, because the limit does not count the variants of a typed enum.
+        let mut shallow = reader();
+        shallow.set_max_depth(MAX_DEPTH);
+        IgnoredAny::deserialize(&mut shallow).ok()?;
+        // A hand-written `Deserialize` may panic on an entry of an older shape.
+        let decode = AssertUnwindSafe(|| {
+            let value = T::deserialize(&mut reader()).ok()?;
+            (digest::of(&value).ok()? == digest).then_some(Self(value))
+        });
+        catch_unwind(decode).ok()?
     }
 
     /// An estimate, since a value does not tell what it has allocated.

@@ -18,6 +18,9 @@ impl CacheLayer<Http> {
     /// from the same entries. A POST, PUT, PATCH or DELETE invalidates its own path. Requests with
     /// credentials, and private responses, go past the cache.
     ///
+    /// Inside `Router::nest`, the full path takes the feature `axum` and axum 0.8. Without them,
+    /// nested routers share keys.
+    ///
     /// ```
     /// # use std::time::Duration;
     /// # use axum::{Router, routing::get};
@@ -45,7 +48,8 @@ impl CacheLayer<Http> {
     }
 
     /// Keys by this text in place of host, path and query; `None` goes past the cache. The scope,
-    /// [`key_header`](Self::key_header) and `Vary` still apply.
+    /// [`key_header`](Self::key_header) and `Vary` still apply. Layers of one cache share their
+    /// keys, so start each layer's with a word of its own.
     ///
     /// [`Cache::invalidate_key`] takes the same text. An entry's path is that of the request that
     /// filled it.

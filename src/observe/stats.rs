@@ -8,7 +8,7 @@ use super::{Count, Reason, counts::Counts};
 ///
 /// A request that got an answer counts in exactly one of `local_hits`, `shared_hits`, `stale_hits`,
 /// `coalesced`, `misses`, `bypasses`, `shed` and `guard_rejections`.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Stats {
     /// Requests answered fresh from this process's memory.

@@ -79,6 +79,10 @@ pub(crate) enum Swap {
     /// This draft is live, or one whose rebuild began later.
     Done,
     /// Call again with this cursor.
+    #[cfg_attr(
+        not(feature = "redis"),
+        allow(dead_code, reason = "memory merges all at once")
+    )]
     More(Position),
     /// The draft, or an addition after the cursor, is gone.
     Lost,

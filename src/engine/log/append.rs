@@ -109,7 +109,7 @@ impl Log {
                 (counted..batch.serial).for_each(|_| self.meter.count(Count::FailedInvalidations));
                 if self.mirror.read().overflows() {
                     tracing::warn!(
-                        "too many invalidations wait for Redis; the whole cache will be cleared instead"
+                        "too many invalidations wait for the store; the whole cache will be cleared instead"
                     );
                     self.change(Mirror::collapse_own);
                 }

@@ -44,8 +44,9 @@ impl Log {
                     doubted = true;
                     continue;
                 }
+                // Until the next sync has had its chance.
                 self.cut_off_until
-                    .set(now + 2 * (self.heartbeat + self.call_timeout));
+                    .set(now + self.heartbeat + self.call_timeout * 5 / 4);
             }
             doubted = false;
             self.syncs_ended.store(number, Ordering::Release);
@@ -111,6 +112,10 @@ impl Log {
     /// Sends what is unsent, gives up trust, and leaves the register.
     pub(in crate::engine) async fn leave(&self) {
         self.send_unsent().await;
+        let sent = self.outbox.lock().sent;
+        if self.moment().serial > sent {
+            tracing::warn!("the cache is shutting down with invalidations that it could not send");
+        }
         self.trusted_until.set(Time::DAWN);
         self.cut_off_until.set(Time::DAWN);
         if self.following.swap(false, SeqCst) {

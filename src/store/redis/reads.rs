@@ -12,7 +12,7 @@ use super::{
     codec::{self, Keys},
     fault::{Cause, Fault},
     node::Lane,
-    script,
+    script::{self, Call},
 };
 use crate::store::{KeyHash, Lease, Name, Read, Token};
 
@@ -78,12 +78,38 @@ impl Reads {
         });
     }
 
-    async fn send(&self, batch: Batch, deadline: Instant) {
+    async fn send(&self, mut batch: Batch, mut deadline: Instant) {
+        // The script answers fewer reads than it was given when their values are large.
+        while !batch.is_empty() {
+            let call = self.call(&batch);
+            let mut items = match self
+                .client
+                .run_until(&call, Lane::Entries, Urgency::FailFast, deadline)
+                .await
+            {
+                Ok(Value::Array(items)) if (1..=batch.len()).contains(&(items.len() / 2)) => {
+                    items.into_iter()
+                }
+                Ok(_) => return self.fail(batch, Cause::Unexpected.into()).await,
+                Err(fault) => return self.fail(batch, fault).await,
+            };
+            for (_, reply) in batch.drain(..items.len() / 2) {
+                let outcome = parse(items.next(), items.next());
+                if let Err(fault) = &outcome {
+                    self.client.refused(call.first_key(), fault).await;
+                }
+                let _ = reply.send(outcome);
+            }
+            deadline = self.client.deadline();
+        }
+    }
+
+    fn call(&self, batch: &Batch) -> Call {
         let keys: Vec<_> = batch
             .iter()
             .flat_map(|(wanted, _)| self.keys.entry(wanted.key))
             .collect();
-        let call = batch
+        batch
             .iter()
             .fold(script::READ.call(&keys), |call, (wanted, _)| {
                 let call = call.arg(wanted.rejected.as_ref().map_or(&[][..], Name::as_bytes));
@@ -93,26 +119,10 @@ impl Reads {
                         .arg(codec::millis(lease.ttl)),
                     None => call.arg("").arg(""),
                 }
-            });
-        let fault = match self
-            .client
-            .run_until(&call, Lane::Entries, Urgency::FailFast, deadline)
-            .await
-        {
-            Ok(Value::Array(items)) if items.len() == 2 * batch.len() => {
-                let mut items = items.into_iter();
-                for (_, reply) in batch {
-                    let outcome = parse(items.next(), items.next());
-                    if let Err(fault) = &outcome {
-                        self.client.refused(call.first_key(), fault).await;
-                    }
-                    let _ = reply.send(outcome);
-                }
-                return;
-            }
-            Ok(_) => Cause::Unexpected.into(),
-            Err(fault) => fault,
-        };
+            })
+    }
+
+    async fn fail(&self, batch: Batch, fault: Fault) {
         let mut unsure = Vec::new();
         for (wanted, reply) in batch {
             let _ = reply.send(Err(fault.clone()));
