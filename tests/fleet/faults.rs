@@ -69,7 +69,9 @@ async fn a_redis_that_is_still_loading() {
     assert_serves_and_names(&a, &logs, "still loading").await;
     assert_invalidation_names(&a, "still loading").await;
 
-    redis.run(&["CONFIG", "SET", "key-load-delay", "0"]).await;
+    // Redis 6.2 cannot be told to hurry while it loads.
+    std::fs::remove_file(redis.dir().join("dump.rdb")).unwrap();
+    redis.restart().await;
     until_in_touch(&a, &cache(redis.url())).await;
 }
 
@@ -88,6 +90,34 @@ async fn a_redis_that_lost_its_scripts_costs_nothing() {
 
     assert_eq!(a.stats().redis_errors + b.stats().redis_errors, 0);
     assert_eq!(logs.lines_with("WARN"), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_flush_during_a_fill_strands_nobody_and_is_logged() {
+    let (logs, redis) = (Logs::capture(), RedisServer::start().await);
+    let [a, b] = fleet(settings(redis.url()));
+    let fill = Fill::begin(&a, "k").await;
+    let flush = async {
+        until_awaited(&redis).await;
+        redis.run(&["FLUSHALL"]).await;
+        fill.end(1).await
+    };
+    assert_eq!(tokio::join!(flush, get(&b, "k", 2)), (1, 2));
+    until_in_touch(&a, &b).await;
+    assert_eq!(logs.lines_with("flushed").len(), 2, "one in each process");
+}
+
+#[tokio::test]
+async fn a_wrong_or_missing_password() {
+    for password in [PASSWORD, ""] {
+        let redis = RedisServer::start_with(&["--requirepass", "another"]).await;
+        let (logs, a) = (Logs::capture(), cache(redis.url_as("", password)));
+        assert_serves_and_names(&a, &logs, "password").await;
+        assert_invalidation_names(&a, "password").await;
+
+        redis.run(&["CONFIG", "SET", "requirepass", password]).await;
+        until_in_touch(&a, &cache(redis.url_as("", password))).await;
+    }
 }
 
 #[tokio::test]

@@ -248,6 +248,32 @@ async fn whatever_redis_loses_no_id_is_rejected_and_a_rebuild_mends_it() {
 }
 
 #[tokio::test]
+async fn a_bitmap_that_a_snapshot_brings_back_is_not_believed() {
+    let redis = RedisServer::start().await;
+    let relay = Relay::to(redis.port()).await;
+    // So long a window that the restart leaves no telling silence.
+    let settings = quiet(&redis).await;
+    let ([witness], [new]) = (fleet(settings.clone().redis(relay.url())), fleet(settings));
+    let (adder, reader) = (guard(&witness), guard(&new));
+    rebuild(&adder, EXISTING).await;
+    redis.run(&["SAVE"]).await;
+    adder.add(100).await.unwrap();
+
+    relay.cut();
+    redis.restart().await;
+    // The head moves past the lost addition before its only witness is back.
+    let records = async || redis.query::<u64>(&["ZCARD", LOG]).await;
+    let before = records().await;
+    tokio::spawn(async move { new.invalidate_key("k").await });
+    eventually("the log grows", async || records().await > before).await;
+    relay.heal();
+
+    eventually("the loss is noticed", async || !reader.is_ready().await).await;
+    assert_admits(&reader, 0..101);
+    assert_admits(&adder, 0..101);
+}
+
+#[tokio::test]
 async fn a_process_that_is_cut_off_admits_everything_and_cannot_add() {
     let redis = RedisServer::start().await;
     let relay = Relay::to(redis.port()).await;

@@ -104,10 +104,15 @@ fn a_huge_length_is_a_miss() {
 
 #[test]
 fn endless_nesting_is_a_miss() {
+    #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+    enum Chain {
+        A(Box<Self>),
+    }
     let nested = |level: &[u8]| [&[0; 8][..], &level.repeat(200_000)].concat();
     // A list of one, and a map of one under the name "A".
     assert_eq!(decoded::<Json>(nested(b"\x91")), None);
     assert_eq!(decoded::<Json>(nested(b"\x81\xa1A")), None);
+    assert_eq!(decoded::<Chain>(nested(b"\x81\xa1A")), None);
 }
 
 #[test]

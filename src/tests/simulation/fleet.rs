@@ -12,7 +12,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tower::{Layer, ServiceExt, service_fn};
 
 use super::{
-    history::{Answer, Cause, History, Moment, Outcome, Query, Read, Rejection, Trouble},
+    history::{
+        Answer, Cause, History, Invalidation, Moment, Outcome, Query, Read, Rejection, Target,
+        Trouble,
+    },
     link::Link,
     origin::{self, Asker, Failed},
     plan::{Plan, Resource, Route, ms},
@@ -155,6 +158,26 @@ impl Process {
             request.uri(resource.path()).body(Empty::new()).unwrap();
         let service = self.layers[resource.route as usize].layer(origin);
         service.oneshot(request).await
+    }
+
+    pub async fn invalidate(&self, target: Target) {
+        let (world, cache) = (&self.link.world, &self.cache);
+        let called = world.moment();
+        let result = match target {
+            Target::Path(resource) => cache.invalidate_path(resource.path()).await,
+            Target::Key(resource) => cache.invalidate_key(resource.key()).await,
+            Target::Tag(tag) => cache.invalidate_tag(format!("tag-{tag}")).await,
+            Target::All => cache.clear().await,
+        };
+        world.record(|history, returned| {
+            history.invalidations.push(Invalidation {
+                process: self.link.process,
+                target,
+                called,
+                returned,
+                settled: result.is_ok().then_some(returned),
+            });
+        });
     }
 
     /// Makes a request and records it. The caller hangs up after `patience`.

@@ -181,6 +181,9 @@ pub(super) struct History {
     pub ticks: u64,
     pub reads: Vec<Read>,
     pub fills: Vec<Fill>,
+    /// Leases that ended in neither an entry nor a failure: the fill was shed, its status was
+    /// particular to its request, or all who could lead it had hung up.
+    pub given_back: Vec<(Moment, Leased)>,
     pub invalidations: Vec<Invalidation>,
     pub rows: Vec<Row>,
     /// When rebuilds read the rows.
@@ -211,6 +214,7 @@ impl fmt::Display for History {
         }
         list(f, &self.reads)?;
         list(f, &self.fills)?;
+        list(f, &self.given_back)?;
         list(f, &self.invalidations)?;
         list(f, &self.rows)?;
         list(f, &self.scans)?;

@@ -40,11 +40,12 @@ pub(super) struct Link {
 struct State {
     paused_until: Duration,
     down_until: Duration,
+    next_failure: Option<Failure>,
     calls: usize,
 }
 
 #[derive(Clone, Copy)]
-enum Failure {
+pub(super) enum Failure {
     Refused,
     RequestLost,
     ReplyLost,
@@ -72,6 +73,10 @@ impl Link {
         state.down_until = state.down_until.max(until);
     }
 
+    pub fn fail_next(&self, failure: Failure) {
+        self.state.lock().next_failure = Some(failure);
+    }
+
     pub async fn awake(&self) {
         loop {
             let until = self.state.lock().paused_until;
@@ -92,6 +97,9 @@ impl Link {
 
     fn failure(&self) -> Option<Failure> {
         use Failure::*;
+        if let Some(failure) = self.state.lock().next_failure.take() {
+            return Some(failure);
+        }
         let choices: &[_] = if self.is_down() {
             &[Refused, RequestLost]
         } else if self.world.chance(self.world.plan.failed_calls) {
@@ -184,6 +192,10 @@ impl Store for Link {
     }
 
     fn release(&self, key: KeyHash, token: Token, failed: bool) -> Reply<'_, ()> {
+        if !failed {
+            self.world
+                .record(|history, now| history.given_back.push((now, Leased(key))));
+        }
         self.call(async move |store| store.release(key, token, failed).await)
     }
 

@@ -10,6 +10,7 @@ mod one_fill;
 mod origin;
 mod plan;
 mod promises;
+mod rare;
 #[cfg(feature = "redis")]
 mod real_redis;
 mod workload;

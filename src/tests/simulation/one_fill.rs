@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    history::{Answer, Fill, History, Outcome},
+    history::{Fill, History, Outcome},
     plan::{Plan, Route},
     promises::Violation,
 };
@@ -114,16 +114,20 @@ impl Pair<'_> {
         })
     }
 
-    /// After two failed fills, waiters stop waiting for the lease. One that was shed has failed too.
+    /// After two failed fills, waiters stop waiting for the lease. They cannot tell a failure from a
+    /// lease that was given back, or from an entry that expired before a late ring woke them.
     fn follows_two_failures(&self) -> bool {
-        let failed = |it: &&Fill| !self.is_good(it) && it.ended.at >= self.since();
-        let shed = self.history.reads.iter().filter(|it| {
-            it.answer == Some(Answer::Shed)
-                && it.query.resource == self.first.query.resource
-                && it.began < self.second.began
-                && it.ended.is_some_and(|ended| ended.at >= self.since())
+        let recent = self.earlier().filter(|it| it.ended.at >= self.since());
+        let failed = recent.filter(|it| match it.outcome {
+            // Counted below.
+            Outcome::TooManyRequests if self.is_in_time(it) => false,
+            _ => !self.is_good(it) || self.has_expired(it),
         });
-        self.earlier().filter(failed).count() + shed.count() >= 2
+        let key = self.first.leased.as_ref().or(self.second.leased.as_ref());
+        let given_back = self.history.given_back.iter().filter(|(at, leased)| {
+            at.at >= self.since() && *at < self.second.began && key.is_none_or(|key| key == leased)
+        });
+        failed.count() + given_back.count() >= 2
     }
 
     /// Under a pass marker, callers go to the origin side by side.
@@ -134,9 +138,12 @@ impl Pair<'_> {
     }
 
     /// Variants are found through the entry under the plain key. Once that has expired, the next
-    /// request fills it, even if its own variant is still stored.
+    /// request fills it, even if its own variant is still stored. Once trouble has cost the store
+    /// that entry, processes may hold different ones, and look for a variant under different keys.
     fn may_have_lost_its_signpost(&self) -> bool {
+        let mut troubles = self.history.troubles.iter();
         self.first.query.resource.route == Route::Varied
-            && self.earlier().any(|it| self.has_expired(it))
+            && (self.earlier().any(|it| self.has_expired(it))
+                || troubles.any(|it| it.from <= self.second.began.at))
     }
 }

@@ -229,7 +229,7 @@ async fn read(process: Arc<Process>, resource: Resource) {
 
 /// Reads straight after the return, which is when a stale answer is likeliest.
 async fn invalidate(process: Arc<Process>, fleet: Fleet, resource: Resource) {
-    let (world, cache) = (&process.link.world, &process.cache);
+    let world = &process.link.world;
     process.link.awake().await;
     let target = match pick(&mut world.rng(), &[0, 1, 2, 2, 3, 3, 3, 4]) {
         tag @ 0..2 => Target::Tag(tag),
@@ -237,22 +237,7 @@ async fn invalidate(process: Arc<Process>, fleet: Fleet, resource: Resource) {
         2 | 3 => Target::Path(resource),
         _ => Target::All,
     };
-    let called = world.moment();
-    let result = match target {
-        Target::Path(resource) => cache.invalidate_path(resource.path()).await,
-        Target::Key(resource) => cache.invalidate_key(resource.key()).await,
-        Target::Tag(tag) => cache.invalidate_tag(format!("tag-{tag}")).await,
-        Target::All => cache.clear().await,
-    };
-    world.record(|history, returned| {
-        history.invalidations.push(Invalidation {
-            process: process.link.process,
-            target,
-            called,
-            returned,
-            settled: result.is_ok().then_some(returned),
-        });
-    });
+    process.invalidate(target).await;
     join_all([any(&fleet), any(&fleet)].map(|reader| read(reader, resource))).await;
 }
 
