@@ -196,3 +196,18 @@ async fn too_many_invalidations_in_an_outage_become_a_clear() {
     until_refilled(&other, "never named", 2).await;
     assert!(redis.query::<u64>(&["ZCARD", LOG]).await < 3_000);
 }
+
+#[tokio::test]
+async fn the_past_heads_that_reveal_a_rollback_are_capped() {
+    let redis = RedisServer::start().await;
+    let writer = cache(redis.url());
+    for _ in 0..3 {
+        writer.invalidate_tag("t").await.unwrap();
+    }
+    redis.run(&["HSET", STATE, "heads", "20000"]).await;
+    let size: u64 = redis.query(&["HLEN", STATE]).await;
+    for _ in 0..20 {
+        writer.invalidate_tag("t").await.unwrap();
+    }
+    assert_eq!(redis.query::<u64>(&["HLEN", STATE]).await, size);
+}

@@ -36,7 +36,7 @@ fn absence_has_its_own_lifetime_and_is_never_stale() {
     assert_eq!(absence(LOGICAL.stale_if_error(secs(9))), Some([30, 30]));
     assert_eq!(absence(Policy::mutex(secs(5)).jitter(0.0)), Some([5, 5]));
     assert_eq!(absence(MUTEX.null_ttl(secs(2))), Some([2, 2]));
-    assert_eq!(absence(MUTEX.null_ttl(Duration::ZERO)), None);
+    assert_eq!(absence(MUTEX.null_ttl(Duration::ZERO)), Some([0, 0]));
 }
 
 #[test]

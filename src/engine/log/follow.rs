@@ -2,13 +2,14 @@
 
 use std::{
     convert::Infallible,
+    mem,
     sync::atomic::Ordering::{self, SeqCst},
 };
 
 use tokio::time::timeout;
 
-use super::Log;
-use crate::{engine::clock::Time, error::StoreError, store::Follow};
+use super::{Log, mirror::Mirror};
+use crate::{engine::clock::Time, error::StoreError, store::{Epoch, Follow, Token}};
 
 /// A process that is further behind than this skips to the head, so that every sync ends.
 const MAX_PAGES: usize = 20;
@@ -65,7 +66,7 @@ impl Log {
     async fn sync(&self) -> Result<bool, StoreError> {
         let confirmed = self.outbox.lock().sent;
         let (seen, mut pages, mut records) = (self.view().seen, 1, Vec::new());
-        let mut after = Some(seen.position);
+        let (process, mut after) = (*self.process.lock(), Some(seen.position));
         let (sent, page) = loop {
             let sent = self.clock.now();
             let mut page = self
@@ -73,7 +74,7 @@ impl Log {
                 .sync(
                     self.view(),
                     Follow {
-                        process: self.process,
+                        process,
                         after,
                     },
                 )
@@ -88,6 +89,11 @@ impl Log {
             pages += 1;
         };
 
+        if ![page.head.epoch, Epoch::NONE].contains(&seen.epoch) {
+            tracing::warn!(
+                "the store was flushed or rolled back, or evicted the log: every entry is invalid"
+            );
+        }
         let news = page.head != seen;
         if news || page.records.is_none() {
             let records = page.records.is_some().then_some(&records[..]);
@@ -118,9 +124,13 @@ impl Log {
         }
         self.trusted_until.set(Time::DAWN);
         self.cut_off_until.set(Time::DAWN);
+        self.contact.set(Time::DAWN);
+        let view = self.view();
+        self.change(Mirror::forget_log);
         if self.following.swap(false, SeqCst) {
+            let process = mem::replace(&mut *self.process.lock(), Token(self.random.next()));
             // If this fails, the window runs out instead.
-            let _ = self.store.leave(self.view(), self.process).await;
+            let _ = self.store.leave(view, process).await;
         }
         self.synced.notify_waiters();
         self.appended.notify_waiters();

@@ -128,7 +128,7 @@ impl Mirror {
         } else {
             // The epoch changed since. No invalidation in a new epoch returns within a window of
             // its start, so none did while the old one was trusted.
-            stamp.epoch == self.stamp.epoch
+            stamp.epoch == self.stamp.epoch && moment.stamp.epoch != Epoch::NONE
         };
         in_log && (!moment.ahead_of_log || entry.serial >= moment.serial)
     }
@@ -155,6 +155,12 @@ impl Mirror {
             }
         }
         (self.stamp, self.horizon) = (head, horizon);
+    }
+
+    /// Goes back to how it was before the first sync, so that no entry is judged by what is left.
+    pub fn forget_log(&mut self) {
+        self.stamp = Stamp::default();
+        self.apply(self.stamp, 0, None);
     }
 
     /// Keeps the store's answers to a question that was sent at `asked`.

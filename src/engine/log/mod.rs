@@ -44,7 +44,6 @@ pub(crate) struct Log {
     meter: Arc<Meter>,
     clock: Clock,
     random: Arc<Random>,
-    process: Token,
     window: Duration,
     heartbeat: Duration,
     call_timeout: Duration,
@@ -57,6 +56,8 @@ pub(crate) struct Log {
 
     /// Whether this process reads, and so has to follow the log and be on the register.
     following: AtomicBool,
+    /// Its name on the register. It takes a new one after it has left, in case that call comes late.
+    process: Mutex<Token>,
     /// When the last sync that caught up was sent.
     contact: AtomicTime,
     trusted_until: AtomicTime,
@@ -77,7 +78,8 @@ pub(crate) struct Log {
 pub(crate) struct Arrival {
     pub(super) time: Time,
     pub(super) moment: Moment,
-    pub(super) cut_off: bool,
+    /// The last contact, if the process was cut off.
+    cut_off_since: Option<Time>,
 }
 
 impl Log {
@@ -89,7 +91,7 @@ impl Log {
         random: Arc<Random>,
     ) -> Self {
         Self {
-            process: Token(random.next()),
+            process: Mutex::new(Token(random.next())),
             mirror: RwLock::new(Mirror::new(random.next())),
             store,
             meter,
@@ -140,7 +142,7 @@ impl Log {
     pub(super) fn allows(&self, entry: &Entry, now: Time) -> bool {
         // Trust is read first: a sync extends it only after it has changed the mirror.
         let informed = now < self.trusted_until.get()
-            || (now < self.cut_off_until.get() && self.outlasts_outage(entry, now));
+            || (now < self.cut_off_until.get() && self.outlasts_outage(entry, self.contact.get(), now));
         informed && self.is_valid(entry)
     }
 
@@ -152,10 +154,10 @@ impl Log {
     }
 
     pub(super) fn arrival_at(&self, time: Time) -> Arrival {
-        let cut_off = time >= self.trusted_until.get();
+        let contact = self.contact.get();
         Arrival {
             time,
-            cut_off,
+            cut_off_since: (time >= self.trusted_until.get()).then_some(contact),
             moment: self.moment(),
         }
     }
@@ -167,8 +169,13 @@ impl Log {
     /// Whether a request may be answered with `entry`, as far as invalidations go. One that came
     /// before the fill began need not mind those made since, so a busy writer starves nobody.
     pub(super) fn accepts(&self, arrival: &Arrival, entry: &Entry) -> bool {
-        (!arrival.cut_off || self.outlasts_outage(entry, arrival.time))
-            && (self.is_valid(entry) || self.mirror.read().began_since(entry, arrival.moment))
+        let Some(contact_then) = arrival.cut_off_since else {
+            return self.is_valid(entry) || self.mirror.read().began_since(entry, arrival.moment);
+        };
+        // Each test knows only what had been synced when it was made.
+        let outlasts = |contact| self.outlasts_outage(entry, contact, arrival.time);
+        (outlasts(self.contact.get()) && self.is_valid(entry))
+            || (outlasts(contact_then) && self.mirror.read().began_since(entry, arrival.moment))
     }
 
     #[inline]
@@ -211,10 +218,10 @@ impl Log {
         }
     }
 
-    fn outlasts_outage(&self, entry: &Entry, now: Time) -> bool {
+    fn outlasts_outage(&self, entry: &Entry, contact: Time, now: Time) -> bool {
         // The entry's id is random: up to a fifth off spreads the refills of an outage.
         let share = 1.0 - (entry.head.id % 1024) as f64 / 5120.0;
-        now <= self.contact.get().max(entry.stored) + self.outage_ttl.mul_f64(share)
+        now <= contact.max(entry.stored) + self.outage_ttl.mul_f64(share)
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Mirror) -> T) -> T {

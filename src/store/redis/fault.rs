@@ -118,7 +118,7 @@ impl From<RedisError> for Fault {
             Cause::TimedOut
         } else if error.is_io_error() || error.kind() == ErrorKind::Parse {
             Cause::Unreachable
-        } else if error.kind() == ErrorKind::AuthenticationFailed || says(&["NOAUTH", "WRONGPASS"])
+        } else if error.kind() == ErrorKind::AuthenticationFailed || says(&["NOAUTH", "WRONGPASS", "unauthenticated"])
         {
             Cause::Login
         } else if says(&["NOSCRIPT"]) {

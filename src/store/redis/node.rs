@@ -88,6 +88,7 @@ impl Node {
     ) -> Result<Value, Fault> {
         match self.send(call.by_sha(), lane, asking, deadline).await {
             Err(fault) if fault.cause == Cause::NoScript => {
+                tracing::info!(address = %self.address, "Redis lacks a script, which is sent again");
                 self.send(&call.by_text(), lane, asking, deadline).await
             }
             result => result,

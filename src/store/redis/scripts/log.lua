@@ -10,6 +10,8 @@ local window, capacity, channel = tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7]
 
 -- The state's TTL, counting down from LIFE, is the clock: some hosts refuse TIME in a script.
 local LIFE = 30 * 24 * 3600 * 1000
+-- How many past heads the state keeps, each as a field 'after:<head>' that holds the next one.
+local HEADS = 20000
 
 -- Lua's own conversion drops the digits of large numbers.
 local function digits(number)
@@ -29,21 +31,21 @@ end
 peek('HDEL', state, '')
 
 local saved = peek('HMGET', state,
-  'epoch', 'base', 'touched', 'head', 'horizon', 'trimmed', 'settled', 'latest', 'gap_from', 'gap_to') or {}
+  'epoch', 'base', 'touched', 'head', 'horizon', 'trimmed', 'settled', 'latest', 'oldest', 'heads') or {}
 local epoch, base, touched = saved[1], tonumber(saved[2]), tonumber(saved[3])
 local head, horizon, trimmed = tonumber(saved[4]), tonumber(saved[5]), tonumber(saved[6])
 -- Before `settled` the register may lack a process; by `latest` every window in it has run out.
 local settled, latest = tonumber(saved[7]), tonumber(saved[8])
--- No position between these two was ever given out.
-local gap_from, gap_to = tonumber(saved[9]), tonumber(saved[10])
+local oldest, heads = tonumber(saved[9]), tonumber(saved[10])
 local ttl = redis.call('PTTL', state)
 
 -- Each sorted set holds the epoch as a member, so that an evicted one differs from an empty one.
 local whole = epoch and base and touched and head and horizon and trimmed and settled and latest
-  and gap_from and gap_to and ttl > 0 and peek('ZSCORE', log, epoch) and peek('ZSCORE', register, epoch)
+  and oldest and heads and ttl > 0 and peek('ZSCORE', log, epoch) and peek('ZSCORE', register, epoch)
   and peek('ZSCORE', additions, epoch)
-local rolled_back = whole and (epoch == ARGV[3]
-  or (epoch == seen_epoch and (seen > head or (seen > gap_from and seen < gap_to))))
+-- A caller has only ever seen heads. One that this log never had is from a history that was lost.
+local rolled_back = whole and (epoch == ARGV[3] or (epoch == seen_epoch and seen ~= head
+  and seen > oldest and not redis.call('HGET', state, 'after:' .. ARGV[2])))
 
 local now
 if whole and not rolled_back then
@@ -51,18 +53,19 @@ if whole and not rolled_back then
   -- Registered processes that all fell silent: Redis may be back from a snapshot, with a register
   -- older than the windows that they now hold.
   if now - touched > window / 2 and redis.call('ZCARD', register) > 1 then
-    settled, gap_from, gap_to = now + window, head, now * 1000
-    redis.call('HSET', state, 'settled', digits(settled), 'gap_from', digits(gap_from), 'gap_to', digits(gap_to))
+    settled = now + window
+    redis.call('HSET', state, 'settled', digits(settled))
   end
   redis.call('HSET', state, 'touched', digits(now))
 else
   epoch, now, head, horizon, trimmed, settled, latest, ttl = ARGV[4], 0, 0, 0, 0, window, 0, 0
+  oldest, heads = 0, 0
   redis.call('UNLINK', state, log, register, additions)
   redis.call('ZADD', log, 0, epoch)
   redis.call('ZADD', additions, 0, epoch)
   redis.call('ZADD', register, '+inf', epoch)
   redis.call('HSET', state, 'epoch', epoch, 'touched', 0, 'head', 0, 'horizon', 0, 'trimmed', 0,
-    'settled', digits(settled), 'latest', 0, 'gap_from', 0, 'gap_to', 0)
+    'settled', digits(settled), 'latest', 0, 'oldest', 0, 'heads', 0)
   redis.pcall('PUBLISH', channel, 'A')
 end
 if ttl < LIFE / 2 or ttl > LIFE then
@@ -73,8 +76,16 @@ end
 -- Takes `count` new positions, and gives the one before them.
 local function advance(count)
   local before = math.max(head, now * 1000 - 1)
+  if heads < HEADS then
+    heads = heads + 1
+  else
+    local field = 'after:' .. digits(oldest)
+    oldest = tonumber(redis.call('HGET', state, field)) or head
+    redis.call('HDEL', state, field)
+  end
+  local past = 'after:' .. digits(head)
   head = before + count
-  redis.call('HSET', state, 'head', digits(head))
+  redis.call('HSET', state, 'head', digits(head), past, digits(head), 'oldest', digits(oldest), 'heads', heads)
   redis.pcall('PUBLISH', channel, 'A')
   return before
 end
