@@ -47,6 +47,7 @@ impl Dialect for Grpc {
         let code = code(&head.headers).or_else(|| code(trailers?));
         match code.filter(|_| head.status == StatusCode::OK) {
             Some(Code::Ok) if !message::is_one_message(body) => Err(Reason::Streaming),
+            Some(_) if message::is_several_messages(body) => Err(Reason::Streaming),
             Some(code) => Ok(class(code, directive)),
             None => Ok(Class::Failed),
         }

@@ -14,12 +14,8 @@ use crate::{http::ResponseBody, observe::Reason};
 
 const PREFIX: usize = 5;
 
-/// A unary request is complete soon after its head. A stream that was listed by mistake may never
-/// be, and so is held up for this long.
-const UNARY_WAIT: Duration = Duration::from_millis(250);
-
 /// The length of the first message with its prefix, once the prefix is there.
-pub(super) fn framed_len(bytes: &[u8]) -> Option<usize> {
+fn framed_len(bytes: &[u8]) -> Option<usize> {
     let [_, len @ ..] = *bytes.first_chunk::<PREFIX>()?;
     Some((u32::from_be_bytes(len) as usize).saturating_add(PREFIX))
 }
@@ -28,8 +24,19 @@ pub(super) fn is_one_message(bytes: &[u8]) -> bool {
     framed_len(bytes) == Some(bytes.len())
 }
 
+pub(super) fn is_several_messages(bytes: &[u8]) -> bool {
+    framed_len(bytes).is_some_and(|len| len < bytes.len())
+}
+
 /// Gives the request's one message with its prefix; or why not, and the body as it was.
-pub(super) async fn read(mut body: Body, max_len: usize) -> Result<Bytes, (Reason, Body)> {
+///
+/// A stream that was listed by mistake may never end, and is held up for `wait`. That must be ample
+/// for a unary request on a slow link or a busy server, which would otherwise escape the origin cap.
+pub(super) async fn read(
+    mut body: Body,
+    max_len: usize,
+    wait: Duration,
+) -> Result<Bytes, (Reason, Body)> {
     let mut read = Vec::new();
     let mut interruption = None;
     let reading = async {
@@ -53,7 +60,7 @@ pub(super) async fn read(mut body: Body, max_len: usize) -> Result<Bytes, (Reaso
             Err(Reason::Streaming)
         }
     };
-    let Err(reason) = tokio::time::timeout(UNARY_WAIT, reading)
+    let Err(reason) = tokio::time::timeout(wait, reading)
         .await
         .unwrap_or(Err(Reason::Streaming))
     else {

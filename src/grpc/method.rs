@@ -6,11 +6,15 @@ use prost::Message;
 
 use crate::{
     guard::{Check, Guard},
+    observe::Meter,
     policy::Policy,
 };
 
 /// Takes an encoded message, and gives `None` if it does not decode.
 type Hook<T> = Arc<dyn Fn(&[u8]) -> Option<T> + Send + Sync>;
+
+/// A [`Hook`] that says whether a guard rejects the message, and counts it if so.
+type GuardHook = Arc<dyn Fn(&[u8], &Meter) -> Option<bool> + Send + Sync>;
 
 /// A unary method for [`CacheLayer::method`](crate::CacheLayer::method), with what is particular
 /// to it.
@@ -34,7 +38,7 @@ pub struct GrpcMethod {
     pub(super) policy: Option<Policy>,
     pub(super) key: Option<Hook<String>>,
     pub(super) tags: Option<Hook<Vec<String>>>,
-    pub(super) guard: Option<Check<[u8]>>,
+    pub(super) guard: Option<GuardHook>,
 }
 
 impl GrpcMethod {
@@ -89,8 +93,10 @@ impl GrpcMethod {
         M: Message + Default + 'static,
         I: fmt::Display + 'static,
     {
-        let id = decoding(id);
-        self.guard = Some(Check::new(guard, move |message| id(message).flatten()));
+        let check = Check::new(guard, id);
+        self.guard = Some(Arc::new(move |message, meter| {
+            Some(check.rejects(&M::decode(message).ok()?, meter))
+        }));
         self
     }
 

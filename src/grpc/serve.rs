@@ -50,7 +50,7 @@ where
             protocol,
         } = &*bound.binding;
         let (policy, max_len) = (method.policy.unwrap_or(*policy), protocol.max_request);
-        let unary = match message::read(body, max_len).await {
+        let unary = match message::read(body, max_len, engine.settings.body_timeout).await {
             Ok(framed) => Unary::new(method, &mut key, &parts, framed.clone(), max_len)
                 .map_err(|reason| (reason, replay(framed))),
             Err(unread) => Err(unread),
@@ -84,13 +84,15 @@ where
             }
             return Ok(stored.response(served));
         }
-        if unary
-            .method
-            .guard
-            .as_ref()
-            .is_some_and(|guard| guard.rejects(&unary.plain, meter))
-        {
-            return Ok(made_up(&Status::not_found(""), plain::REJECTED));
+        if let Some(rejects) = &unary.method.guard {
+            match rejects(&unary.plain, meter) {
+                Some(false) => {}
+                Some(true) => return Ok(made_up(&Status::not_found(""), plain::REJECTED)),
+                None => {
+                    let request = Request::from_parts(parts, replay(unary.framed));
+                    return Box::pin(bypass(bound, request, Reason::NoKey)).await;
+                }
+            }
         }
         // Boxed, so that a hit does not pay for the size of the slow path.
         match Box::pin(engine.fetch::<Stored, _>(lookup(key, &parts), || exchange(parts))).await {
