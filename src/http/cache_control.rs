@@ -1,6 +1,9 @@
 //! What a response's `Cache-Control`, `Expires` and `Age` say to a shared cache.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    iter,
+    time::{Duration, SystemTime},
+};
 
 use http::{
     HeaderMap,
@@ -26,22 +29,13 @@ pub(super) struct CacheControl {
 impl CacheControl {
     pub fn parse(headers: &HeaderMap) -> Self {
         let mut control = Self::default();
-        // A semicolon is a common slip for a comma, and must not hide a `private`.
-        for directive in fields::list(headers, CACHE_CONTROL)
-            .flat_map(|member| member.split(|&byte| byte == b';'))
-        {
-            let mut halves = fields::unquoted(directive).splitn(2, |&byte| byte == b'=');
-            let name = halves
-                .next()
-                .unwrap_or_default()
-                .trim_ascii()
-                .to_ascii_lowercase();
+        for (name, argument) in fields::list(headers, CACHE_CONTROL).flat_map(directives) {
             // An unreadable number counts as zero, and of two the smaller wins.
-            let seconds = halves.next().and_then(fields::seconds).unwrap_or_default();
+            let seconds = fields::seconds(argument).unwrap_or_default();
             let least = |span: &mut Option<Duration>| {
                 *span = Some(span.map_or(seconds, |span| span.min(seconds)))
             };
-            match &name[..] {
+            match &name.to_ascii_lowercase()[..] {
                 b"no-store" => control.no_store = true,
                 b"no-cache" => control.no_cache = true,
                 b"private" => control.private = true,
@@ -67,12 +61,43 @@ impl CacheControl {
             .or(self.max_age)
             .or_else(|| expires_in(headers));
         let never_stale = self.must_revalidate.then_some(Duration::ZERO);
+        let age = age(headers);
+        // A response that comes stale has used up that much of its stale limits.
+        let overdue = lifetime.map_or(Duration::ZERO, |lifetime| age.saturating_sub(lifetime));
+        let left = |limit: Duration| limit.saturating_sub(overdue);
         Declared {
-            ttl: lifetime.map(|lifetime| lifetime.saturating_sub(age(headers))),
-            stale: never_stale.or(self.stale_while_revalidate),
-            stale_if_error: never_stale.or(self.stale_if_error),
+            ttl: lifetime.map(|lifetime| lifetime.saturating_sub(age)),
+            stale: never_stale.or(self.stale_while_revalidate).map(left),
+            stale_if_error: never_stale.or(self.stale_if_error).map(left),
         }
     }
+}
+
+/// The names and arguments in one member of the list. There should be one, but a semicolon or a
+/// space in place of a comma, or quotes around the whole field, must not hide a `private`.
+fn directives(mut text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let in_name = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    iter::from_fn(move || {
+        take_while(&mut text, |byte| !in_name(byte));
+        let name = Some(take_while(&mut text, in_name)).filter(|name| !name.is_empty())?;
+        let Some(rest) = text.trim_ascii_start().strip_prefix(b"=") else {
+            return Some((name, &[][..]));
+        };
+        text = rest.trim_ascii_start();
+        let opening = take_while(&mut text, |byte| matches!(byte, b'"' | b'\''));
+        let ends: &[u8] = match opening {
+            b"\"" if text.contains(&b'"') => b"\"",
+            _ => b" \t,;\"'",
+        };
+        Some((name, take_while(&mut text, |byte| !ends.contains(&byte))))
+    })
+}
+
+fn take_while<'a>(text: &mut &'a [u8], wanted: impl Fn(u8) -> bool) -> &'a [u8] {
+    let len = text.iter().take_while(|&&byte| wanted(byte)).count();
+    let (taken, rest) = text.split_at(len);
+    *text = rest;
+    taken
 }
 
 /// How long a cache nearer to the origin has held the response.
