@@ -52,8 +52,14 @@ impl ser::Serializer for &mut Digest {
 
     numbers!(b'b', u8: serialize_bool(bool));
     numbers!(b'i', i128: serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64) serialize_i128(i128));
-    numbers!(b'i', u128: serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64) serialize_u128(u128));
+    numbers!(b'i', u128: serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64));
     numbers!(b'f', f64: serialize_f32(f32) serialize_f64(f64));
+
+    /// The upper half has the bytes of the negative numbers, here and in MessagePack.
+    fn serialize_u128(self, number: u128) -> Result<(), Error> {
+        let kind = if number >> 127 == 0 { b'i' } else { b'I' };
+        self.leaf(kind, &number.to_be_bytes())
+    }
 
     fn serialize_char(self, char: char) -> Result<(), Error> {
         self.serialize_str(char.encode_utf8(&mut [0; 4]))
