@@ -204,3 +204,22 @@ async fn a_cache_that_is_off_passes_every_call() {
     cache.set_enabled(true);
     assert_eq!(client.get(7).await.source(), (HIT, 1));
 }
+
+#[tokio::test]
+async fn a_handlers_panic_fails_its_own_call_alone() {
+    let (client, origin) = start(layer(&new_cache())).await;
+    origin.end_with(Ending::Edited(|ok| {
+        assert_ne!(ok.get_ref().call, 1, "the handler panics")
+    }));
+    origin.hold();
+    let leader = client.spawn_get(7);
+    origin.until_called(1).await;
+    let waiters = [client.spawn_get(7), client.spawn_get(7)];
+    client.probe.until_read(3).await;
+    origin.open();
+
+    assert_ne!(leader.await.unwrap().code(), Code::Ok);
+    for waiter in join_all(waiters).await {
+        assert_eq!(waiter.unwrap().source().1, 2);
+    }
+}

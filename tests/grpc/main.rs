@@ -14,6 +14,7 @@ mod fills;
 mod hooks;
 mod keys;
 mod origin;
+mod responses;
 mod server;
 mod statuses;
 mod streams;

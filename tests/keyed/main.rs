@@ -1,6 +1,7 @@
 //! The keyed layer, `get_or_load` and `refresh`.
 //!
-//! Tests of one process run in memory on paused time, where a sleep lets every other task come to rest.
+//! Tests of one process run in memory on paused time, where a sleep lets every other task come
+//! to rest.
 
 #![cfg(all(feature = "redis", feature = "serde"))]
 
@@ -14,6 +15,8 @@ mod failures;
 mod harness;
 mod invalidation;
 mod nesting;
+mod pair;
 mod policies;
 mod sharing;
+mod types;
 mod values;

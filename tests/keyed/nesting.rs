@@ -136,3 +136,17 @@ async fn loaders_that_wait_for_each_other_end_after_the_fill_timeout() {
     );
     assert!(began.elapsed() < 2 * TTL);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_a_loader_spawns_has_no_share_in_its_permit() {
+    let cache = Cache::builder().max_origin_calls(1).build().unwrap();
+    let within = cache.clone();
+    let inner = async move { within.get_or_load("inner", MUTEX, || ok(1u64)).await };
+    let load = async || tokio::spawn(inner).await.unwrap();
+
+    let shed = LoadError::Origin(LoadError::Overloaded);
+    assert_eq!(
+        ends(cache.get_or_load("outer", MUTEX, load)).await,
+        Err(shed)
+    );
+}

@@ -1,188 +1,10 @@
-//! serde types on their way through Redis and the local tier.
+//! A value is served as it was loaded, or not at all.
 
-use std::{
-    any::type_name,
-    collections::{BTreeMap, HashMap, HashSet},
-    fmt::Debug,
-    net::SocketAddr,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::SystemTime,
-};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::Error};
-use serde_json::{Value as Json, json};
-use tower_cache_aside::CacheValue;
 
-use crate::{fleet::new_key, harness::*};
-
-/// Two processes that share Redis.
-struct Pair([Cache; 2], #[expect(dead_code)] RedisServer);
-
-impl Pair {
-    async fn start() -> Self {
-        let redis = RedisServer::start().await;
-        Self(fleet(quiet(&redis).await), redis)
-    }
-
-    async fn carries<T: CacheValue + PartialEq + Debug>(&self, value: T) {
-        let key = new_key();
-        load(&self.0[0], &key, value.clone()).await;
-        assert_eq!(
-            peek(&self.0[1], &key).await,
-            Some(value),
-            "{}",
-            type_name::<T>()
-        );
-    }
-
-    /// Each process replaces the entry of the other type, whether it has that locally or not.
-    async fn keeps_apart<A: CacheValue, B: CacheValue + PartialEq + Debug>(
-        &self,
-        stored: A,
-        asked: B,
-    ) {
-        for reader in &self.0 {
-            let key = new_key();
-            load(&self.0[0], &key, stored.clone()).await;
-            assert_eq!(
-                peek::<B>(reader, &key).await,
-                None,
-                "written as {}",
-                type_name::<A>()
-            );
-            assert_eq!(load(reader, &key, asked.clone()).await, asked);
-            for cache in &self.0 {
-                assert_eq!(peek(cache, &key).await, Some(asked.clone()));
-            }
-        }
-    }
-}
-
-async fn load<T: CacheValue>(cache: &Cache, key: &str, value: T) -> T {
-    ends(cache.get_or_load(key, MUTEX.null_ttl(HOUR), || ok(value)))
-        .await
-        .unwrap()
-}
-
-/// `None` for a miss.
-async fn peek<T: CacheValue>(cache: &Cache, key: &str) -> Option<T> {
-    ends(cache.get_or_load(key, MUTEX, || async { Err(()) }))
-        .await
-        .ok()
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-enum Untagged {
-    Nothing,
-    Number(i64),
-    Address(SocketAddr),
-    Record { name: String },
-    List(Vec<Untagged>),
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind")]
-enum Internal {
-    Closed,
-    Open {
-        at: SocketAddr,
-        rating: f32,
-        plain: External,
-    },
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", content = "of")]
-enum Adjacent {
-    Closed,
-    Pair(u8, char),
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-enum External {
-    Unit,
-    Maybe(Option<u8>),
-    Tuple(u8, u8),
-    Empty {},
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Unit;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Flattened {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    opening_hour: Option<u8>,
-    #[serde(flatten)]
-    state: Internal,
-    nested: Adjacent,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Extensible {
-    id: u64,
-    #[serde(flatten)]
-    rest: HashMap<String, Json>,
-}
-
-#[tokio::test]
-async fn ordinary_types_of_every_awkward_kind_come_through_redis() {
-    let pair = Pair::start().await;
-    let at: SocketAddr = "[::1]:80".parse().unwrap();
-    let open = |plain| Internal::Open {
-        at,
-        rating: 4.1,
-        plain,
-    };
-    let externals = [
-        External::Unit,
-        External::Maybe(None),
-        External::Tuple(1, 2),
-        External::Empty {},
-    ];
-
-    pair.carries(Untagged::List(vec![
-        Untagged::Nothing,
-        Untagged::Number(-1),
-        Untagged::Address(at),
-        Untagged::Record { name: "Tea".into() },
-    ]))
-    .await;
-    pair.carries(externals.clone()).await;
-    pair.carries(externals.map(open)).await;
-    pair.carries(Flattened {
-        opening_hour: None,
-        state: open(External::Unit),
-        nested: Adjacent::Closed,
-    })
-    .await;
-    pair.carries(Flattened {
-        opening_hour: Some(9),
-        state: Internal::Closed,
-        nested: Adjacent::Pair(1, 'é'),
-    })
-    .await;
-    pair.carries(Extensible {
-        id: 7,
-        rest: (0..50).map(|n| (n.to_string(), json!([n, null]))).collect(),
-    })
-    .await;
-    pair.carries(json!({"a": [1, -1, 1.0, u64::MAX, null, true, ""], "b": {}}))
-        .await;
-    pair.carries(Json::Null).await;
-    pair.carries((0..100).collect::<HashSet<u32>>()).await;
-    pair.carries(BTreeMap::from([((1, 'a'), Ok(Unit)), ((2, 'b'), Err(()))]))
-        .await;
-    pair.carries((u128::MAX, i128::MIN, f64::INFINITY, SystemTime::now(), HOUR))
-        .await;
-    pair.carries((0..=255).collect::<Vec<u8>>()).await;
-    pair.carries(None::<Unit>).await;
-    pair.carries(Some(Unit)).await;
-    pair.carries(Some(Vec::<u8>::new())).await;
-    pair.carries(()).await;
-}
+use crate::{harness::*, pair::*};
 
 #[tokio::test]
 async fn an_entry_of_another_type_is_a_miss_and_is_replaced() {
@@ -200,6 +22,9 @@ async fn an_entry_of_another_type_is_a_miss_and_is_replaced() {
     pair.keeps_apart(7, "seven".to_owned()).await;
     pair.keeps_apart(300, 1u8).await;
     pair.keeps_apart(7, 1.5).await;
+    pair.keeps_apart(0.1f64, 1.5f32).await;
+    pair.keeps_apart(u128::MAX, 1i128).await;
+    pair.keeps_apart(-1i128, 1u128).await;
     pair.keeps_apart(None::<u64>, ()).await;
     pair.keeps_apart([7], Before { id: 1 }).await;
     pair.keeps_apart(
@@ -297,4 +122,14 @@ async fn a_local_hit_decodes_nothing() {
         assert_eq!(peek(cache, "7").await, Some(Counted(1)));
         assert_eq!(DECODED.load(Relaxed), decoded);
     }
+}
+
+#[tokio::test]
+async fn redis_does_not_tell_apart_types_that_serde_describes_alike() {
+    #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+    struct Cents(u32);
+    let Pair([here, there], _) = &Pair::start().await;
+    load(here, "price", 7u64).await;
+
+    assert_eq!(peek(there, "price").await, Some(Cents(7)));
 }

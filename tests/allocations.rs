@@ -1,0 +1,138 @@
+//! What a local hit allocates. The counts are of the test's own thread, and its time is paused.
+
+use std::{convert::Infallible, future::ready, sync::Arc, time::Duration};
+
+use allocation_counter::measure;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::{HeaderMap, Request, Response};
+use http_body::Body;
+use http_body_util::{BodyExt, Empty, Full};
+use tower::{Layer, Service, ServiceExt, service_fn};
+use tower_cache_aside::{Cache, CacheLayer, Policy};
+
+const POLICY: Policy = Policy::mutex(Duration::from_secs(3600));
+const KIB: usize = 1024;
+
+type Get = Request<Empty<Bytes>>;
+
+#[derive(Debug, PartialEq)]
+struct Allocated {
+    times: u64,
+    bytes: u64,
+}
+
+fn allocated(work: impl FnOnce()) -> Allocated {
+    let info = measure(work);
+    Allocated {
+        times: info.count_total,
+        bytes: info.bytes_total,
+    }
+}
+
+fn request() -> Get {
+    Request::get("/shops/7?lang=en")
+        .header("host", "shop.example")
+        .header("accept", "application/json")
+        .header("user-agent", "test")
+        .body(Empty::new())
+        .unwrap()
+}
+
+/// The least that any service can do: it clones a ready header map and body.
+fn floor(
+    len: usize,
+    tags: Option<&'static str>,
+) -> impl Service<Get, Response = Response<Full<Bytes>>, Error = Infallible, Future: Send> + Clone + Send
+{
+    let fields = [
+        ("content-type", "application/json"),
+        ("content-language", "en"),
+        ("etag", "\"7\""),
+        tags.map_or(("x-shop", "7"), |tags| ("cache-tag", tags)),
+    ];
+    let headers: HeaderMap = fields
+        .into_iter()
+        .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+        .collect();
+    // Shared, so that a clone of the service allocates nothing.
+    let parts = Arc::new((headers, Bytes::from(vec![b'x'; len])));
+    service_fn(move |_| {
+        let (headers, body) = &*parts;
+        let mut response = Response::new(Full::new(body.clone()));
+        *response.headers_mut() = headers.clone();
+        ready(Ok(response))
+    })
+}
+
+/// What one call allocates, from the service's clone to the end of a body that is `len` long.
+async fn cost<S, B>(service: &S, len: usize) -> Allocated
+where
+    S: Service<Get, Response = Response<B>, Error = Infallible> + Clone,
+    B: Body<Data = Bytes, Error: std::fmt::Debug> + Unpin,
+{
+    // A fill, and then whatever is set up on first use.
+    for _ in 0..2 {
+        service
+            .clone()
+            .oneshot(request())
+            .await
+            .unwrap()
+            .collect()
+            .await
+            .unwrap();
+    }
+    let request = request();
+    allocated(|| {
+        let response = service.clone().oneshot(request).now_or_never();
+        let mut body = response.expect("it is ready at once").unwrap().into_body();
+        let mut read = 0;
+        while let Some(frame) = body.frame().now_or_never().unwrap() {
+            read += frame.unwrap().into_data().unwrap().len();
+        }
+        assert_eq!(read, len);
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_local_hit_allocates_no_more_often_than_a_clone_of_its_response() {
+    for tags in [None, Some("shops, shop:7, region:north")] {
+        let (cache, origin) = (Cache::memory(), floor(KIB, tags));
+        let cached = CacheLayer::new(&cache, POLICY).layer(origin.clone());
+        let least = cost(&origin, KIB).await.times;
+        assert!(least > 0, "allocations are counted");
+        assert_eq!(cost(&cached, KIB).await.times, least, "{tags:?}");
+
+        // Now it has an age to show, and the log has moved on.
+        tokio::time::sleep(Duration::from_secs(100)).await;
+        cache.invalidate_tag("other").await.unwrap();
+        assert_eq!(cost(&cached, KIB).await.times, least, "{tags:?}");
+        assert_eq!((cache.stats().misses, cache.stats().local_hits), (1, 5));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_local_hit_allocates_the_same_bytes_whatever_the_size_of_its_body() {
+    let hit = async |len| {
+        cost(
+            &CacheLayer::new(&Cache::memory(), POLICY).layer(floor(len, None)),
+            len,
+        )
+        .await
+    };
+
+    assert_eq!(hit(64 * KIB).await, hit(KIB).await);
+}
+
+#[cfg(feature = "serde")]
+#[tokio::test(start_paused = true)]
+async fn a_local_hit_of_a_plain_value_allocates_nothing() {
+    let cache = Cache::memory();
+    let get =
+        |row: u64| cache.get_or_load("shop:7", POLICY, move || ready(Ok::<_, Infallible>(row)));
+    get(1).await.unwrap();
+    get(2).await.unwrap();
+
+    let hit = allocated(|| assert_eq!(get(3).now_or_never(), Some(Ok(1))));
+    assert_eq!(hit, Allocated { times: 0, bytes: 0 });
+}
