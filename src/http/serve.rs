@@ -166,13 +166,15 @@ async fn write<S, B, ResBody>(
     body: B,
 ) -> Result<Response<ResponseBody>, S::Error>
 where
-    S: Service<Request<B>, Response = Response<ResBody>, Future: Send + 'static> + Clone,
+    S: Service<Request<B>, Response = Response<ResBody>, Future: Send> + Clone + Send + 'static,
+    B: Send + 'static,
     ResBody: Body<Error: Into<BoxError>> + Send + 'static,
 {
     let paths = request::path_tags(&parts).collect();
     bound.binding.meter.bypass(Reason::Method);
     let mut service = bound.ready().await?;
-    let write = service.call(Request::from_parts(parts, body));
+    // `call` is part of the write: it may commit, and then panic.
+    let write = async move { service.call(Request::from_parts(parts, body)).await };
     Ok(passed(
         write::invalidating(&bound.binding.engine, paths, write).await?,
         Reason::Method,
