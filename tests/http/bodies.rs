@@ -187,7 +187,7 @@ async fn trailers_reach_the_leader_its_waiters_and_hits() {
     let sum = Trailers("x-sum: 1");
     for steps in [&[Number, sum][..], &[Number, Pause(ms(10)), sum], &[sum]] {
         let app = App::new(MUTEX, [reply("200").body(steps)]);
-        let (leader, waiter) = tokio::join!(app.ask("/"), app.ask("/"));
+        let (leader, waiter) = app.both("/", "/").await;
         for answer in [leader, waiter, app.ask("/").await] {
             assert_eq!(answer.trailer("x-sum"), Some("1"), "{steps:?}: {answer}");
         }

@@ -9,7 +9,7 @@ mod origin;
 use std::{collections::BTreeMap, time::Duration};
 
 use axum::body::Body;
-use http::{HeaderMap, HeaderName, Request, Response};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use tokio::{task::JoinHandle, time::Instant};
 use tower::{BoxError, Layer, Service, ServiceExt, util::BoxCloneSyncService};
 
@@ -50,7 +50,8 @@ fn fields(text: &str) -> HeaderMap {
     let field = |line: &str| {
         let (name, value) = line.split_once(':').expect(line);
         let name: HeaderName = name.parse().expect(line);
-        (name, value.trim_start().parse().expect(line))
+        let value = HeaderValue::from_bytes(value.trim_start().as_bytes());
+        (name, value.expect(line))
     };
     text.split_terminator(" | ").map(field).collect()
 }
@@ -83,6 +84,11 @@ impl Client {
 
     pub async fn ask(&self, text: &str) -> Answer {
         self.send(request(text)).await
+    }
+
+    /// Sends two at once, the first just ahead.
+    pub async fn both(&self, first: &str, second: &str) -> (Answer, Answer) {
+        tokio::join!(biased; self.ask(first), self.ask(second))
     }
 
     /// Sends a request from a task of its own. To abort that is to hang up.
