@@ -88,17 +88,20 @@ pub(crate) enum Fetched<V, T> {
 impl Engine {
     /// Gets the caller an answer. `origin` is called at most once: to lead a fill, to refresh a
     /// stale entry in the background, or to go past the cache.
+    ///
+    /// Here and in a flight, what only a fill or a wait needs is boxed. A hit from the store would
+    /// otherwise spend much of its time in moving and allocating futures of several kilobytes.
     pub async fn fetch<V: Payload, O: Origin>(
         self: &Arc<Self>,
-        lookup: Lookup,
+        mut lookup: Arc<Lookup>,
         origin: impl FnOnce() -> O,
     ) -> Fetched<V, O::Output> {
         let arrival = self.arrive().await;
-        let (lookup, signal) = self.locate(lookup, arrival).await;
+        let signal = self.locate(&mut lookup, &arrival).await;
         let meter = &lookup.meter;
-        let alone = |miss, sink| Lead::new(self, lookup.clone(), miss, sink, None);
+        let alone = |miss, sink| Box::new(Lead::new(self, lookup.clone(), miss, sink, None));
         let lead = match signal {
-            Signal::Lead(lead) => *lead,
+            Signal::Lead(lead) => lead,
             Signal::Serve(entry, source) => {
                 if let Kind::Pass(reason) = entry.head.kind {
                     let fills = lookup.role != Role::Peek;
@@ -125,14 +128,14 @@ impl Engine {
             Signal::Fallback(entry) => return self.serve(&entry, Source::Stale, meter),
             Signal::Pass(reason) => alone(Miss::Passed(reason), Sink::Nobody),
             Signal::Elsewhere(_) => alone(Miss::Passed(Reason::Vary), Sink::Nobody),
-            Signal::GiveUp => match self.own_permit().await {
-                Some(permit) => alone(Miss::GaveUp, Sink::Nobody).with_permit(permit),
+            Signal::GiveUp => match Box::pin(self.own_permit()).await {
+                Some(permit) => Box::new(alone(Miss::GaveUp, Sink::Nobody).with_permit(permit)),
                 None => return shed(meter),
             },
             Signal::Shed => return shed(meter),
         };
         let miss = lead.miss;
-        let led = lead.run(origin()).await;
+        let led = Box::pin(lead.run(origin())).await;
         match (led, miss) {
             (Led::Fallback(entry), _) => self.serve(&entry, Source::Stale, meter),
             (Led::Lost, _) => shed(meter),
@@ -148,23 +151,20 @@ impl Engine {
     }
 
     /// Joins the key's flight, and then those of the variants that it points to.
-    async fn locate(self: &Arc<Self>, lookup: Lookup, arrival: Arrival) -> (Arc<Lookup>, Signal) {
-        let (mut lookup, mut hops) = (Arc::new(lookup), 0);
+    async fn locate(self: &Arc<Self>, lookup: &mut Arc<Lookup>, arrival: &Arrival) -> Signal {
+        let mut hops = 0;
         loop {
             // A fill that waited for its own flight would wait for itself.
             if Ancestry::is_filling(self, lookup.hash) {
-                return (lookup, Signal::Pass(Reason::Reentrant));
+                return Signal::Pass(Reason::Reentrant);
             }
-            match self.join(&lookup, arrival, None).await {
+            match self.join(lookup, arrival, None).await {
                 Signal::Elsewhere(key) if hops < MAX_HOPS => {
-                    lookup = Arc::new(Lookup {
-                        hash: self.hasher.hash(&key),
-                        key: *key,
-                        ..Lookup::clone(&lookup)
-                    });
+                    let lookup = Arc::make_mut(lookup);
+                    (lookup.hash, lookup.key) = (self.hasher.hash(&key), *key);
                     hops += 1;
                 }
-                signal => return (lookup, signal),
+                signal => return signal,
             }
         }
     }

@@ -83,12 +83,14 @@ impl Engine {
     pub(super) async fn join(
         self: &Arc<Self>,
         lookup: &Arc<Lookup>,
-        arrival: Arrival,
+        arrival: &Arrival,
         seen: Option<&Arc<Entry>>,
     ) -> Signal {
         let mut missed = 0;
         while missed < MAX_MISSED_OFFERS || lookup.role == Role::Rebuild {
-            match self.wait(lookup.clone(), arrival, seen.cloned()).await {
+            // No signal comes if the flight's runtime was shut down.
+            let wake = self.enlist(lookup, arrival, seen).await;
+            match wake.unwrap_or(Wake::Signal(Signal::GiveUp)) {
                 Wake::Signal(signal) => return signal,
                 Wake::Offer(offer) => match offer.lock().take() {
                     Some(lead) => return Signal::Lead(Box::new(lead)),
@@ -99,17 +101,17 @@ impl Engine {
         Signal::GiveUp
     }
 
-    async fn wait(
+    fn enlist(
         self: &Arc<Self>,
-        lookup: Arc<Lookup>,
-        arrival: Arrival,
-        seen: Option<Arc<Entry>>,
-    ) -> Wake {
-        let (reply, signal) = oneshot::channel();
+        lookup: &Arc<Lookup>,
+        arrival: &Arrival,
+        seen: Option<&Arc<Entry>>,
+    ) -> oneshot::Receiver<Wake> {
+        let (reply, wake) = oneshot::channel();
         let key = lookup.hash;
         let waiter = Waiter {
-            lookup,
-            arrival,
+            lookup: lookup.clone(),
+            arrival: *arrival,
             nested: Ancestry::has_permit(self),
             failures: 0,
             reply,
@@ -125,7 +127,8 @@ impl Engine {
                     .as_ref()
                     .and_then(|(entry, source)| waiter.offer(self, entry, *source))
                 {
-                    return Wake::Signal(signal);
+                    let _ = waiter.reply.send(Wake::Signal(signal));
+                    return wake;
                 }
                 if waiters.len() == waiters.capacity() {
                     // Before the queue grows, so that callers who hung up cannot make it.
@@ -139,7 +142,7 @@ impl Engine {
                 None
             }
             hash_map::Entry::Vacant(vacant) => {
-                let known = seen.map(|entry| (entry, Source::Shared));
+                let known = seen.map(|entry| (entry.clone(), Source::Shared));
                 Some(
                     vacant
                         .insert(Gate {
@@ -155,7 +158,6 @@ impl Engine {
         if let Some(bell) = started {
             tokio::spawn(Flight::new(self.clone(), key, bell).fly());
         }
-        // No signal comes if the flight's runtime was shut down.
-        signal.await.unwrap_or(Wake::Signal(Signal::GiveUp))
+        wake
     }
 }

@@ -58,7 +58,9 @@ impl Key {
     pub fn extend_lowercase(&mut self, bytes: &[u8]) {
         let start = self.bytes.len();
         self.extend(bytes);
-        self.bytes[start..].make_ascii_lowercase();
+        if bytes.iter().any(u8::is_ascii_uppercase) {
+            self.bytes[start..].make_ascii_lowercase();
+        }
     }
 
     /// Closes the open part.

@@ -110,7 +110,7 @@ impl Refresh {
         tokio::spawn(async move {
             match self
                 .engine
-                .join(&lookup, self.arrival, Some(&self.entry))
+                .join(&lookup, &self.arrival, Some(&self.entry))
                 .await
             {
                 Signal::Lead(mut lead) => {

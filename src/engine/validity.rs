@@ -17,9 +17,13 @@ use crate::{error::StoreError, observe::Count, store::Tag};
 impl Engine {
     /// Waits until the mirror is trusted, or the process is known to be cut off.
     pub async fn arrive(&self) -> Arrival {
-        if let Some(arrival) = self.log.arrival() {
-            return arrival;
+        match self.log.arrival() {
+            Some(arrival) => arrival,
+            None => Box::pin(self.arrive_after_sync()).await,
         }
+    }
+
+    async fn arrive_after_sync(&self) -> Arrival {
         let came = self.clock.now();
         let mut sync = None;
         let arrival = || {
@@ -39,7 +43,13 @@ impl Engine {
     /// Finds out what the mirror lacks for a verdict on `entry`. If that fails, there is none, and
     /// the entry is not served.
     pub(super) async fn examine(&self, entry: &Entry) {
-        let mut verdict = self.log.check(entry);
+        match self.log.check(entry) {
+            Verdict::Valid | Verdict::Invalid => {}
+            open => Box::pin(self.inquire(entry, open)).await,
+        }
+    }
+
+    async fn inquire(&self, entry: &Entry, mut verdict: Verdict) {
         if verdict == Verdict::OtherEpoch && self.log.is_trusted() {
             let number = self.log.request_sync();
             let ended = || {

@@ -95,7 +95,9 @@ where
             }
         }
         // Boxed, so that a hit does not pay for the size of the slow path.
-        match Box::pin(engine.fetch::<Stored, _>(lookup(key, &parts), || exchange(parts))).await {
+        match Box::pin(engine.fetch::<Stored, _>(Arc::new(lookup(key, &parts)), || exchange(parts)))
+            .await
+        {
             Fetched::Entry(stored, served) => Ok(stored.response(served)),
             Fetched::Own(result) => result,
             Fetched::Shed => {

@@ -1,6 +1,6 @@
 //! A request's way through the HTTP layer.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header::RETRY_AFTER,
@@ -45,7 +45,7 @@ where
         meter,
         protocol,
     } = &*bound.binding;
-    let (parts, body) = request.into_parts();
+    let (mut parts, body) = request.into_parts();
     let mut key = Key::new(b'h');
     let cacheable = match parts.method {
         Method::POST | Method::PUT | Method::PATCH | Method::DELETE
@@ -79,7 +79,12 @@ where
             conditional.then_some(&parts.headers),
         );
         if !head_only && let Some(refresh) = hit.refresh(engine, policy) {
-            let (lookup, _) = lookup(&bound.binding, key, &parts);
+            let lookup = lookup(
+                &bound.binding,
+                key,
+                Arc::new(parts.headers.clone()),
+                head_only,
+            );
             refresh.spawn(lookup, exchange(bound, &cacheable, parts, body));
         }
         return ResponseFuture::ready(response);
@@ -92,10 +97,15 @@ where
     {
         return ResponseFuture::ready(made_up(StatusCode::NOT_FOUND, cache_status::REJECTED));
     }
-    let (lookup, headers) = lookup(&bound.binding, key, &parts);
+    // The flight needs them to tell variants apart, so a request that goes on gets a copy.
+    let headers = Arc::new(mem::take(&mut parts.headers));
+    let lookup = Arc::new(lookup(&bound.binding, key, headers.clone(), head_only));
     let bound = bound.clone();
     ResponseFuture::running(async move {
-        let origin = || exchange(&bound, &cacheable, parts, body);
+        let origin = || {
+            parts.headers = HeaderMap::clone(&headers);
+            exchange(&bound, &cacheable, parts, body)
+        };
         match bound.binding.engine.fetch(lookup, origin).await {
             Fetched::Entry(stored, served) => Ok(respond(
                 &stored,
@@ -127,24 +137,19 @@ fn respond(
     response
 }
 
-/// The headers are copied because the request is used up before its response names any in `Vary`.
-fn lookup(binding: &Binding<Http>, key: Key, parts: &Parts) -> (Lookup, Arc<HeaderMap>) {
-    let headers = Arc::new(parts.headers.clone());
-    let lookup = Lookup::new::<Stored>(
-        &binding.engine,
-        key,
-        binding.policy,
-        binding.meter.clone(),
-        headers.clone(),
-    );
-    (
-        if parts.method == Method::HEAD {
-            lookup.never_filling()
-        } else {
-            lookup
-        },
-        headers,
-    )
+fn lookup(binding: &Binding<Http>, key: Key, headers: Arc<HeaderMap>, head_only: bool) -> Lookup {
+    let Binding {
+        engine,
+        policy,
+        meter,
+        ..
+    } = binding;
+    let lookup = Lookup::new::<Stored>(engine, key, *policy, meter.clone(), headers);
+    if head_only {
+        lookup.never_filling()
+    } else {
+        lookup
+    }
 }
 
 fn exchange<S, B>(

@@ -55,7 +55,11 @@ impl Query<'_> {
             self.meter.bypass(Reason::Disabled);
             return load().future.await.map_err(LoadError::Origin);
         }
-        match self.engine.fetch::<Value<T>, _>(lookup, load).await {
+        match self
+            .engine
+            .fetch::<Value<T>, _>(Arc::new(lookup), load)
+            .await
+        {
             Fetched::Entry(value, _) => Ok(value.0.clone()),
             Fetched::Own(result) => result.map_err(LoadError::Origin),
             Fetched::Shed => Err(LoadError::Overloaded),

@@ -8,6 +8,7 @@
 mod support;
 
 mod acl;
+mod batches;
 mod cluster;
 mod entries;
 mod faults;

@@ -99,12 +99,12 @@ impl Flight {
             engine.store.read(self.key, self.rejected, lease).await.ok()
         };
         match read {
-            Some(Read::Granted) => self.fill(lease).await,
+            Some(Read::Granted) => Box::pin(self.fill(lease)).await,
             Some(Read::Entry { bytes, left }) => {
                 if !self.take_stored(lookup, &bytes, left, asked).await
                     && self.patience.has_read_enough()
                 {
-                    self.fill(None).await;
+                    Box::pin(self.fill(None)).await;
                 }
             }
             Some(Read::Held { holder, left }) => {
@@ -112,15 +112,16 @@ impl Flight {
                     self.patience
                         .wait_for(holder, asked, 2 * engine.settings.fill_timeout)
                 else {
-                    return self.fill(None).await;
+                    return Box::pin(self.fill(None)).await;
                 };
-                if timeout(left.min(wait), released).await.is_ok() && bell.failed.load(Relaxed) {
+                let rang = Box::pin(timeout(left.min(wait), released)).await.is_ok();
+                if rang && bell.failed.load(Relaxed) {
                     self.fall_back(|waiter| {
                         matches!(waiter.lookup.role, Role::Refresh(_)).then_some(Signal::GiveUp)
                     });
                 }
             }
-            None if lease.is_some() => self.fill(None).await,
+            None if lease.is_some() => Box::pin(self.fill(None)).await,
             None | Some(Read::Missing) => self.dismiss_peekers(),
         }
     }

@@ -9,7 +9,11 @@ use std::{
 use tokio::time::timeout;
 
 use super::{Log, mirror::Mirror};
-use crate::{engine::clock::Time, error::StoreError, store::{Epoch, Follow, Token}};
+use crate::{
+    engine::clock::Time,
+    error::StoreError,
+    store::{Epoch, Follow, Token},
+};
 
 /// A process that is further behind than this skips to the head, so that every sync ends.
 const MAX_PAGES: usize = 20;
@@ -71,13 +75,7 @@ impl Log {
             let sent = self.clock.now();
             let mut page = self
                 .store
-                .sync(
-                    self.view(),
-                    Follow {
-                        process,
-                        after,
-                    },
-                )
+                .sync(self.view(), Follow { process, after })
                 .await?;
             page.records
                 .iter_mut()

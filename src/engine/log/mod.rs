@@ -142,7 +142,8 @@ impl Log {
     pub(super) fn allows(&self, entry: &Entry, now: Time) -> bool {
         // Trust is read first: a sync extends it only after it has changed the mirror.
         let informed = now < self.trusted_until.get()
-            || (now < self.cut_off_until.get() && self.outlasts_outage(entry, self.contact.get(), now));
+            || (now < self.cut_off_until.get()
+                && self.outlasts_outage(entry, self.contact.get(), now));
         informed && self.is_valid(entry)
     }
 

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     fault::{Cause, Fault},
+    link::Frame,
     node::{Lane, Node},
     script::Call,
     topology::{Topology, parse},
@@ -65,18 +66,19 @@ impl Client {
         deadline: Instant,
     ) -> Result<Value, Fault> {
         let mut node = self.topology.locate(call.first_key(), deadline).await?;
-        let (began, mut asked, mut redirects) = (Instant::now(), false, 0);
+        let (began, mut frame, mut redirects) = (Instant::now(), call.frame(), 0);
         let result = loop {
             if urgency == Urgency::FailFast && node.breaker.is_open() {
                 return Err(node.skipped());
             }
-            let result = node.run(call, lane, asked, deadline).await;
+            let result = node.run(call, lane, frame, deadline).await;
             match result.as_ref().map_err(|fault| &fault.cause) {
                 Err(Cause::Moved { .. }) if !self.topology.is_cluster() => {
                     break Err(Cause::NotStandalone.into());
                 }
                 Err(Cause::Moved { to, asking }) if redirects < MAX_REDIRECTS => {
-                    (node, asked) = (self.topology.node(to.clone(), &node)?, *asking);
+                    node = self.topology.node(to.clone(), &node)?;
+                    frame = if *asking { Frame::Asking } else { Frame::Bare };
                     self.topology.doubt();
                 }
                 Err(Cause::Migrating) if redirects < MAX_REDIRECTS => {
@@ -102,7 +104,7 @@ impl Client {
             .await
         {
             let _ = node
-                .send(&call.by_text(), Lane::Entries, false, self.deadline())
+                .send(&call.by_text(), Lane::Entries, Frame::Bare, self.deadline())
                 .await;
         }
     }

@@ -38,18 +38,16 @@ impl Keys {
         let mut entry = String::with_capacity(self.prefix.len() + 2 * key.0.len() + 2);
         entry.push_str(&self.prefix);
         entry.push('{');
-        entry.extend(hex_digits(&key.0));
+        push_hex(&mut entry, &key.0);
         entry.push('}');
         let lease = [&entry, ":lease"].concat();
         [entry, lease]
     }
 
     pub fn bitmap(&self, guard: GuardId) -> String {
-        format!(
-            "{}guard:{}",
-            self.in_log_slot,
-            hex_digits(&guard.0).collect::<String>()
-        )
+        let mut key = format!("{}guard:", self.in_log_slot);
+        push_hex(&mut key, &guard.0);
+        key
     }
 
     pub fn draft(&self, guard: GuardId, began: Position) -> String {
@@ -57,16 +55,17 @@ impl Keys {
     }
 }
 
-fn hex_digits(bytes: &[u8]) -> impl Iterator<Item = char> {
-    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
-    bytes
-        .iter()
-        .flat_map(move |byte| [digit(byte >> 4), digit(byte & 15)])
+fn push_hex<const N: usize>(text: &mut String, bytes: &[u8; N]) {
+    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+    let pairs = bytes.map(|byte| [digit(byte >> 4), digit(byte & 15)]);
+    text.push_str(str::from_utf8(pairs.as_flattened()).unwrap_or_default());
 }
 
 /// A token or an epoch, as 16 characters.
 pub(super) fn hex(number: u64) -> String {
-    hex_digits(&number.to_be_bytes()).collect()
+    let mut text = String::new();
+    push_hex(&mut text, &number.to_be_bytes());
+    text
 }
 
 pub(super) fn from_hex(text: &[u8]) -> Option<u64> {

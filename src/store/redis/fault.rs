@@ -118,7 +118,8 @@ impl From<RedisError> for Fault {
             Cause::TimedOut
         } else if error.is_io_error() || error.kind() == ErrorKind::Parse {
             Cause::Unreachable
-        } else if error.kind() == ErrorKind::AuthenticationFailed || says(&["NOAUTH", "WRONGPASS", "unauthenticated"])
+        } else if error.kind() == ErrorKind::AuthenticationFailed
+            || says(&["NOAUTH", "WRONGPASS", "unauthenticated"])
         {
             Cause::Login
         } else if says(&["NOSCRIPT"]) {

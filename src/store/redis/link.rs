@@ -10,7 +10,9 @@ use futures_util::{
     future::{BoxFuture, Shared},
 };
 use parking_lot::Mutex;
-use redis::{AsyncConnectionConfig, Cmd, RedisError, Value, aio::MultiplexedConnection};
+use redis::{
+    AsyncConnectionConfig, Cmd, RedisError, RedisResult, Value, aio::MultiplexedConnection,
+};
 use tokio::time::{Instant, timeout_at};
 
 use super::fault::{Cause, Fault};
@@ -40,6 +42,16 @@ pub(super) enum OnTimeout {
     Reconnect,
 }
 
+/// What is sent around a command.
+#[derive(Clone, Copy)]
+pub(super) enum Frame<'a> {
+    Bare,
+    /// For a slot that is still on its way to the server.
+    Asking,
+    /// A transaction that goes on with this command. The reply is that of `EXEC`, even an error.
+    Then(&'a Cmd),
+}
+
 impl Link {
     pub fn new(client: redis::Client, connect_timeout: Duration) -> Self {
         Self {
@@ -49,21 +61,21 @@ impl Link {
         }
     }
 
-    /// Sends a command, preceded by `ASKING` if `asking`. Tries twice, because the loss of an idle
-    /// connection, or the failure of an earlier attempt to connect, shows only now.
+    /// Tries twice, because the loss of an idle connection, or the failure
+    /// of an earlier attempt to connect, shows only now.
     pub async fn send(
         &self,
         cmd: &Cmd,
-        asking: bool,
+        frame: Frame<'_>,
         deadline: Instant,
         on_timeout: OnTimeout,
     ) -> Result<Value, Fault> {
-        match self.attempt(cmd, asking, deadline, on_timeout).await {
+        match self.attempt(cmd, frame, deadline, on_timeout).await {
             Err(fault)
                 if matches!(fault.cause, Cause::Unreachable | Cause::TimedOut)
                     && Instant::now() < deadline =>
             {
-                self.attempt(cmd, asking, deadline, on_timeout).await
+                self.attempt(cmd, frame, deadline, on_timeout).await
             }
             result => result,
         }
@@ -72,7 +84,7 @@ impl Link {
     async fn attempt(
         &self,
         cmd: &Cmd,
-        asking: bool,
+        frame: Frame<'_>,
         deadline: Instant,
         on_timeout: OnTimeout,
     ) -> Result<Value, Fault> {
@@ -81,21 +93,10 @@ impl Link {
             .await
             .map_err(|_| Cause::TimedOut)?;
         let mut connection = connected.inspect_err(|_| self.current.lock().close(number))?;
-        let exchange = async {
-            if asking {
-                let mut both = redis::pipe();
-                both.cmd("ASKING").add_command(cmd.clone());
-                Ok(connection
-                    .send_packed_commands(&both, 0, 2)
-                    .await?
-                    .pop()
-                    .unwrap_or(Value::Nil))
-            } else {
-                connection.send_packed_command(cmd).await
+        let result = match timeout_at(deadline, exchange(&mut connection, cmd, frame)).await {
+            Ok(Ok(Value::ServerError(error))) if !matches!(frame, Frame::Then(_)) => {
+                Err(RedisError::from(error).into())
             }
-        };
-        let result = match timeout_at(deadline, exchange).await {
-            Ok(Ok(Value::ServerError(error))) => Err(RedisError::from(error).into()),
             Ok(reply) => reply.map_err(Fault::from),
             Err(_) => Err(Cause::TimedOut.into()),
         };
@@ -140,6 +141,27 @@ impl Link {
         });
         (current.number, connecting.clone())
     }
+}
+
+async fn exchange(
+    connection: &mut MultiplexedConnection,
+    cmd: &Cmd,
+    frame: Frame<'_>,
+) -> RedisResult<Value> {
+    let mut all = redis::pipe();
+    match frame {
+        Frame::Bare => return connection.send_packed_command(cmd).await,
+        Frame::Asking => all.cmd("ASKING").add_command(cmd.clone()),
+        Frame::Then(next) => all
+            .cmd("MULTI")
+            .add_command(cmd.clone())
+            .add_command(next.clone())
+            .cmd("EXEC"),
+    };
+    let mut last = connection
+        .send_packed_commands(&all, all.len() - 1, 1)
+        .await?;
+    Ok(last.pop().unwrap_or(Value::Nil))
 }
 
 impl Current {

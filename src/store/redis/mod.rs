@@ -1,4 +1,4 @@
-//! The store on Redis: standalone, Sentinel or Cluster. Each method is one script of `scripts/`.
+//! The store on Redis: standalone, Sentinel or Cluster. Each method runs one script of `scripts/`.
 
 mod breaker;
 mod client;

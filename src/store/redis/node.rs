@@ -11,7 +11,7 @@ use super::{
     Tls,
     breaker::Breaker,
     fault::{Cause, Fault, FaultLog},
-    link::{Link, OnTimeout},
+    link::{Frame, Link, OnTimeout},
     script::Call,
     url::Address,
 };
@@ -83,13 +83,13 @@ impl Node {
         &self,
         call: &Call,
         lane: Lane,
-        asking: bool,
+        frame: Frame<'_>,
         deadline: Instant,
     ) -> Result<Value, Fault> {
-        match self.send(call.by_sha(), lane, asking, deadline).await {
+        match self.send(call.by_sha(), lane, frame, deadline).await {
             Err(fault) if fault.cause == Cause::NoScript => {
                 tracing::info!(address = %self.address, "Redis lacks a script, which is sent again");
-                self.send(&call.by_text(), lane, asking, deadline).await
+                self.send(&call.by_text(), lane, frame, deadline).await
             }
             result => result,
         }
@@ -99,18 +99,18 @@ impl Node {
         &self,
         cmd: &Cmd,
         lane: Lane,
-        asking: bool,
+        frame: Frame<'_>,
         deadline: Instant,
     ) -> Result<Value, Fault> {
         match lane {
             Lane::Entries => {
                 self.entries
-                    .send(cmd, asking, deadline, OnTimeout::Doubt)
+                    .send(cmd, frame, deadline, OnTimeout::Doubt)
                     .await
             }
             Lane::Log => {
                 self.log
-                    .send(cmd, asking, deadline, OnTimeout::Reconnect)
+                    .send(cmd, frame, deadline, OnTimeout::Reconnect)
                     .await
             }
         }
@@ -134,7 +134,7 @@ impl Node {
         delete.arg(self.breaker.probe_key());
         match self
             .entries
-            .send(&delete, false, deadline, OnTimeout::Reconnect)
+            .send(&delete, Frame::Bare, deadline, OnTimeout::Reconnect)
             .await
         {
             Err(fault) if fault.cause.trips_breaker() => self.report(&fault),

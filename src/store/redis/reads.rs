@@ -1,7 +1,17 @@
 //! Reads of entries. Those that arrive together share one call of the script, whose fixed cost in
 //! Redis and in the client is several times that of one more key.
+//!
+//! Lua copies and hashes every value that it handles, which can more than double Redis's time for a
+//! read. So where it pays, the values come from an `MGET` in one transaction with the script.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use redis::Value;
@@ -18,6 +28,10 @@ use crate::store::{KeyHash, Lease, Name, Read, Token};
 
 /// The most reads in one call, which keeps it short for Redis's other clients.
 const BATCH: usize = 32;
+/// The bytes of values from which a transaction pays.
+const WORTH_A_TRANSACTION: usize = 4 << 10;
+/// The bytes at which the script ends a reply early, which `MGET` cannot do.
+const FULL_REPLY: usize = 512 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) struct Wanted {
@@ -34,6 +48,9 @@ pub(super) struct Reads {
     keys: Arc<Keys>,
     /// The batch that is still taking reads.
     open: Mutex<std::sync::Weak<Mutex<Option<Batch>>>>,
+    sending: AtomicUsize,
+    /// The largest value of the last reply, as a guess at the next ones.
+    value_len: AtomicUsize,
 }
 
 impl Reads {
@@ -42,6 +59,8 @@ impl Reads {
             client,
             keys,
             open: Mutex::default(),
+            sending: AtomicUsize::new(0),
+            value_len: AtomicUsize::new(0),
         })
     }
 
@@ -71,32 +90,28 @@ impl Reads {
         drop(open);
         let (this, deadline) = (self.clone(), self.client.deadline());
         tokio::spawn(async move {
-            // Tasks that are ready to run get to add their reads. No read waits for a timer or a reply.
-            tokio::task::yield_now().await;
+            // Under load, tasks that are ready to run get to add their reads. No read waits for a
+            // timer or a reply.
+            if this.sending.fetch_add(1, Relaxed) > 0 {
+                tokio::task::yield_now().await;
+            }
             let batch = mem::take(&mut *shared.lock());
-            this.send(batch.unwrap_or_default(), deadline).await;
+            Box::pin(this.send(batch.unwrap_or_default(), deadline)).await;
+            this.sending.fetch_sub(1, Relaxed);
         });
     }
 
     async fn send(&self, mut batch: Batch, mut deadline: Instant) {
         // The script answers fewer reads than it was given when their values are large.
         while !batch.is_empty() {
-            let call = self.call(&batch);
-            let mut items = match self
-                .client
-                .run_until(&call, Lane::Entries, Urgency::FailFast, deadline)
-                .await
-            {
-                Ok(Value::Array(items)) if (1..=batch.len()).contains(&(items.len() / 2)) => {
-                    items.into_iter()
-                }
-                Ok(_) => return self.fail(batch, Cause::Unexpected.into()).await,
+            let outcomes = match self.ask(&batch, deadline).await {
+                Ok(outcomes) => outcomes,
                 Err(fault) => return self.fail(batch, fault).await,
             };
-            for (_, reply) in batch.drain(..items.len() / 2) {
-                let outcome = parse(items.next(), items.next());
+            for ((wanted, reply), outcome) in batch.drain(..outcomes.len()).zip(outcomes) {
                 if let Err(fault) = &outcome {
-                    self.client.refused(call.first_key(), fault).await;
+                    let [key, _] = self.keys.entry(wanted.key);
+                    self.client.refused(key.as_bytes(), fault).await;
                 }
                 let _ = reply.send(outcome);
             }
@@ -104,22 +119,62 @@ impl Reads {
         }
     }
 
-    fn call(&self, batch: &Batch) -> Call {
+    /// The outcomes of the first reads, and of at least one.
+    async fn ask(&self, batch: &Batch, deadline: Instant) -> Result<Vec<Outcome>, Fault> {
+        let expected = self.value_len.load(Relaxed).saturating_mul(batch.len());
+        let mut with_mget =
+            expected >= WORTH_A_TRANSACTION && (expected <= FULL_REPLY || batch.len() == 1);
+        let outcomes = loop {
+            let call = self.call(batch, with_mget);
+            let reply = self
+                .client
+                .run_until(&call, Lane::Entries, Urgency::FailFast, deadline)
+                .await;
+            match reply.map(|reply| {
+                if with_mget {
+                    parse_transaction(reply)
+                } else {
+                    parse(reply)
+                }
+            }) {
+                Ok(Some(outcomes)) if (1..=batch.len()).contains(&outcomes.len()) => {
+                    break Ok(outcomes);
+                }
+                // A full Redis refuses any transaction. The script alone works, or names the fault.
+                Ok(_) if with_mget => with_mget = false,
+                Ok(_) => break Err(Cause::Unexpected.into()),
+                Err(fault) => break Err(fault),
+            }
+        };
+        let lens = outcomes.iter().flatten().map(|outcome| match outcome {
+            Ok(Read::Entry { bytes, .. }) => bytes.len(),
+            _ => 0,
+        });
+        self.value_len.store(lens.max().unwrap_or(0), Relaxed);
+        outcomes
+    }
+
+    fn call(&self, batch: &Batch, with_mget: bool) -> Call {
         let keys: Vec<_> = batch
             .iter()
-            .flat_map(|(wanted, _)| self.keys.entry(wanted.key))
+            .map(|(wanted, _)| self.keys.entry(wanted.key))
             .collect();
-        batch
-            .iter()
-            .fold(script::READ.call(&keys), |call, (wanted, _)| {
-                let call = call.arg(wanted.rejected.as_ref().map_or(&[][..], Name::as_bytes));
-                match wanted.lease {
-                    Some(lease) => call
-                        .arg(codec::hex(lease.token.0))
-                        .arg(codec::millis(lease.ttl)),
-                    None => call.arg("").arg(""),
-                }
-            })
+        let mut call = script::READ.call(keys.as_flattened());
+        for (wanted, _) in batch {
+            call = call.arg(wanted.rejected.as_ref().map_or(&[][..], Name::as_bytes));
+            call = match wanted.lease {
+                Some(lease) => call
+                    .arg(codec::hex(lease.token.0))
+                    .arg(codec::millis(lease.ttl)),
+                None => call.arg("").arg(""),
+            };
+        }
+        if !with_mget {
+            return call.arg(false);
+        }
+        let mut mget = redis::cmd("MGET");
+        keys.iter().for_each(|[entry, _]| _ = mget.arg(entry));
+        call.arg(true).then(mget)
     }
 
     async fn fail(&self, batch: Batch, fault: Fault) {
@@ -144,7 +199,24 @@ impl Reads {
     }
 }
 
-fn parse(what: Option<Value>, left: Option<Value>) -> Outcome {
+fn parse_transaction(reply: Value) -> Option<Vec<Outcome>> {
+    let [script, values] = reply.into_sequence().ok()?.try_into().ok()?;
+    let mut outcomes = parse(script)?;
+    for (outcome, value) in outcomes.iter_mut().zip(values.into_sequence().ok()?) {
+        if let (Ok(Read::Entry { bytes, .. }), Value::BulkString(value)) = (outcome, value) {
+            *bytes = value.into();
+        }
+    }
+    Some(outcomes)
+}
+
+fn parse(reply: Value) -> Option<Vec<Outcome>> {
+    let mut items = reply.into_sequence().ok()?.into_iter();
+    let outcomes = (0..items.len() / 2).map(|_| parse_one(items.next(), items.next()));
+    Some(outcomes.collect())
+}
+
+fn parse_one(what: Option<Value>, left: Option<Value>) -> Outcome {
     let Some(Value::Int(left)) = left else {
         return Err(Cause::Unexpected.into());
     };

@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use redis::{Cmd, ToRedisArgs};
 
+use super::link::Frame;
+
 pub(super) struct Script {
     text: &'static str,
     sha: LazyLock<String>,
@@ -37,6 +39,7 @@ scripts! {
 pub(super) struct Call {
     script: &'static Script,
     cmd: Cmd,
+    then: Option<Cmd>,
 }
 
 impl Script {
@@ -46,7 +49,11 @@ impl Script {
         for key in keys {
             cmd.arg(key.as_ref());
         }
-        Call { script: self, cmd }
+        Call {
+            script: self,
+            cmd,
+            then: None,
+        }
     }
 }
 
@@ -58,6 +65,18 @@ impl Call {
 
     pub fn args(self, args: impl IntoIterator<Item = impl ToRedisArgs>) -> Self {
         args.into_iter().fold(self, Self::arg)
+    }
+
+    /// Runs `cmd` after the script, in one transaction.
+    pub fn then(self, cmd: Cmd) -> Self {
+        Self {
+            then: Some(cmd),
+            ..self
+        }
+    }
+
+    pub fn frame(&self) -> Frame<'_> {
+        self.then.as_ref().map_or(Frame::Bare, Frame::Then)
     }
 
     pub fn first_key(&self) -> &[u8] {

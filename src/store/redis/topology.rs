@@ -18,6 +18,7 @@ use tokio::{
 use super::{
     Tls,
     fault::{Cause, Fault},
+    link::Frame,
     node::{Dialer, Lane, Node},
     url::{Address, Mode, Url},
 };
@@ -196,7 +197,8 @@ impl Topology {
         if let Mode::Sentinel { name, .. } = &self.mode {
             let mut cmd = redis::cmd("SENTINEL");
             cmd.arg("get-master-addr-by-name").arg(name);
-            let primary = parse::<Option<_>>(source.send(&cmd, Lane::Log, false, deadline).await?)?;
+            let primary =
+                parse::<Option<_>>(source.send(&cmd, Lane::Log, Frame::Bare, deadline).await?)?;
             let unknown = || {
                 Fault::new(
                     Cause::Down,
@@ -212,7 +214,8 @@ impl Topology {
         let mut cmd = redis::cmd("CLUSTER");
         cmd.arg("SLOTS");
         let mut shards = Shards::new();
-        for range in parse::<Vec<Vec<Value>>>(source.send(&cmd, Lane::Log, false, deadline).await?)?
+        for range in
+            parse::<Vec<Vec<Value>>>(source.send(&cmd, Lane::Log, Frame::Bare, deadline).await?)?
         {
             let [first, last, Value::Array(primary), ..] = &range[..] else {
                 continue;

@@ -1,12 +1,14 @@
 -- Gives entries, or tries for their leases.
 -- KEYS: an entry and its lease, for each read
--- ARGV: for each read, the name of a rejected value or ''; a token or '' for no lease; the lease's ms
+-- ARGV: for each read, the name of a rejected value or ''; a token or '' for no lease; the lease's ms.
+--       Then '1' to give '' for each value, because the caller's next command fetches them.
 -- Result: two items for each read, but for the last ones if the values so far are large:
 --   value, its ms left (-1 without a TTL) | 0, 0: missing | 1, 0: granted | {holder}, its ms left
 --   | an error, 0: the lease could not be written
+local without_values = ARGV[#ARGV] == '1'
 local call, result, room = redis.pcall, {}, 512 * 1024
 
--- Anything but a string under one of these keys counts as nothing, and gets overwritten.
+-- Anything but a string under one of these keys counts as empty, and gets overwritten.
 local function peek(...)
   local value = call(...)
   if type(value) ~= 'table' then return value end
@@ -19,10 +21,11 @@ local function is_named(entry, name)
 end
 
 local function read(entry, lease, rejected, token, ms)
-  local value = (rejected == '' or not is_named(entry, rejected)) and peek('GET', entry)
-  if value then
+  local life = redis.call('PTTL', entry)
+  if life ~= -2 and (rejected == '' or not is_named(entry, rejected)) then
+    local value = not without_values and peek('GET', entry) or ''
     room = room - #value
-    return value, redis.call('PTTL', entry)
+    return value, life
   end
   if token == '' then return 0, 0 end
   local holder = peek('GET', lease)

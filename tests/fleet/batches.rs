@@ -1,0 +1,78 @@
+//! Reads that share a call to Redis, with the values from the script or from `MGET`.
+
+use std::convert::Infallible;
+
+use futures_util::future::join_all;
+use tower_cache_aside::Cache;
+
+use crate::harness::*;
+
+const KEYS: usize = 100;
+
+/// Asks for every key at once, and gives how many were loaded anew.
+pub async fn ask_all(cache: &Cache, len: usize) -> u64 {
+    let before = cache.stats().fills;
+    let ask = async |id: usize| {
+        let row = id.to_string() + &" ".repeat(len);
+        let load = || std::future::ready(Ok::<_, Infallible>(row.clone()));
+        let answer = cache.get_or_load(format!("{len}:{id}"), MUTEX, load).await;
+        assert!(answer.unwrap() == row, "{id} got another's value");
+    };
+    ends(join_all((0..KEYS).map(ask))).await;
+    cache.stats().fills - before
+}
+
+/// A cache without a local tier, whose next reads of 1 KiB use `MGET`.
+async fn reading(redis: &RedisServer) -> Cache {
+    let [cache] = fleet(settings(redis.url()).local_capacity(0));
+    assert_eq!(ask_all(&cache, 1024).await, 100);
+    assert_eq!(ask_all(&cache, 1024).await + ask_all(&cache, 1024).await, 0);
+    assert!(calls_of(redis, "mget").await > 0);
+    cache
+}
+
+#[tokio::test]
+async fn each_read_gets_its_own_value_whatever_the_sizes_before_it() {
+    let redis = RedisServer::start().await;
+    let cache = reading(&redis).await;
+    assert_eq!(
+        ask_all(&cache, 1).await + ask_all(&cache, 40_000).await,
+        200
+    );
+    for len in [1024, 40_000, 40_000, 1, 1, 40_000, 1024] {
+        assert_eq!(ask_all(&cache, len).await, 0, "{len}");
+    }
+    assert!(cache.stats().redis_errors == 0 && leases(&redis).await.is_empty());
+}
+
+#[tokio::test]
+async fn missing_damaged_and_invalid_entries_among_good_ones_are_filled_once() {
+    let redis = RedisServer::start().await;
+    let cache = reading(&redis).await;
+    let stored = entries(&redis).await;
+    redis.run(&["DEL", &stored[0], &stored[1]]).await;
+    redis.run(&["HSET", &stored[1], "another", "type"]).await;
+    redis.run(&["SET", &stored[2], ""]).await;
+    redis.run(&["PERSIST", &stored[3]]).await;
+    assert_eq!(ask_all(&cache, 1024).await, 4);
+
+    cache.invalidate_key("1024:7").await.unwrap();
+    assert_eq!(ask_all(&cache, 1024).await, 1);
+    assert_eq!(ask_all(&cache, 1024).await, 0);
+}
+
+#[tokio::test]
+async fn a_redis_that_refuses_the_transaction_still_serves() {
+    let faults: [&[&str]; 3] = [
+        &["SCRIPT", "FLUSH"],
+        &["CONFIG", "SET", "maxmemory", "1"],
+        &["ACL", "SETUSER", "default", "-multi", "-exec", "-mget"],
+    ];
+    for fault in faults {
+        let redis = RedisServer::start().await;
+        let cache = reading(&redis).await;
+        redis.run(fault).await;
+        assert_eq!(ask_all(&cache, 1024).await, 0, "{fault:?}");
+        assert_eq!(cache.stats().redis_errors, 0, "{fault:?}");
+    }
+}
