@@ -16,6 +16,7 @@ mod headers;
 mod invalidation;
 mod keys;
 mod layers;
+mod mixed;
 mod refresh;
 mod routers;
 mod settings;

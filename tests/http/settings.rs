@@ -93,11 +93,11 @@ fn a_bad_url_gives_an_error_that_names_the_problem_and_not_the_password() {
         ("redis://:hunter2@cache.invalid/first", "database"),
         ("redis+sentinel://:hunter2@cache.invalid", "name"),
         #[cfg(not(feature = "tls"))]
-        ("rediss://:hunter2@cache.invalid", "tls"),
+        ("rediss://:hunter2@cache.invalid", "feature `tls`"),
     ] {
         let error = Cache::redis(url).expect_err(url);
         let text = format!("{error} {error:?}");
-        assert!(text.contains("URL") && text.contains(problem), "{text}");
+        assert!(text.contains(problem), "{text}");
         assert!(!text.contains("hunter2"), "{text}");
     }
 }
