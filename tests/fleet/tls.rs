@@ -50,6 +50,25 @@ async fn a_server_that_asks_for_a_client_certificate_gets_it() {
     until_subscribed(tls.server(), 2).await;
 }
 
+#[test]
+fn certificates_that_cannot_work_name_their_setting() {
+    let Identity { certificate, key } = Authority::generate().issue();
+    let secure = || settings("rediss://127.0.0.1:1");
+    for (builder, setting) in [
+        (secure().tls_ca("ca.pem"), "tls_ca"),
+        (secure().tls_identity(&*key, &*key), "tls_identity"),
+        (secure().tls_identity(&*certificate, ""), "tls_identity"),
+        (
+            settings("redis://127.0.0.1:1").tls_ca(&*certificate),
+            "tls_ca",
+        ),
+    ] {
+        let message = builder.build().unwrap_err().to_string();
+        assert!(message.contains(setting), "{message}");
+        assert!(!message.contains("BEGIN"), "{message}");
+    }
+}
+
 #[tokio::test]
 async fn a_plain_url_for_a_tls_port_fails_no_request() {
     let tls = TlsServer::start().await;

@@ -2,6 +2,8 @@
 
 use redis::{ConnectionInfo, RedisResult};
 
+use crate::error::ConfigError;
+
 /// PEM text. Not `Debug`: it may hold a private key.
 #[derive(Clone, Default)]
 pub(crate) struct Tls {
@@ -15,25 +17,36 @@ pub(crate) struct Tls {
 
 #[cfg(feature = "tls")]
 impl Tls {
-    pub(super) fn is_set(&self) -> bool {
-        self.ca.is_some() || self.identity.is_some()
+    /// `wanted` is whether the URL asks for TLS.
+    pub(super) fn check(&self, wanted: bool) -> Result<(), ConfigError> {
+        use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+
+        let (chain, key) = self
+            .identity
+            .as_ref()
+            .map(|(chain, key)| (chain, key))
+            .unzip();
+        for (setting, pem) in [("tls_ca", self.ca.as_ref()), ("tls_identity", chain)] {
+            // redis-rs takes text without a certificate as an empty list, and fails on connecting.
+            let problem = match pem {
+                Some(_) if !wanted => "the Redis URL must start with rediss to use it",
+                Some(pem) if CertificateDer::from_pem_slice(pem).is_err() => {
+                    "it holds no PEM certificate"
+                }
+                _ => continue,
+            };
+            return Err(ConfigError::new(setting, problem));
+        }
+        if key.is_some_and(|pem| PrivateKeyDer::from_pem_slice(pem).is_err()) {
+            return Err(ConfigError::new(
+                "tls_identity",
+                "it holds no PEM private key",
+            ));
+        }
+        Ok(())
     }
 
     pub(super) fn client(&self, info: ConnectionInfo) -> RedisResult<redis::Client> {
-        use rustls::pki_types::{CertificateDer, pem::PemObject};
-
-        // redis-rs takes text without any certificate as an empty list, and fails only on connecting.
-        let mut lists = self
-            .ca
-            .iter()
-            .chain(self.identity.iter().map(|(chain, _)| chain));
-        if lists.any(|pem| CertificateDer::from_pem_slice(pem).is_err()) {
-            return Err((
-                redis::ErrorKind::InvalidClientConfig,
-                "no PEM certificate was found",
-            )
-                .into());
-        }
         // redis-rs uses the process's default provider, and rustls panics if it has to choose one
         // of two. One that the application installed before stays.
         #[allow(
@@ -60,12 +73,15 @@ impl Tls {
 
 #[cfg(not(feature = "tls"))]
 impl Tls {
-    pub(super) fn is_set(&self) -> bool {
-        false
+    pub(super) fn check(&self, wanted: bool) -> Result<(), ConfigError> {
+        if wanted {
+            let problem = "rediss:// needs the feature `tls` of tower-cache-aside";
+            return Err(ConfigError::new("Redis URL", problem));
+        }
+        Ok(())
     }
 
-    pub(super) fn client(&self, _: ConnectionInfo) -> RedisResult<redis::Client> {
-        let problem = "rediss:// needs the feature `tls` of tower-cache-aside";
-        Err((redis::ErrorKind::InvalidClientConfig, problem).into())
+    pub(super) fn client(&self, info: ConnectionInfo) -> RedisResult<redis::Client> {
+        redis::Client::open(info)
     }
 }

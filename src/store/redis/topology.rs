@@ -42,12 +42,7 @@ pub(super) struct Topology {
 
 impl Topology {
     pub fn new(url: Url, tls: Tls, timeout: Duration) -> Result<Self, ConfigError> {
-        if tls.is_set() && !url.tls {
-            return Err(ConfigError::new(
-                "Redis URL",
-                "certificates are set, so it must start with rediss",
-            ));
-        }
+        tls.check(url.tls)?;
         let dialer = Dialer {
             login: url.login,
             tls: url.tls.then_some(tls),
