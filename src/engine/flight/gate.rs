@@ -32,11 +32,11 @@ impl Flight {
         None
     }
 
-    /// Makes `entry` the known one, and says whether any waiter took it.
-    pub(super) fn offer(&mut self, entry: Arc<Entry>, source: Source) -> bool {
+    /// Makes `entry` the known one, and gives the number of waiters that took it.
+    pub(super) fn offer(&mut self, entry: Arc<Entry>, source: Source) -> usize {
         self.gate(|gate| gate.known.replace((entry.clone(), source)));
         let taken = self.dismiss(|waiter| waiter.offer(&self.engine, &entry, source));
-        if taken {
+        if taken > 0 {
             self.patience = Patience::default();
         }
         taken
@@ -59,8 +59,8 @@ impl Flight {
         });
     }
 
-    /// Ends the wait of each waiter that `decide` has a signal for, and says whether there was one.
-    pub(super) fn dismiss(&self, mut decide: impl FnMut(&mut Waiter) -> Option<Signal>) -> bool {
+    /// Ends the wait of each waiter that `decide` has a signal for, and gives their number.
+    pub(super) fn dismiss(&self, mut decide: impl FnMut(&mut Waiter) -> Option<Signal>) -> usize {
         // Taken out of the gate, so that a big herd does not hold up the other keys of its shard.
         let mut waiters = self
             .gate(|gate| mem::take(&mut gate.waiters))
@@ -75,7 +75,7 @@ impl Flight {
                 None => waiters.push_back(waiter),
             }
         }
-        let dismissed = waiters.len() < before;
+        let dismissed = before - waiters.len();
         if !waiters.is_empty() {
             self.gate(|gate| {
                 waiters.append(&mut gate.waiters);

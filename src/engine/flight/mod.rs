@@ -78,7 +78,7 @@ impl Flight {
         };
         self.rejected.get_or_insert(entry.name());
         self.engine.examine(&entry).await;
-        self.offer(entry, source)
+        self.offer(entry, source) > 0
     }
 
     async fn consult_store(&mut self, lookup: &Lookup) {
@@ -147,14 +147,18 @@ impl Flight {
         if self.engine.log.is_valid(&entry) {
             self.engine.local.insert(&lookup.key, &entry);
         }
-        self.offer(
-            entry,
-            if waited {
-                Source::Coalesced
-            } else {
-                Source::Shared
-            },
-        )
+        let source = if waited {
+            Source::Coalesced
+        } else {
+            Source::Shared
+        };
+        let taken = self.offer(entry, source);
+        if taken > 1 {
+            // The key is hot. Requests that are ready to run find the entry at the gate, and so
+            // need no read of their own.
+            tokio::task::yield_now().await;
+        }
+        taken > 0
     }
 
     fn decode(

@@ -48,7 +48,6 @@ pub(super) struct Reads {
     keys: Arc<Keys>,
     /// The batch that is still taking reads.
     open: Mutex<std::sync::Weak<Mutex<Option<Batch>>>>,
-    sending: AtomicUsize,
     /// The largest value of the last reply, as a guess at the next ones.
     value_len: AtomicUsize,
 }
@@ -59,7 +58,6 @@ impl Reads {
             client,
             keys,
             open: Mutex::default(),
-            sending: AtomicUsize::new(0),
             value_len: AtomicUsize::new(0),
         })
     }
@@ -90,14 +88,10 @@ impl Reads {
         drop(open);
         let (this, deadline) = (self.clone(), self.client.deadline());
         tokio::spawn(async move {
-            // Under load, tasks that are ready to run get to add their reads. No read waits for a
-            // timer or a reply.
-            if this.sending.fetch_add(1, Relaxed) > 0 {
-                tokio::task::yield_now().await;
-            }
+            // Tasks that are ready to run get to add their reads. No read waits for a timer or a reply.
+            tokio::task::yield_now().await;
             let batch = mem::take(&mut *shared.lock());
             Box::pin(this.send(batch.unwrap_or_default(), deadline)).await;
-            this.sending.fetch_sub(1, Relaxed);
         });
     }
 
