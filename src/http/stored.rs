@@ -3,11 +3,7 @@
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
-use http::{
-    HeaderMap, HeaderName, HeaderValue, Response, StatusCode,
-    header::{self, Entry},
-};
-use http_body::Body;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
 
 use super::{
     body::ResponseBody,
@@ -41,8 +37,10 @@ impl Stored {
             *age = age_value(seconds);
         }
         if served.source != Source::Local
-            && let Ok(Entry::Occupied(mut lines)) = headers.try_entry(CACHE_STATUS)
-            && let Some(own) = lines.iter_mut().last()
+            && let Some((_, own)) = headers
+                .iter_mut()
+                .filter(|(name, _)| *name == CACHE_STATUS)
+                .last()
         {
             *own = cache_status::served(served.source);
         }
@@ -58,15 +56,11 @@ impl Stored {
     /// The answer to a HEAD request.
     pub fn head(&self, served: Served) -> Response<ResponseBody> {
         let mut response = self.response(served);
-        let body = std::mem::take(response.body_mut());
-        if let Some(len) = body
-            .size_hint()
-            .exact()
-            .filter(|_| self.status != StatusCode::NO_CONTENT)
-        {
+        *response.body_mut() = ResponseBody::default();
+        if self.status != StatusCode::NO_CONTENT {
             let _ = response
                 .headers_mut()
-                .try_insert(header::CONTENT_LENGTH, len.into());
+                .try_insert(header::CONTENT_LENGTH, self.body.len().into());
         }
         response
     }

@@ -94,6 +94,23 @@ async fn answers_without_a_body_leave_the_connection_usable() {
 }
 
 #[tokio::test]
+async fn head_states_no_length_but_the_bodys() {
+    for http2 in HTTP2 {
+        for steps in [&[Number][..], &[Number, Trailers("x-sum: 1")]] {
+            let client = start(http2, [reply("200").body(steps)]).await;
+            client.ask("/").await;
+            let head = client.ask("HEAD /").await;
+            assert_eq!(head, "200 hit");
+            assert_eq!(
+                head.header("content-length"),
+                Some("2"),
+                "{steps:?}, {http2}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_big_body_arrives_whole_stored_or_not() {
     let expected: Vec<_> = (0..32).flat_map(|at| [at; 32 << 10]).collect();
     for http2 in HTTP2 {
