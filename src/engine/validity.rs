@@ -90,7 +90,7 @@ impl Engine {
     }
 
     /// Waits until the invalidation is final.
-    pub async fn settled(&self, ticket: Ticket) -> Result<(), StoreError> {
+    async fn settled(&self, ticket: Ticket) -> Result<(), StoreError> {
         self.background
             .until(&self.log.appended, || self.log.outcome(ticket))
             .await

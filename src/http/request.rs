@@ -20,16 +20,18 @@ pub(super) struct Cacheable {
 
 impl Cacheable {
     pub fn tags(&self, parts: &Parts) -> Tags {
-        Tags::implicit(path_tags(parts).chain(self.custom_key.as_deref().map(key_tag)))
+        Tags::implicit(implicit_tags(parts, self.custom_key.as_deref()))
     }
 }
 
-pub(super) fn path_tags(parts: &Parts) -> impl Iterator<Item = Tag> {
+/// The request's path, and what the key function gave for it.
+fn implicit_tags(parts: &Parts, custom_key: Option<&str>) -> impl Iterator<Item = Tag> {
     let (sent, rewritten) = uris(parts);
     [sent]
         .into_iter()
         .chain(rewritten)
         .map(|uri| path_tag(uri.path()))
+        .chain(custom_key.map(key_tag))
 }
 
 /// The URI as the client sent it; and the one that the service gets, if a layer has done more to it
@@ -48,6 +50,13 @@ fn uris(parts: &Parts) -> (&Uri, Option<&Uri>) {
 }
 
 impl Http {
+    /// What a write invalidates. Its path is not enough: a request for another path may have filled
+    /// the entry under its key.
+    pub(super) fn written(&self, parts: &Parts) -> Vec<Tag> {
+        let custom_key = self.key_fn.as_ref().and_then(|key_fn| key_fn(parts));
+        implicit_tags(parts, custom_key.as_deref()).collect()
+    }
+
     /// Builds the key of a GET or HEAD request, in one pass over its headers.
     #[inline]
     pub(super) fn key(
@@ -109,6 +118,10 @@ impl Http {
                             .map_or("", |authority| authority.as_str()),
                     );
                     self.add_target(key, rewritten, None);
+                } else if parts.uri.path().len() != sent.path().len() {
+                    // A rewrite may look like a nest, and strip more for some requests than for others.
+                    key.mark(b'<');
+                    key.text(parts.uri.path());
                 }
             }
         }

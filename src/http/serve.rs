@@ -10,11 +10,8 @@ use http_body::Body;
 use tower_service::Service;
 
 use super::{
-    BoxError, Http, Overloaded, ResponseBody, cache_status, conditional,
-    exchange::Exchange,
-    request::{self, Cacheable},
-    stored::Stored,
-    write,
+    BoxError, Http, Overloaded, ResponseBody, cache_status, conditional, exchange::Exchange,
+    request::Cacheable, stored::Stored, write,
 };
 use crate::{
     engine::{Binding, Bound, Fetched, Key, Lookup, Served},
@@ -175,13 +172,13 @@ where
     B: Send + 'static,
     ResBody: Body<Error: Into<BoxError>> + Send + 'static,
 {
-    let paths = request::path_tags(&parts).collect();
+    let tags = bound.binding.protocol.written(&parts);
     bound.binding.meter.bypass(Reason::Method);
     let mut service = bound.ready().await?;
     // `call` is part of the write: it may commit, and then panic.
     let write = async move { service.call(Request::from_parts(parts, body)).await };
     Ok(passed(
-        write::invalidating(&bound.binding.engine, paths, write).await?,
+        write::invalidating(&bound.binding.engine, tags, write).await?,
         Reason::Method,
     ))
 }

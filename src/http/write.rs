@@ -9,10 +9,10 @@ use crate::{engine::Engine, store::Tag};
 /// How long a write's response waits for the fleet, so that a stuck process stalls no write.
 const FLEET_WAIT: Duration = Duration::from_millis(100);
 
-/// Runs a write that has reached the service, and invalidates `paths` unless it ends in 4xx.
+/// Runs a write that has reached the service, and invalidates `tags` unless it ends in 4xx.
 pub(super) async fn invalidating<F, B, E>(
     engine: &Arc<Engine>,
-    paths: Vec<Tag>,
+    tags: Vec<Tag>,
     write: F,
 ) -> F::Output
 where
@@ -20,7 +20,7 @@ where
 {
     let mut running = Running {
         engine,
-        paths,
+        tags,
         write: Some(Box::pin(write)),
         ended: false,
     };
@@ -39,16 +39,15 @@ where
         .as_ref()
         .is_ok_and(|response| response.status().is_client_error())
     {
-        let ticket = engine.begin_invalidation(&running.paths, false);
         // Either way the invalidation holds in this process, and goes on to the others.
-        let _ = tokio::time::timeout(FLEET_WAIT, engine.settled(ticket)).await;
+        let _ = tokio::time::timeout(FLEET_WAIT, engine.invalidate(&running.tags, false)).await;
     }
     result
 }
 
 struct Running<'a, F: Future + Send + 'static> {
     engine: &'a Arc<Engine>,
-    paths: Vec<Tag>,
+    tags: Vec<Tag>,
     write: Option<Pin<Box<F>>>,
     ended: bool,
 }
@@ -58,11 +57,11 @@ impl<F: Future + Send + 'static> Drop for Running<'_, F> {
     /// not call it back from the database, only hide when it is safe to fill again.
     fn drop(&mut self) {
         if !self.ended {
-            self.engine.begin_invalidation(&self.paths, false);
+            self.engine.begin_invalidation(&self.tags, false);
         }
         if let Some(write) = self.write.take() {
             self.engine
-                .invalidate_after(write, mem::take(&mut self.paths));
+                .invalidate_after(write, mem::take(&mut self.tags));
         }
     }
 }

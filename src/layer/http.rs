@@ -51,8 +51,8 @@ impl CacheLayer<Http> {
     /// [`key_header`](Self::key_header) and `Vary` still apply. Layers of one cache share their
     /// keys, so start each layer's with a word of its own.
     ///
-    /// [`Cache::invalidate_key`] takes the same text. An entry's path is that of the request that
-    /// filled it.
+    /// [`Cache::invalidate_key`] takes the same text, and a write invalidates its own key as well as
+    /// its path. An entry's path is that of the request that filled it.
     pub fn key(
         self,
         key: impl Fn(&request::Parts) -> Option<String> + Send + Sync + 'static,

@@ -153,3 +153,17 @@ async fn a_background_refresh_has_the_requests_parameters_and_extensions() {
         assert_eq!(client.ask("/shops/7").await, expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rewrite_that_looks_like_a_nest_counts_too() {
+    let cached = CacheLayer::new(&Cache::memory(), MUTEX).layer(Origin::new([reply("200")]));
+    let rewritten = cached.map_request(|mut request: Request| {
+        *request.uri_mut() = request.headers()["to"].to_str().unwrap().parse().unwrap();
+        request
+    });
+    let client = Client::new(Router::new().fallback_service(rewritten.map_err(|_| unreachable!())));
+    for (call, to) in (1..).zip(["/beta/app", "/app", "/"]) {
+        let answer = client.ask(&format!("/beta/app | to: {to}")).await;
+        assert_eq!(answer, format!("200 #{call} fwd=uri-miss"));
+    }
+}

@@ -36,6 +36,19 @@ async fn a_write_invalidates_its_own_path_and_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_invalidates_its_key_whichever_path_filled_it() {
+    for (text, next) in [("PUT /a", INVALIDATED), ("PUT /b", "200 #1 hit")] {
+        let app = App::with(
+            |it| it.key(|request| Some(request.uri.path().to_lowercase())),
+            [reply("200")],
+        );
+        app.ask("/A").await;
+        app.ask(text).await;
+        assert_eq!(app.ask("/a").await, next, "{text}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_write_invalidates_unless_it_ends_in_4xx() {
     let invalidating = ["201", "204", "303", "500", "504", "error", "panic"];
     let harmless = ["400", "401", "404", "409", "429"];
