@@ -89,7 +89,8 @@ impl CacheBuilder {
         /// The largest body or encoded value that is stored; a larger one streams through.
         /// Default: 4 MiB.
         max_body: usize;
-        /// How long a body may take after its head and still be stored. Default: 2 s.
+        /// How long a body may take after its head and still be stored, and how long the gRPC layer
+        /// waits for a request's message. Default: 2 s.
         body_timeout: Duration;
         /// The bytes that all running fills may buffer together, beyond 16 KiB each. Default: 64 MiB.
         fill_buffers: usize;
