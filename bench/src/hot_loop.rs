@@ -26,6 +26,8 @@ pub async fn compare(
     for contender in &mut *contenders {
         contender.check(HOT).await?;
     }
+    // In an entry's first second a hit has no `Age` to write, which would flatter it.
+    tokio::time::sleep(Duration::from_secs(1)).await;
     let samples = interleave(rounds, contenders, async |c, _| Ok(turn(c, threads))).await?;
     for contender in contenders {
         contender.check(HOT).await?;

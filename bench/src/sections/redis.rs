@@ -17,6 +17,33 @@ use crate::table::{Table, whole};
 const ROUNDS: usize = 31;
 const TURN: Duration = Duration::from_millis(50);
 
+#[derive(Clone, Copy)]
+struct Load {
+    name: &'static str,
+    keys: u64,
+    /// A task that yields between requests is not ready when a read ends, like one that waits for
+    /// its socket, and so shares fewer reads.
+    yields: bool,
+}
+
+const LOADS: [Load; 3] = [
+    Load {
+        name: "1 key",
+        keys: 1,
+        yields: false,
+    },
+    Load {
+        name: "1 key, tasks yield",
+        keys: 1,
+        yields: true,
+    },
+    Load {
+        name: "10,000 keys",
+        keys: 10_000,
+        yields: false,
+    },
+];
+
 struct Sample {
     rate: f64,
     redis_micros: f64,
@@ -30,9 +57,9 @@ pub async fn run() -> Result<()> {
              the same 1 KiB on one multiplexed connection, with no HTTP. Medians of {ROUNDS} \
              interleaved rounds of {TURN:?}."
         ),
-        "Keys | Contender | Requests a second | × plain GETs | × tower-http-cache | Redis CPU a request, µs",
+        "Load | Contender | Requests a second | × plain GETs | × tower-http-cache | Redis CPU a request, µs",
     );
-    for keys in [1, 10_000] {
+    for load @ Load { name, keys, .. } in LOADS {
         let redis = Redis::start().await?;
         let cache = Cache::builder()
             .redis(&redis.url)
@@ -50,7 +77,7 @@ pub async fn run() -> Result<()> {
             contender.check_all(0..keys).await?;
         }
         let samples = interleave(ROUNDS, &mut contenders, async |c, _| {
-            turn(c, &redis, keys).await
+            turn(c, &redis, load).await
         })
         .await?;
         let rates: Vec<_> = samples.iter().map(|own| column(own, |s| s.rate)).collect();
@@ -58,7 +85,7 @@ pub async fn run() -> Result<()> {
             contender.check_all(0..keys).await?;
             contender.expect_calls(keys)?;
             table.row([
-                whole(keys as f64),
+                name.into(),
                 contender.name.into(),
                 whole(median(&rates[i])),
                 ratio_cell(&rates[i], &rates[0]),
@@ -76,7 +103,7 @@ pub async fn run() -> Result<()> {
     Ok(())
 }
 
-async fn turn(contender: &Contender, redis: &Redis, keys: u64) -> Result<Sample> {
+async fn turn(contender: &Contender, redis: &Redis, load: Load) -> Result<Sample> {
     let len = contender.origin.body().len();
     let cpu_before = redis.cpu_seconds().await?;
     let start = Instant::now();
@@ -85,7 +112,10 @@ async fn turn(contender: &Contender, redis: &Redis, keys: u64) -> Result<Sample>
         tokio::spawn(async move {
             let mut requests = 0;
             while requests == 0 || start.elapsed() < TURN {
-                client.get_all(&[fastrand::u64(..keys)], len).await;
+                client.get_all(&[fastrand::u64(..load.keys)], len).await;
+                if load.yields {
+                    tokio::task::yield_now().await;
+                }
                 requests += 1;
             }
             f64::from(requests)
