@@ -56,10 +56,14 @@ impl Key {
     /// Adds to the open part, without regard to ASCII case.
     #[inline]
     pub fn extend_lowercase(&mut self, bytes: &[u8]) {
-        let start = self.bytes.len();
-        self.extend(bytes);
-        if bytes.iter().any(u8::is_ascii_uppercase) {
+        // One pass without branches, since a name is short and nearly always in lower case already.
+        let unusual = |byte: &u8| !byte.is_ascii() | byte.is_ascii_uppercase();
+        if bytes.iter().fold(false, |any, byte| any | unusual(byte)) {
+            let start = self.bytes.len();
+            self.extend(bytes);
             self.bytes[start..].make_ascii_lowercase();
+        } else {
+            self.bytes.extend_from_slice(bytes);
         }
     }
 

@@ -143,7 +143,7 @@ fn listed(
     let has_credentials = parts
         .headers
         .iter()
-        .any(|(name, value)| access.is_credential(name, value));
+        .any(|(name, value)| access.is_credential(name.as_str(), value));
     access.start_key(key, parts, has_credentials)?;
     key.mark(b'/');
     key.text(&method.path);

@@ -30,10 +30,10 @@ pub(crate) enum Scope {
 
 impl Access {
     #[inline]
-    pub fn is_credential(&self, name: &HeaderName, value: &HeaderValue) -> bool {
+    pub fn is_credential(&self, name: &str, value: &HeaderValue) -> bool {
         value.is_sensitive()
             || matches!(
-                name.as_str(),
+                name,
                 "authorization"
                     | "proxy-authorization"
                     | "cookie"
@@ -42,7 +42,10 @@ impl Access {
                     | "x-auth-token"
                     | "x-access-token"
             )
-            || self.credential_headers.contains(name)
+            || self
+                .credential_headers
+                .iter()
+                .any(|own| own.as_str() == name)
     }
 
     pub fn is_per_user(&self) -> bool {

@@ -29,6 +29,14 @@ pub(super) fn served(source: Source) -> HeaderValue {
     }
 }
 
+/// Replaces this cache's line, which is the last.
+pub(super) fn restate(headers: &mut HeaderMap, source: Source) {
+    let lines = headers.iter_mut().filter(|(name, _)| *name == CACHE_STATUS);
+    if let Some((_, own)) = lines.last() {
+        *own = served(source);
+    }
+}
+
 pub(super) fn bypassed(reason: Reason) -> HeaderValue {
     static VALUES: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| {
         Reason::ALL

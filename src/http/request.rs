@@ -67,8 +67,9 @@ impl Http {
     ) -> Result<Cacheable, Reason> {
         let (mut host, mut credentials, mut conditional) = (None, false, false);
         for (name, value) in &parts.headers {
+            let name = name.as_str();
             credentials |= self.access.is_credential(name, value);
-            match name.as_str() {
+            match name {
                 // Which of two the service would go by is unknown.
                 "host" if host.replace(value).is_some_and(|first| first != value) => {
                     return Err(Reason::NoKey);
@@ -134,18 +135,15 @@ impl Http {
     #[inline]
     fn add_target(&self, key: &mut Key, uri: &Uri, host: Option<&HeaderValue>) {
         if !self.ignores_host {
-            let (host, authority) = (
-                host.map(HeaderValue::as_bytes),
-                uri.authority()
-                    .map(|authority| authority.as_str().as_bytes()),
-            );
+            let host = host.map(HeaderValue::as_bytes);
+            if let Some(host) = host {
+                add_host(key, host);
+            }
             // Both count if they differ, since the service may go by either.
-            let second = authority
-                .filter(|authority| host.is_none_or(|host| !host.eq_ignore_ascii_case(authority)));
-            for name in [host, second].into_iter().flatten() {
-                key.mark(b'@');
-                key.extend_lowercase(name);
-                key.end();
+            if let Some(authority) = uri.authority().map(|it| it.as_str().as_bytes())
+                && host.is_none_or(|host| !host.eq_ignore_ascii_case(authority))
+            {
+                add_host(key, authority);
             }
         }
         let Some(chosen) = &self.query_params else {
@@ -161,6 +159,13 @@ impl Http {
                 .for_each(|pair| key.text(pair));
         }
     }
+}
+
+#[inline]
+fn add_host(key: &mut Key, name: &[u8]) {
+    key.mark(b'@');
+    key.extend_lowercase(name);
+    key.end();
 }
 
 /// Errs towards yes, by any spelling that a framework might read as `wanted`: `%69d`, `ID`, `id[]`.

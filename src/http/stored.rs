@@ -16,9 +16,23 @@ use crate::engine::{Payload, Served, Source, counted};
 const HAS_TRAILERS: u8 = 1;
 const SHOWS_AGE: u8 = 2;
 
+/// A clone of a static value touches no reference count, which all threads would share.
+const USUAL_VALUES: [&str; 9] = [
+    "application/grpc",
+    "application/json",
+    "application/json; charset=utf-8",
+    "text/html; charset=utf-8",
+    "text/plain; charset=utf-8",
+    "accept-encoding",
+    "gzip",
+    "br",
+    "*",
+];
+
 pub(crate) struct Stored {
     status: StatusCode,
-    /// As a local hit has them, `Age` included, so that a hit inserts nothing into its clone.
+    /// As a local hit has them, with any `Age` first, so that a hit neither inserts into its clone
+    /// nor searches it.
     headers: HeaderMap,
     body: Bytes,
     trailers: Option<Box<HeaderMap>>,
@@ -29,27 +43,21 @@ pub(crate) struct Stored {
 impl Stored {
     #[inline]
     pub fn response(&self, served: Served) -> Response<ResponseBody> {
-        let mut headers = self.headers.clone();
-        if let Some(initial) = self.age
-            && let seconds @ 1.. = initial.saturating_add(served.age).as_secs()
-            && let Some(age) = headers.get_mut(header::AGE)
-        {
-            *age = age_value(seconds);
-        }
-        if served.source != Source::Local
-            && let Some((_, own)) = headers
-                .iter_mut()
-                .filter(|(name, _)| *name == CACHE_STATUS)
-                .last()
-        {
-            *own = cache_status::served(served.source);
-        }
+        let age = self.age.map(|initial| initial.saturating_add(served.age));
         let mut response = Response::new(ResponseBody::whole(
             self.body.clone(),
             self.trailers.clone(),
         ));
         *response.status_mut() = self.status;
-        *response.headers_mut() = headers;
+        *response.headers_mut() = self.headers.clone();
+        if let Some(seconds @ 1..) = age.map(|age| age.as_secs())
+            && let Some(first) = response.headers_mut().values_mut().next()
+        {
+            *first = age_value(seconds);
+        }
+        if served.source != Source::Local {
+            cache_status::restate(response.headers_mut(), served.source);
+        }
         response
     }
 
@@ -111,13 +119,14 @@ impl Payload for Stored {
         let input = &mut &bytes[..];
         let status = StatusCode::from_u16(input.try_get_u16().ok()?).ok()?;
         let flags = input.try_get_u8().ok()?;
-        let mut headers = get_fields(input, &bytes, 2)?;
+        let shows_age = flags & SHOWS_AGE != 0;
+        let mut headers = get_fields(input, &bytes, shows_age.then_some(header::AGE))?;
         let trailers = if flags & HAS_TRAILERS == 0 {
             None
         } else {
-            Some(Box::new(get_fields(input, &bytes, 0)?))
+            Some(Box::new(get_fields(input, &bytes, None)?))
         };
-        let age = (flags & SHOWS_AGE != 0).then(|| cache_control::age(&headers));
+        let age = shows_age.then(|| cache_control::age(&headers));
         if age.is_some() {
             headers.try_insert(header::AGE, age_value(0)).ok()?;
         }
@@ -156,13 +165,20 @@ fn put_fields<'a>(
     }
 }
 
-fn get_fields(input: &mut &[u8], whole: &Bytes, spare: usize) -> Option<HeaderMap> {
+/// An empty line holds the first place for `first`.
+fn get_fields(input: &mut &[u8], whole: &Bytes, first: Option<HeaderName>) -> Option<HeaderMap> {
     let count = input.try_get_u32().ok()? as usize;
-    let mut map = HeaderMap::try_with_capacity(count.min(64) + spare).ok()?;
+    // With room for `Age` and `Cache-Status`.
+    let mut map = HeaderMap::try_with_capacity(count.min(64) + 2).ok()?;
+    map.extend(first.map(|name| (name, HeaderValue::from_static(""))));
     for _ in 0..count {
         let sensitive = input.try_get_u8().ok()? != 0;
         let name = HeaderName::from_bytes(counted(input, 1)?).ok()?;
-        let mut value = HeaderValue::from_maybe_shared(whole.slice_ref(counted(input, 1)?)).ok()?;
+        let text = counted(input, 1)?;
+        let mut value = match USUAL_VALUES.iter().find(|usual| usual.as_bytes() == text) {
+            Some(usual) => HeaderValue::from_static(usual),
+            None => HeaderValue::from_maybe_shared(whole.slice_ref(text)).ok()?,
+        };
         value.set_sensitive(sensitive);
         map.try_append(name, value).ok()?;
     }
