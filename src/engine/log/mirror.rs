@@ -27,6 +27,8 @@ pub(super) struct Mirror {
     old: Map<Tag, Position>,
     /// Where the log stood when `young` began.
     young_from: Position,
+    /// How often the log was forgotten. Until the next sync, this stands in for a position.
+    forgotten: Position,
 
     /// Numbers this process's own invalidations, which take effect before the log has them.
     serial: u64,
@@ -71,6 +73,7 @@ impl Mirror {
             young: Map::with_hasher(hasher(seed)),
             old: Map::with_hasher(hasher(seed)),
             young_from: 0,
+            forgotten: 0,
             serial: 0,
             own: Map::with_hasher(hasher(seed)),
             own_clear: 0,
@@ -128,7 +131,8 @@ impl Mirror {
         } else {
             // The epoch changed since. No invalidation in a new epoch returns within a window of
             // its start, so none did while the old one was trusted.
-            stamp.epoch == self.stamp.epoch && moment.stamp.epoch != Epoch::NONE
+            stamp.epoch == self.stamp.epoch
+                && ![stamp.epoch, moment.stamp.epoch].contains(&Epoch::NONE)
         };
         in_log && (!moment.ahead_of_log || entry.serial >= moment.serial)
     }
@@ -158,9 +162,14 @@ impl Mirror {
     }
 
     /// Goes back to how it was before the first sync, so that no entry is judged by what is left.
+    /// What was filled at that time stays invalid.
     pub fn forget_log(&mut self) {
-        self.stamp = Stamp::default();
-        self.apply(self.stamp, 0, None);
+        self.forgotten += 1;
+        self.stamp = Stamp {
+            epoch: Epoch::NONE,
+            position: self.forgotten,
+        };
+        self.apply(self.stamp, self.forgotten, None);
     }
 
     /// Keeps the store's answers to a question that was sent at `asked`.

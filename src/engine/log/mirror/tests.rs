@@ -172,3 +172,21 @@ fn too_many_own_invalidations_become_one_clear() {
     assert!(batch.clear && batch.records.is_empty());
     assert_eq!(mirror.verdict(0, u64::MAX), Verdict::Invalid);
 }
+
+#[test]
+fn forgetting_the_log_revives_no_entry_from_before_the_first_sync() {
+    let mut mirror = Mirror::new(1);
+    for _ in 0..2 {
+        let unsynced = mirror.moment();
+        let early = entry(unsynced.stamp, 0, 1);
+        assert_eq!(mirror.check(&early), Verdict::Valid);
+        assert!(mirror.began_since(&early, unsynced));
+
+        mirror.apply(at(5), 0, None);
+        let synced = mirror.moment();
+        mirror.forget_log();
+        assert_eq!(mirror.check(&early), Verdict::Invalid);
+        assert!(!mirror.began_since(&early, synced));
+        assert!(!mirror.began_since(&early, mirror.moment()));
+    }
+}
