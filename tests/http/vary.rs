@@ -129,3 +129,13 @@ async fn a_private_variant_leaves_the_others_cached() {
     assert!(!app.shares(LANGS[1], LANGS[1]).await);
     assert_eq!(app.ask(LANGS[0]).await, "200 #1 hit");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_variant_that_waited_for_the_error_of_another_is_found_again() {
+    let error = reply("500 | vary: lang").after(ms(10));
+    let app = App::new(MUTEX, [error, reply(VARIES)]);
+    let (first, second) = app.both(LANGS[0], LANGS[1]).await;
+    assert_eq!(first, "500 #1 fwd=uri-miss; detail=status");
+    assert_eq!(second, "200 #2 fwd=uri-miss");
+    assert_eq!(app.ask(LANGS[1]).await, "200 #2 hit");
+}

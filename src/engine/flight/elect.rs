@@ -63,7 +63,12 @@ impl Flight {
             }
             Ending::Error(entry) => self.fall_back(|waiter| match waiter.lookup.role {
                 Role::Refresh(_) => Some(Signal::GiveUp),
-                _ => waiter.offer(&self.engine, &entry, Source::Coalesced),
+                _ => match waiter.offer(&self.engine, &entry, Source::Coalesced) {
+                    // An error is not stored, so it shows nobody else the way to a variant's key.
+                    // The waiter goes there only in place of giving up.
+                    Some(elsewhere @ Signal::Elsewhere(_)) => waiter.strike().and(Some(elsewhere)),
+                    signal => signal,
+                },
             }),
             Ending::Failed => self.fall_back(Waiter::strike),
             Ending::Particular => _ = self.dismiss(Waiter::strike),
