@@ -20,9 +20,9 @@ use crate::{
 
 /// Puts a [`Cache`] in front of a service. `P` is the protocol, which the constructor picks.
 ///
-/// The inner service must be `Clone + Send + 'static`. It runs in a task of its own on a miss, in
-/// the caller's `tracing` span but without its task-locals. A hit skips it and every layer inside
-/// this one, so authorization belongs outside.
+/// The inner service must be `Clone + Send + 'static`; tower's `Buffer` makes one `Clone`. It runs
+/// in a task of its own on a miss, in the caller's `tracing` span but without its task-locals. A
+/// hit skips it and every layer inside this one, so authorization belongs outside.
 #[must_use]
 pub struct CacheLayer<P = Http> {
     binding: Arc<Binding<P>>,
@@ -54,7 +54,8 @@ impl<P: Clone> CacheLayer<P> {
     }
 }
 
-impl<S, P> Layer<S> for CacheLayer<P> {
+// The bound is repeated from `Service`, so that the compiler names it at the `layer` call.
+impl<S: Clone, P> Layer<S> for CacheLayer<P> {
     type Service = CacheService<S, P>;
 
     fn layer(&self, inner: S) -> Self::Service {
