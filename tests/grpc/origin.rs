@@ -1,14 +1,12 @@
-//! A tonic service as generated code would have it, which a test can hold up and script.
+//! The scripted origin as a tonic service, as generated code would have it.
 
 use std::{
     convert::Infallible,
-    sync::{Arc, Mutex},
     task::{Context, Poll},
 };
 
 use futures_util::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use http_body_util::{BodyExt, Full};
-use tokio::sync::watch;
 use tonic::{
     Code, Request, Response, Status, Streaming,
     body::Body,
@@ -19,7 +17,7 @@ use tonic::{
 use tonic_prost::ProstCodec;
 use tower::{Service, service_fn};
 
-use crate::fleet::ends;
+use crate::support::ScriptedOrigin;
 
 pub const GET: &str = "/test.Shops/Get";
 /// Unary, like [`GET`].
@@ -60,52 +58,20 @@ pub enum Ending {
     InTrailers(Code),
 }
 
-#[derive(Clone, Default)]
-pub struct Origin {
-    calls: watch::Sender<Vec<MetadataMap>>,
-    held: watch::Sender<bool>,
-    ending: Arc<Mutex<Ending>>,
-}
+pub type Origin = ScriptedOrigin<Ending, MetadataMap>;
 
 impl Origin {
     pub fn end_with(&self, ending: Ending) {
-        *self.ending.lock().unwrap() = ending;
-    }
-
-    pub fn hold(&self) {
-        self.held.send_replace(true);
-    }
-
-    pub fn open(&self) {
-        self.held.send_replace(false);
-    }
-
-    pub fn calls(&self) -> usize {
-        self.calls.borrow().len()
+        self.switch_to([ending]);
     }
 
     pub fn last_metadata(&self) -> MetadataMap {
-        self.calls.borrow().last().expect("a call").clone()
-    }
-
-    pub async fn until_called(&self, times: usize) {
-        let mut calls = self.calls.subscribe();
-        ends(calls.wait_for(|calls| calls.len() >= times))
-            .await
-            .unwrap();
-    }
-
-    async fn until_open(&self) {
-        self.held.subscribe().wait_for(|held| !held).await.unwrap();
+        self.last_seen()
     }
 
     async fn answer(&self, request: http::Request<Body>) -> http::Response<Body> {
-        let mut call = 0;
-        self.calls.send_modify(|calls| {
-            calls.push(MetadataMap::from_headers(request.headers().clone()));
-            call = calls.len() as u64;
-        });
-        let ending = *self.ending.lock().unwrap();
+        let running = self.begin(MetadataMap::from_headers(request.headers().clone()));
+        let (call, ending) = (running.number, running.reply);
         let reply = move |asked: Shop| Shop { call, ..asked };
         let mut grpc = Grpc::new(ProstCodec::<Shop, Shop>::default())
             .accept_compressed(Gzip)

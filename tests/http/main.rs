@@ -2,6 +2,10 @@
 //!
 //! Time is paused, except in `sockets`, so every duration that a test compares is exact.
 
+#[allow(dead_code)]
+#[path = "../support/origin.rs"]
+mod scripted;
+
 mod access;
 mod bodies;
 mod cache_control;

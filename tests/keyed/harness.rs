@@ -1,19 +1,15 @@
 //! An origin that a test scripts, and the two ways to cache it.
 
-use std::{
-    collections::VecDeque,
-    convert::Infallible,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{convert::Infallible, time::Duration};
 
 pub use futures_util::future::join_all;
+use tokio::task::JoinHandle;
 pub use tokio::time::sleep;
-use tokio::{sync::watch, task::JoinHandle};
 pub use tower::{Layer, ServiceExt, service_fn};
 pub use tower_cache_aside::{Cache, CacheLayer, Directive, LoadError, Policy};
 
 pub use crate::fleet::{HOUR, Logs, MUTEX, RedisServer, ends, fleet, get, ms, quiet};
+use crate::support::ScriptedOrigin;
 
 pub const TTL: Duration = secs(10);
 
@@ -37,54 +33,21 @@ pub type Answer = Result<Row, LoadError<Down>>;
 #[derive(Debug, PartialEq)]
 pub struct Down(pub u64);
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub enum Ending {
+    #[default]
     Found,
     Missing,
     Error,
     Panic,
 }
 
-#[derive(Clone, Default)]
-pub struct Origin {
-    calls: watch::Sender<u64>,
-    held: watch::Sender<bool>,
-    script: Arc<Mutex<VecDeque<Ending>>>,
-}
+pub type Origin = ScriptedOrigin<Ending>;
 
 impl Origin {
-    /// How the next calls end. Those after them find the row.
-    pub fn then(&self, endings: impl IntoIterator<Item = Ending>) {
-        self.script.lock().unwrap().extend(endings);
-    }
-
-    pub fn hold(&self) {
-        self.held.send_replace(true);
-    }
-
-    pub fn open(&self) {
-        self.held.send_replace(false);
-    }
-
-    pub fn calls(&self) -> u64 {
-        *self.calls.borrow()
-    }
-
-    pub async fn until_called(&self, times: u64) {
-        ends(self.calls.subscribe().wait_for(|&calls| calls >= times))
-            .await
-            .unwrap();
-    }
-
     pub async fn load(self) -> Result<Row, Down> {
-        let mut call = 0;
-        self.calls.send_modify(|calls| {
-            *calls += 1;
-            call = *calls;
-        });
-        let ending = self.script.lock().unwrap().pop_front();
-        self.held.subscribe().wait_for(|held| !held).await.unwrap();
-        match ending.unwrap_or(Ending::Found) {
+        let (call, ending) = self.begin(()).end().await;
+        match ending {
             Ending::Found => Ok(Some(call)),
             Ending::Missing => Ok(None),
             Ending::Error => Err(Down(call)),

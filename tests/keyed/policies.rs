@@ -94,7 +94,7 @@ async fn a_directive_overrules_the_lifetime_and_the_verdict() {
             for (pause, calls) in [0, 1, 2, 4].into_iter().zip(calls) {
                 sleep(secs(pause)).await;
                 shops.get(7).await.unwrap();
-                assert_eq!(shops.origin.calls(), calls, "{:?}", classify(&None));
+                assert_eq!(shops.origin.calls() as u64, calls, "{:?}", classify(&None));
             }
         }
     }

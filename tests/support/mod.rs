@@ -1,4 +1,4 @@
-//! Real Redis servers on loopback, and the means to break them.
+//! A scripted origin, real Redis servers on loopback, and the means to break them.
 //!
 //! Nothing here uses the library, so a bug in it cannot hide in the rig. Every process and task
 //! ends when its handle is dropped.
@@ -9,6 +9,7 @@
 mod cluster;
 mod eventually;
 mod logs;
+mod origin;
 mod redis;
 mod relay;
 mod replication;
@@ -19,6 +20,7 @@ pub use self::{
     cluster::Cluster,
     eventually::{eventually, eventually_within},
     logs::Logs,
+    origin::ScriptedOrigin,
     redis::{Port, RedisServer},
     relay::Relay,
     sentinel::Sentinel,

@@ -1,12 +1,6 @@
 //! One origin behind each kind of layer.
 
-use std::{
-    convert::Infallible,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::SeqCst},
-    },
-};
+use std::convert::Infallible;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -15,7 +9,7 @@ use http_body_util::{BodyExt, Empty, Full};
 use tower::{Layer, ServiceExt, service_fn};
 use tower_cache_aside::{Cache, CacheLayer, Directive, Guard};
 
-use super::{MUTEX, ends};
+use super::{MUTEX, ScriptedOrigin, ends};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Protocol {
@@ -36,7 +30,7 @@ pub const PROTOCOLS: &[Protocol] = &[
 #[derive(Clone)]
 pub struct Origin {
     protocol: Protocol,
-    calls: Arc<AtomicU64>,
+    script: ScriptedOrigin,
     guard: Option<Guard>,
 }
 
@@ -44,7 +38,7 @@ impl Origin {
     pub fn new(protocol: Protocol) -> Self {
         Self {
             protocol,
-            calls: Arc::default(),
+            script: ScriptedOrigin::default(),
             guard: None,
         }
     }
@@ -55,7 +49,7 @@ impl Origin {
     }
 
     pub fn calls(&self) -> u64 {
-        self.calls.load(SeqCst)
+        self.script.calls() as u64
     }
 
     /// `None` is absence. Any failure fails the test.
@@ -78,7 +72,7 @@ impl Origin {
     }
 
     fn call(&self) -> u64 {
-        self.calls.fetch_add(1, SeqCst) + 1
+        self.script.begin(()).number
     }
 
     async fn http(&self, cache: &Cache, id: u64) -> Option<u64> {

@@ -1,7 +1,6 @@
-//! An origin that replies by a script, and keeps a record of its calls.
+//! The scripted origin as an HTTP service.
 
 use std::{
-    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -12,12 +11,12 @@ use futures_util::{StreamExt, future::BoxFuture, stream};
 use http::{HeaderMap, Request, Response};
 use http_body::Frame;
 use http_body_util::StreamBody;
-use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tower::{BoxError, Service};
 use tower_cache_aside::Directive;
 
 use super::{fields, message, ms};
+use crate::scripted::ScriptedOrigin;
 
 /// How long a reply takes to its head, unless it says otherwise.
 pub const LATENCY: Duration = ms(100);
@@ -70,60 +69,14 @@ pub enum Step {
     Panic,
 }
 
-#[derive(Clone)]
-pub struct Origin(Arc<Mutex<Record>>);
-
-#[derive(Default)]
-struct Record {
-    script: Vec<Reply>,
-    calls: Vec<(Instant, HeaderMap)>,
-    ended: usize,
-    peak: usize,
-    produced: usize,
-}
+pub type Origin = ScriptedOrigin<Reply, HeaderMap>;
 
 impl Origin {
-    /// Each call takes the next reply, and the last one repeats.
-    pub fn new(script: impl Into<Vec<Reply>>) -> Self {
-        let origin = Self(Arc::default());
-        origin.switch_to(script);
-        origin
-    }
-
-    pub fn switch_to(&self, script: impl Into<Vec<Reply>>) {
-        self.0.lock().script = script.into();
-    }
-
-    pub fn calls(&self) -> usize {
-        self.0.lock().calls.len()
-    }
-
-    /// The calls that came to their head, and were not dropped on the way.
-    pub fn ended(&self) -> usize {
-        self.0.lock().ended
-    }
-
-    /// The most calls that ran at once.
-    pub fn peak(&self) -> usize {
-        self.0.lock().peak
-    }
-
-    /// The bytes of filler that have been read from it.
-    pub fn produced(&self) -> usize {
-        self.0.lock().produced
-    }
-
-    pub fn call_times(&self) -> Vec<Instant> {
-        self.0.lock().calls.iter().map(|call| call.0).collect()
-    }
-
     pub fn last_headers(&self) -> HeaderMap {
-        self.0.lock().calls.last().unwrap().1.clone()
+        self.last_seen()
     }
 
-    async fn respond(self, reply: Reply, number: usize) -> Result<Response<Body>, BoxError> {
-        sleep(reply.latency).await;
-        self.0.lock().ended += 1;
+    fn respond(self, reply: Reply, number: u64) -> Result<Response<Body>, BoxError> {
         let (status, headers) = match message(&reply.head) {
             ("error", _) => return Err("a scripted error".into()),
             ("panic", _) => panic!("a scripted panic"),
@@ -149,13 +102,13 @@ impl Origin {
         self,
         step: Step,
         at: usize,
-        number: usize,
+        number: u64,
     ) -> Option<Result<Frame<Bytes>, BoxError>> {
         Some(Ok(match step {
             Step::Number => Frame::data(format!("#{number}").into()),
             Step::Text(text) => Frame::data(text.into()),
             Step::Filler(len) => {
-                self.0.lock().produced += len;
+                self.produce(len);
                 Frame::data(vec![at as u8; len].into())
             }
             Step::Pause(pause) => {
@@ -179,15 +132,11 @@ impl<B> Service<Request<B>> for Origin {
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let mut record = self.0.lock();
-        record
-            .calls
-            .push((Instant::now(), request.headers().clone()));
-        record.peak = record.peak.max(record.calls.len() - record.ended);
-        let reply = match &record.script[..] {
-            [last] => last.clone(),
-            _ => record.script.remove(0),
-        };
-        Box::pin(self.clone().respond(reply, record.calls.len()))
+        let (origin, call) = (self.clone(), self.begin(request.headers().clone()));
+        Box::pin(async move {
+            let latency = call.reply.latency;
+            let (number, reply) = call.end_after(latency).await;
+            origin.respond(reply, number)
+        })
     }
 }
