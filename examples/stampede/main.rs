@@ -61,7 +61,7 @@ enum Target {
 }
 
 /// A title, one of the server's prefixes, and a target.
-const HERDS: [(&str, &str, Target); 8] = [
+const HERDS: [(&str, &str, Target); 10] = [
     ("no cache", "uncached", Target::Cold),
     ("mutex, cold key", "mutex", Target::Cold),
     ("mutex, expired key", "mutex", Target::Expired),
@@ -70,6 +70,8 @@ const HERDS: [(&str, &str, Target); 8] = [
     ("one absent id", "mutex", Target::Absent),
     ("distinct absent ids", "mutex", Target::AllAbsent),
     ("distinct absent ids, guard", "guarded", Target::AllAbsent),
+    ("failing database, 500", "failing", Target::Cold),
+    ("failing database, 429", "refusing", Target::Cold),
 ];
 
 #[tokio::main]

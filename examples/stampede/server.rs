@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use axum::{BoxError, Router, routing::get, serve::ListenerExt};
+use axum::{
+    BoxError, Router,
+    extract::{Path, State},
+    http::StatusCode,
+    routing::{MethodRouter, get},
+    serve::ListenerExt,
+};
 use tokio::{io, net::TcpListener};
 use tower_cache_aside::{CacheLayer, Policy};
 
@@ -29,11 +35,16 @@ pub async fn run(options: &Options) -> Result<(), BoxError> {
     let mutex = CacheLayer::new(&cache, Policy::mutex(TTL));
     let logical = CacheLayer::new(&cache, Policy::logical_expire(TTL));
     let guarded = mutex.clone().guard(&guard, read::shop_id);
+    // Those who waited get the same 500. A 429 may be about its caller alone, so they take turns.
+    let failing = fails_with(StatusCode::INTERNAL_SERVER_ERROR).layer(mutex.clone());
+    let refusing = fails_with(StatusCode::TOO_MANY_REQUESTS).layer(mutex.clone());
     let router = Router::new()
         .route("/uncached/shops/{id}", get(read::shop))
         .route("/mutex/shops/{id}", get(read::shop).layer(mutex))
         .route("/logical/shops/{id}", get(read::shop).layer(logical))
         .route("/guarded/shops/{id}", get(read::shop).layer(guarded))
+        .route("/failing/shops/{id}", failing)
+        .route("/refusing/shops/{id}", refusing)
         .route("/queries", get(read::queries))
         .with_state(db);
 
@@ -46,4 +57,12 @@ pub async fn run(options: &Options) -> Result<(), BoxError> {
         .await?;
     cache.shutdown().await;
     Ok(())
+}
+
+/// A handler whose query takes its usual time, and then counts as failed.
+fn fails_with(status: StatusCode) -> MethodRouter<Db> {
+    get(async move |State(db): State<Db>, Path(id): Path<i64>| {
+        _ = db.shop(id).await;
+        status
+    })
 }
