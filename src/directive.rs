@@ -46,7 +46,7 @@ impl Directive {
     /// Adds a tag for [`Cache::invalidate_tag`](crate::Cache::invalidate_tag).
     ///
     /// ASCII case and surrounding spaces and quotes do not matter. A result with more than 1,000
-    /// tags, or with one of more than 256 bytes, is served but not stored.
+    /// tags is served but not stored.
     pub fn tag(mut self, tag: impl Into<String>) -> Self {
         self.tags.push(tag.into());
         self

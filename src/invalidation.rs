@@ -2,10 +2,7 @@
 
 use std::fmt;
 
-use crate::{
-    engine::{key_tag, path_tag, user_tag},
-    store::Tag,
-};
+use crate::{engine::key_tag, spelling, store::Tag};
 
 /// Paths, keys and tags for [`Cache::invalidate`](crate::Cache::invalidate).
 ///
@@ -28,19 +25,19 @@ impl Invalidation {
         Self::default()
     }
 
-    /// Adds a path, percent-encoded or not. A scheme, host or query is ignored.
+    /// Adds a path, percent-encoded or not. A scheme, host, query or final slash is ignored.
     pub fn path(self, path: impl AsRef<str>) -> Self {
-        self.with(path_tag(path.as_ref()))
+        self.with(spelling::purged_path(path.as_ref()))
     }
 
     /// Adds a key.
     pub fn key(self, key: impl AsRef<str>) -> Self {
-        self.with(key_tag(key.as_ref()))
+        self.with([key_tag(key.as_ref())])
     }
 
     /// Adds a tag.
     pub fn tag(self, tag: impl AsRef<str>) -> Self {
-        self.with(user_tag(tag.as_ref().as_bytes()))
+        self.with(spelling::purged_tag(tag.as_ref()))
     }
 
     /// Adds several tags.
@@ -48,8 +45,8 @@ impl Invalidation {
         tags.into_iter().fold(self, Self::tag)
     }
 
-    fn with(mut self, tag: Tag) -> Self {
-        self.tags.push(tag);
+    fn with(mut self, tags: impl IntoIterator<Item = Tag>) -> Self {
+        self.tags.extend(tags);
         self
     }
 }

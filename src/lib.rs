@@ -43,6 +43,7 @@ mod cache;
 mod directive;
 mod engine;
 mod error;
+mod fields;
 mod future;
 #[cfg(feature = "tonic")]
 mod grpc;
@@ -60,6 +61,7 @@ mod observe;
 mod policy;
 mod service;
 mod settings;
+mod spelling;
 mod store;
 #[cfg(test)]
 mod tests;

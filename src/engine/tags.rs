@@ -8,7 +8,6 @@ use super::key::first_bytes;
 use crate::{observe::Reason, store::Tag};
 
 const MAX_TAGS: usize = 1000;
-const MAX_TAG_LEN: usize = 256;
 
 fn tag(kind: u8, text: &[u8]) -> Tag {
     Tag(first_bytes(
@@ -69,17 +68,22 @@ impl Tags {
 
     pub fn extend(&mut self, tags: impl IntoIterator<Item = impl AsRef<[u8]>>) {
         for text in tags {
-            let text = bare(text.as_ref());
-            self.over_limit |= text.len() > MAX_TAG_LEN;
             if self.over_limit {
                 return;
             }
-            let tag = user_tag(text);
+            let tag = user_tag(bare(text.as_ref()));
             if let Err(at) = self.given.binary_search(&tag) {
                 self.given.insert(at, tag);
                 self.over_limit = self.given.len() > MAX_TAGS;
             }
         }
+    }
+
+    /// Adds tags that count against no limit.
+    pub fn also(&mut self, tags: impl IntoIterator<Item = Tag>) {
+        self.implicit.extend(tags);
+        self.implicit.sort_unstable();
+        self.implicit.dedup();
     }
 
     pub fn check(&self) -> Result<(), Reason> {

@@ -8,6 +8,7 @@ use crate::{
     guard::{Check, Guard},
     observe::Meter,
     policy::Policy,
+    spelling,
 };
 
 /// Takes an encoded message, and gives `None` if it does not decode.
@@ -42,9 +43,11 @@ pub struct GrpcMethod {
 }
 
 impl GrpcMethod {
-    /// `path` is `/package.Service/Method`; the first slash may be left out.
+    /// `path` is `/package.Service/Method`; the first slash may be left out. Protobuf's own
+    /// `package.Service.Method` does too.
     pub fn new(path: &str) -> Self {
-        let path = format!("/{}", path.trim().trim_start_matches('/'));
+        let name = path.trim().trim_matches('/');
+        let path = spelling::dotted_method(name).unwrap_or_else(|| format!("/{name}"));
         Self {
             path,
             policy: None,

@@ -7,7 +7,7 @@ mod cache_status;
 mod conditional;
 mod dialect;
 mod exchange;
-mod fields;
+mod location;
 mod request;
 mod serve;
 mod storable;
@@ -32,7 +32,7 @@ pub(crate) use self::{
     body::BoxError,
     serve::call,
 };
-use crate::{directive::Directive, guard::Check};
+use crate::{directive::Directive, fields, guard::Check};
 
 type Classifier = Arc<dyn Fn(&http::response::Parts, &[u8]) -> Directive + Send + Sync>;
 

@@ -4,11 +4,11 @@ use http::{HeaderValue, Uri, request::Parts};
 use http_body::Body;
 use percent_encoding::percent_decode_str;
 
-use super::{Http, cache_control::CacheControl, fields};
+use super::{Http, cache_control::CacheControl, fields, location::Base, write::Written};
 use crate::{
     engine::{Key, Tags, key_tag, path_tag},
     observe::Reason,
-    store::Tag,
+    spelling,
 };
 
 /// What a cacheable request has besides its key.
@@ -20,18 +20,14 @@ pub(super) struct Cacheable {
 
 impl Cacheable {
     pub fn tags(&self, parts: &Parts) -> Tags {
-        Tags::implicit(implicit_tags(parts, self.custom_key.as_deref()))
+        let paths = paths(parts).flat_map(spelling::stored_path);
+        Tags::implicit(paths.chain(self.custom_key.as_deref().map(key_tag)))
     }
 }
 
-/// The request's path, and what the key function gave for it.
-fn implicit_tags(parts: &Parts, custom_key: Option<&str>) -> impl Iterator<Item = Tag> {
+fn paths(parts: &Parts) -> impl Iterator<Item = &str> {
     let (sent, rewritten) = uris(parts);
-    [sent]
-        .into_iter()
-        .chain(rewritten)
-        .map(|uri| path_tag(uri.path()))
-        .chain(custom_key.map(key_tag))
+    [sent].into_iter().chain(rewritten).map(Uri::path)
 }
 
 /// The URI as the client sent it; and the one that the service gets, if a layer has done more to it
@@ -52,9 +48,13 @@ fn uris(parts: &Parts) -> (&Uri, Option<&Uri>) {
 impl Http {
     /// What a write invalidates. Its path is not enough: a request for another path may have filled
     /// the entry under its key.
-    pub(super) fn written(&self, parts: &Parts) -> Vec<Tag> {
+    pub(super) fn written(&self, parts: &Parts) -> Written {
         let custom_key = self.key_fn.as_ref().and_then(|key_fn| key_fn(parts));
-        implicit_tags(parts, custom_key.as_deref()).collect()
+        let tags = paths(parts).map(path_tag);
+        Written {
+            tags: tags.chain(custom_key.as_deref().map(key_tag)).collect(),
+            base: Base::new(uris(parts).0, &parts.headers),
+        }
     }
 
     /// Builds the key of a GET or HEAD request, in one pass over its headers.

@@ -8,11 +8,12 @@ use http::{
 use super::{cache_control::CacheControl, fields};
 use crate::{
     directive::{Class, Directive},
-    engine::{Declared, Tags},
+    engine::{Declared, Tags, user_tag},
     observe::Reason,
 };
 
 const CACHE_TAG: HeaderName = HeaderName::from_static("cache-tag");
+const SURROGATE_KEY: HeaderName = HeaderName::from_static("surrogate-key");
 
 pub(crate) fn class(status: StatusCode) -> Class {
     match status.as_u16() {
@@ -83,6 +84,13 @@ pub(super) fn declared(headers: &HeaderMap, directive: &Directive) -> Declared {
     }
 }
 
+/// CDNs differ on whether a space separates tags or is part of one, so both readings count.
 pub(super) fn add_tags(tags: &mut Tags, fields: &HeaderMap) {
     tags.extend(fields::list(fields, CACHE_TAG));
+    let spaced =
+        fields::list(fields, CACHE_TAG).filter(|tag| tag.iter().any(u8::is_ascii_whitespace));
+    let words = spaced
+        .chain(fields::list(fields, SURROGATE_KEY))
+        .flat_map(fields::words);
+    tags.also(words.map(user_tag));
 }

@@ -1,23 +1,45 @@
-//! A write request invalidates its own path.
+//! A write request invalidates its own path, and those that its response names.
 
-use std::{future::poll_fn, mem, pin::Pin, sync::Arc, task::Poll, time::Duration};
+use std::{future::poll_fn, mem, sync::Arc, task::Poll, time::Duration};
 
+use futures_util::{FutureExt, future::BoxFuture};
 use http::Response;
 
-use crate::{engine::Engine, store::Tag};
+use super::location::Base;
+use crate::{
+    engine::{Engine, path_tag},
+    store::Tag,
+};
 
 /// How long a write's response waits for the fleet, so that a stuck process stalls no write.
 const FLEET_WAIT: Duration = Duration::from_millis(100);
 
-/// Runs a write that has reached the service, and invalidates `tags` unless it ends in 4xx.
-pub(super) async fn invalidating<F, B, E>(
+/// What a write invalidates, as far as its request says.
+pub(super) struct Written {
+    pub tags: Vec<Tag>,
+    pub base: Base,
+}
+
+/// What the write's result adds to that; `None` if the write was refused.
+fn located<B, E>(base: &Base, result: &Result<Response<B>, E>) -> Option<Vec<Tag>> {
+    let paths = match result {
+        Ok(response) if response.status().is_client_error() => return None,
+        Ok(response) => base.locations(response.headers()),
+        Err(_) => Vec::new(),
+    };
+    Some(paths.iter().map(|path| path_tag(path)).collect())
+}
+
+/// Runs a write that has reached the service, and invalidates unless it ends in 4xx.
+pub(super) async fn invalidating<F, B: 'static, E: 'static>(
     engine: &Arc<Engine>,
-    tags: Vec<Tag>,
+    Written { tags, base }: Written,
     write: F,
 ) -> F::Output
 where
     F: Future<Output = Result<Response<B>, E>> + Send + 'static,
 {
+    let write = write.map(move |result| (located(&base, &result), result));
     let mut running = Running {
         engine,
         tags,
@@ -33,26 +55,26 @@ where
         running.write = poll.is_pending().then_some(write);
         poll
     });
-    let result = result.await;
+    let (located, result) = result.await;
     running.ended = true;
-    if !result
-        .as_ref()
-        .is_ok_and(|response| response.status().is_client_error())
-    {
+    if let Some(located) = located {
+        running.tags.extend(located);
+        running.tags.dedup();
         // Either way the invalidation holds in this process, and goes on to the others.
         let _ = tokio::time::timeout(FLEET_WAIT, engine.invalidate(&running.tags, false)).await;
     }
     result
 }
 
-struct Running<'a, F: Future + Send + 'static> {
+struct Running<'a, T: 'static> {
     engine: &'a Arc<Engine>,
     tags: Vec<Tag>,
-    write: Option<Pin<Box<F>>>,
+    /// Gives what [`located`] found, and the write's own result.
+    write: Option<BoxFuture<'static, (Option<Vec<Tag>>, T)>>,
     ended: bool,
 }
 
-impl<F: Future + Send + 'static> Drop for Running<'_, F> {
+impl<T> Drop for Running<'_, T> {
     /// After a hang-up the write may have been committed, or may be about to be. Dropping it would
     /// not call it back from the database, only hide when it is safe to fill again.
     fn drop(&mut self) {
@@ -60,6 +82,12 @@ impl<F: Future + Send + 'static> Drop for Running<'_, F> {
             self.engine.begin_invalidation(&self.tags, false);
         }
         if let Some(write) = self.write.take() {
+            let engine = self.engine.clone();
+            let write = write.map(move |(located, _)| {
+                if let Some(located) = located.filter(|located| !located.is_empty()) {
+                    engine.begin_invalidation(&located, false);
+                }
+            });
             self.engine
                 .invalidate_after(write, mem::take(&mut self.tags));
         }

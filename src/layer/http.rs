@@ -15,7 +15,7 @@ use crate::{
 
 impl CacheLayer<Http> {
     /// Caches GET requests by host, path, query and the headers that `Vary` names, and answers HEAD
-    /// from the same entries. A POST, PUT, PATCH or DELETE invalidates its own path. Requests with
+    /// from the same entries. A write, such as a POST, invalidates its own path. Requests with
     /// credentials, and private responses, go past the cache.
     ///
     /// Inside `Router::nest`, the full path takes the feature `axum` and axum 0.8. Without them,
@@ -95,8 +95,8 @@ impl CacheLayer<Http> {
         self.with(|http| http.honors_no_cache = honor)
     }
 
-    /// Whether a POST, PUT, PATCH or DELETE invalidates its own path unless it ends in 4xx.
-    /// Default: yes.
+    /// Whether a request with an unsafe method invalidates its own path, and those in its response's
+    /// `Location` and `Content-Location`, unless it ends in 4xx. Default: yes.
     ///
     /// Its response waits at most 100 ms for the fleet. If its caller hangs up, it runs on for up
     /// to the fill timeout, so that the path is invalidated after its commit as well.

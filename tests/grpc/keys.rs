@@ -173,3 +173,15 @@ async fn a_malformed_request_gets_the_origins_own_answer_and_stores_nothing() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_method_may_be_named_as_protobuf_names_it() {
+    for name in ["test.Shops.Get", ".test.Shops.Get", " test.Shops/Get "] {
+        let cache = new_cache();
+        let (client, _) = start(CacheLayer::grpc(&cache, MUTEX).method(name)).await;
+        client.get(7).await;
+        assert_eq!(client.get(7).await.source(), (HIT, 1), "{name}");
+        cache.invalidate_path(name).await.unwrap();
+        assert_eq!(client.get(7).await.source(), (INVALIDATED, 2), "{name}");
+    }
+}

@@ -90,7 +90,7 @@ async fn the_cache_tag_header_stays_in_the_response() {
 #[tokio::test(start_paused = true)]
 async fn up_to_the_limit_every_tag_counts() {
     let many = (0..1000).map(|n| n.to_string()).collect();
-    for tags in [many, vec!["x".repeat(256)], vec!["same".into(); 2000]] {
+    for tags in [many, vec!["x".repeat(5000)], vec!["same".into(); 2000]] {
         for reply in tagged(tags.clone()) {
             let app = App::new(MUTEX, [reply]);
             assert!(app.shares("/", "/").await);
@@ -105,8 +105,7 @@ async fn up_to_the_limit_every_tag_counts() {
 
 #[tokio::test(start_paused = true)]
 async fn past_the_tag_limit_a_response_is_served_and_not_stored() {
-    let many = (0..1001).map(|n| n.to_string()).collect();
-    for reply in [many, vec!["x".repeat(257)]].into_iter().flat_map(tagged) {
+    for reply in tagged((0..1001).map(|n| n.to_string())) {
         let app = App::new(MUTEX, [reply]);
         assert_eq!(app.ask("/").await, "200 #1 fwd=uri-miss; detail=tag-limit");
         assert_eq!(app.ask("/").await, "200 #2 fwd=bypass; detail=tag-limit");

@@ -25,6 +25,7 @@ mod refresh;
 mod routers;
 mod settings;
 mod sockets;
+mod spellings;
 mod switch;
 mod vary;
 mod writes;

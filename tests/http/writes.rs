@@ -26,6 +26,9 @@ async fn a_write_invalidates_its_own_path_and_no_other() {
         ("PUT /a | authorization: ann", INVALIDATED),
         ("PUT /a | if-match: \"v1\"", INVALIDATED),
         ("PUT /%61", INVALIDATED),
+        ("PUT /a/", INVALIDATED),
+        ("QUERY /a", "200 #1 hit"),
+        ("REPORT /a", "200 #1 hit"),
         ("PUT /a/b", "200 #1 hit"),
         ("PUT /", "200 #1 hit"),
     ] {
@@ -158,5 +161,45 @@ async fn a_write_invalidates_for_every_layer_of_its_cache() {
     let admin = CacheLayer::new(&app.cache, LOGICAL).public().ignore_host();
     let admin = Client::new(admin.layer(app.origin.clone()));
     admin.ask("DELETE /a").await;
+    assert_eq!(app.ask("/a").await, INVALIDATED);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_invalidates_the_locations_that_it_names_on_its_own_host() {
+    for (head, invalidated) in [
+        ("201 | location: /a", true),
+        ("200 | content-location: /a?x=1#top", true),
+        ("303 | location: /b | content-location: /a/", true),
+        ("201 | location: ../a", true),
+        ("201 | location: ./../../%61", true),
+        ("201 | location: HTTPS://One:443/a", true),
+        ("201 | location: //one/a", true),
+        ("201 | location: a", false),
+        ("201 | location: https://two/a", false),
+        ("201 | location: https://one@two/a", false),
+        ("201 | location: //two/a", false),
+        ("201 | location: /b?next=https://one/a", false),
+        ("409 | location: /a", false),
+    ] {
+        for text in ["POST /new/row | host: one:8080", "POST http://one/new/row"] {
+            let app = warm(reply(head)).await;
+            app.ask(text).await;
+            let next = if invalidated {
+                INVALIDATED
+            } else {
+                "200 #1 hit"
+            };
+            assert_eq!(app.ask("/a").await, next, "{text}: {head}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_caller_hung_up_still_invalidates_its_location() {
+    let app = warm(reply("201 | location: /a").after(secs(5))).await;
+    let write = app.begin("POST /new");
+    sleep(secs(1)).await;
+    write.abort();
+    sleep(secs(5)).await;
     assert_eq!(app.ask("/a").await, INVALIDATED);
 }

@@ -58,3 +58,18 @@ async fn a_herd_costs_what_one_request_does() {
         assert_eq!(cost(cache, herd).await, (vec![1; 100], calls));
     }
 }
+
+#[tokio::test]
+async fn an_ordinary_write_takes_one_record_of_the_log() {
+    let redis = RedisServer::start().await;
+    let [cache, _other] = &running_pair(&redis).await;
+    let records = async || redis.query::<u64>(&["ZCARD", LOG]).await;
+
+    for path in ["/shops/7", "/menu/"] {
+        let before = records().await;
+        Site::new(cache, MUTEX).send(http::Request::put(path)).await;
+        // Records reach the log in order.
+        ends(cache.invalidate_key(path)).await.unwrap();
+        assert_eq!(records().await - before, 2, "{path}");
+    }
+}

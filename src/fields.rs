@@ -12,15 +12,25 @@ pub(crate) fn list(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterato
         .flat_map(|line| members(line.as_bytes()))
 }
 
-/// Splits at commas outside quotes. A quote that is never closed hides nothing.
-pub(super) fn members(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+/// Splits at commas outside quotes.
+pub(crate) fn members(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    split(line, b",")
+}
+
+/// Splits at commas and spaces outside quotes.
+pub(crate) fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    split(line, b", \t")
+}
+
+/// A quote that is never closed hides nothing.
+fn split<'a>(line: &'a [u8], separators: &'static [u8]) -> impl Iterator<Item = &'a [u8]> {
     let balanced = !line
         .iter()
         .scan(Quotes::default(), |quotes, &byte| Some(quotes.inside(byte)))
         .last()
         .unwrap_or(false);
     let mut quotes = Quotes::default();
-    line.split(move |&byte| !(quotes.inside(byte) && balanced) && byte == b',')
+    line.split(move |&byte| !(quotes.inside(byte) && balanced) && separators.contains(&byte))
         .map(<[u8]>::trim_ascii)
         .filter(|member| !member.is_empty())
 }
@@ -40,7 +50,7 @@ impl Quotes {
     }
 }
 
-pub(super) fn unquoted(text: &[u8]) -> &[u8] {
+pub(crate) fn unquoted(text: &[u8]) -> &[u8] {
     match text.trim_ascii() {
         [b'"', inner @ .., b'"'] | [b'\'', inner @ .., b'\''] => inner.trim_ascii(),
         text => text,
@@ -48,7 +58,7 @@ pub(super) fn unquoted(text: &[u8]) -> &[u8] {
 }
 
 /// A number too large to count with is as large as can be.
-pub(super) fn number(text: &[u8]) -> Option<u64> {
+pub(crate) fn number(text: &[u8]) -> Option<u64> {
     let digits = Some(unquoted(text)).filter(|digits| !digits.is_empty())?;
     digits.iter().try_fold(0u64, |sum, &digit| {
         digit.is_ascii_digit().then(|| {
@@ -58,16 +68,16 @@ pub(super) fn number(text: &[u8]) -> Option<u64> {
     })
 }
 
-pub(super) fn seconds(text: &[u8]) -> Option<Duration> {
+pub(crate) fn seconds(text: &[u8]) -> Option<Duration> {
     number(text).map(Duration::from_secs)
 }
 
-pub(super) fn date(value: &HeaderValue) -> Option<SystemTime> {
+pub(crate) fn date(value: &HeaderValue) -> Option<SystemTime> {
     httpdate::parse_http_date(value.to_str().ok()?).ok()
 }
 
 /// Whether a `Content-Type` is `essence`, whatever its parameters.
-pub(super) fn is_type(value: &HeaderValue, essence: &str) -> bool {
+pub(crate) fn is_type(value: &HeaderValue, essence: &str) -> bool {
     let own = value
         .as_bytes()
         .split(|&byte| byte == b';')
