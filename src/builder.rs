@@ -8,7 +8,7 @@ use std::{
 };
 
 #[cfg(feature = "redis")]
-use crate::store::redis::{RedisStore, Tls};
+use crate::store::redis::{Access, Credentials, RedisStore};
 use crate::{
     cache::Cache,
     engine::Engine,
@@ -33,7 +33,7 @@ pub struct CacheBuilder {
     #[cfg(feature = "redis")]
     url: Option<String>,
     #[cfg(feature = "redis")]
-    tls: Tls,
+    access: Access,
 }
 
 macro_rules! setters {
@@ -53,26 +53,63 @@ impl CacheBuilder {
     /// - `redis+cluster://[[user]:password@]host:port,host:port`
     /// - `redis+sentinel://[[user]:password@]host:port,host:port/name[/database]`, with
     ///   `?sentinel_username=…&sentinel_password=…` if the sentinels need them
+    /// - `unix:///path[?db=…&user=…&pass=…]`
     ///
-    /// With the feature `tls`, each may start with `rediss` instead. That makes ring the process's
-    /// default rustls provider, unless one was installed before [`build`](Self::build).
+    /// `valkey` may stand for `redis`. With the feature `tls`, each of the first three may start with
+    /// `rediss` instead, and end in `#insecure` to accept any certificate. TLS makes ring the
+    /// process's default rustls provider, unless one was installed before [`build`](Self::build).
+    ///
+    /// The cache talks to Redis from one thread of its own, which starts on first use.
     #[cfg(feature = "redis")]
     pub fn redis(mut self, url: impl Into<String>) -> Self {
         self.url = Some(url.into());
         self
     }
 
-    /// Trusts these PEM certificates for `rediss://`, in place of the system's.
+    /// Asks `provider` for a user name and password whenever a connection to Redis is made, for
+    /// credentials that expire or rotate. They replace those in the URL; sentinels keep their own. An
+    /// empty name is the default user.
+    ///
+    /// The future runs on the cache's I/O thread, so it must not block. It gets 10 s, but calls that
+    /// wait for the connection fail after `redis_timeout`, so keep a token until it is due. An error
+    /// is logged, and the provider is asked again.
+    ///
+    /// ```
+    /// # use tower_cache_aside::Cache;
+    /// let cache = Cache::builder()
+    ///     .redis("redis://cache.internal")
+    ///     .redis_credentials(|| async {
+    ///         let password = tokio::fs::read_to_string("/run/secrets/redis").await?;
+    ///         Ok::<_, std::io::Error>(("shop".to_owned(), password.trim().to_owned()))
+    ///     })
+    ///     .build()?;
+    /// # Ok::<(), tower_cache_aside::ConfigError>(())
+    /// ```
+    #[cfg(feature = "redis")]
+    pub fn redis_credentials<F, E>(
+        mut self,
+        provider: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(String, String), E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        self.access.credentials = Some(Credentials::new(provider));
+        self
+    }
+
+    /// Trusts these PEM certificates for `rediss://`, in place of the system's. Each is an authority,
+    /// or a server's own certificate, which is then accepted whatever names and dates it holds.
     #[cfg(feature = "tls")]
     pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.tls.ca = Some(pem.into());
+        self.access.pem.ca = Some(pem.into());
         self
     }
 
     /// Shows Redis this PEM certificate chain, with its private key.
     #[cfg(feature = "tls")]
     pub fn tls_identity(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
-        self.tls.identity = Some((chain.into(), key.into()));
+        self.access.pem.identity = Some((chain.into(), key.into()));
         self
     }
 
@@ -108,7 +145,8 @@ impl CacheBuilder {
         max_origin_calls: usize;
         /// How long a fill queues at the origin cap before its callers are shed. Default: 1 s.
         queue_wait: Duration;
-        /// The deadline of each call to Redis. Default: 250 ms.
+        /// How long Redis may leave a call unanswered. Time in which this process was too busy to look
+        /// does not count, nor does time in which data was moving. Default: 250 ms.
         redis_timeout: Duration;
         /// How long a process trusts what it knows of invalidations after a sync, and so the longest
         /// that a stuck one holds up an invalidation. Use the same in a whole namespace. Default: 1 s.
@@ -135,7 +173,7 @@ impl CacheBuilder {
         #[cfg(feature = "redis")]
         if let Some(url) = self.url {
             let meter = Meter::new(&self.settings.namespace);
-            let store = RedisStore::new(&url, self.tls, &self.settings, meter.clone())?;
+            let store = RedisStore::new(&url, self.access, &self.settings, meter.clone())?;
             return Ok(assemble(self.settings, store, meter));
         }
         Ok(self.build_in_memory())

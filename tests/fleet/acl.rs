@@ -9,8 +9,8 @@ use crate::{batches::ask_all, harness::*};
 
 /// For the namespace `default`. A database other than 0 adds `+select`.
 pub const RIGHTS: &str = "~tca:default:* &tca:default:doorbell \
-    +evalsha +eval +multi +exec +ping +publish +subscribe \
-    +get +mget +set +append +getrange +setrange +setbit +strlen +del +unlink +rename +pttl +pexpire \
+    +evalsha +eval +ping +publish +subscribe \
+    +get +set +append +getrange +setrange +setbit +strlen +del +unlink +rename +pttl +pexpire \
     +hget +hmget +hset +hdel \
     +zadd +zrem +zcard +zscore +zmscore +zrange +zrangebyscore +zremrangebyrank";
 
@@ -42,8 +42,8 @@ async fn the_listed_rights_are_enough_and_each_is_used() {
     a.invalidate_tag("t").await.unwrap();
     assert_eq!(get(&new, "k", 2).await, 1);
 
-    ask_all(&a, 5000).await;
-    ask_all(&new, 5000).await;
+    ask_all(&a, 70_000).await;
+    ask_all(&new, 70_000).await;
     assert_eq!(get(&new, &new_key(), 1).await, 1);
 
     let guard = a.guard("shops", 1000, 1e-6).unwrap();

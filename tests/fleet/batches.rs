@@ -1,4 +1,4 @@
-//! Reads that share a call to Redis, with the values from the script or from `MGET`.
+//! Reads that share a call to Redis, with values in its reply or fetched after it.
 
 use std::convert::Infallible;
 
@@ -22,12 +22,16 @@ pub async fn ask_all(cache: &Cache, len: usize) -> u64 {
     cache.stats().fills - before
 }
 
-/// A cache without a local tier, whose next reads of 1 KiB use `MGET`.
+/// A cache without a local tier, whose reads share calls.
 async fn reading(redis: &RedisServer) -> Cache {
     let [cache] = fleet(settings(redis.url()).local_capacity(0));
     assert_eq!(ask_all(&cache, 1024).await, 100);
-    assert_eq!(ask_all(&cache, 1024).await + ask_all(&cache, 1024).await, 0);
-    assert!(calls_of(redis, "mget").await > 0);
+    eventually("100 reads take two calls", async || {
+        let before = cache.stats().redis_calls;
+        assert_eq!(ask_all(&cache, 1024).await, 0);
+        cache.stats().redis_calls - before == 2
+    })
+    .await;
     cache
 }
 
@@ -62,12 +66,8 @@ async fn missing_damaged_and_invalid_entries_among_good_ones_are_filled_once() {
 }
 
 #[tokio::test]
-async fn a_redis_that_refuses_the_transaction_still_serves() {
-    let faults: [&[&str]; 3] = [
-        &["SCRIPT", "FLUSH"],
-        &["CONFIG", "SET", "maxmemory", "1"],
-        &["ACL", "SETUSER", "default", "-multi", "-exec", "-mget"],
-    ];
+async fn a_redis_that_is_full_or_lost_its_scripts_still_serves() {
+    let faults: [&[&str]; 2] = [&["SCRIPT", "FLUSH"], &["CONFIG", "SET", "maxmemory", "1"]];
     for fault in faults {
         let redis = RedisServer::start().await;
         let cache = reading(&redis).await;

@@ -1,17 +1,22 @@
-//! Takes a call to the right server, within its deadline and past the breaker.
+//! Takes a call to the right server, past its breaker, and accounts for the outcome.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use redis::{FromRedisValue, Value};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
 
 use super::{
+    codec::{Keys, parse},
     fault::{Cause, Fault},
-    link::Frame,
-    node::{Lane, Node},
-    script::Call,
-    topology::{Topology, parse},
+    net::Lane,
+    node::Node,
+    polling::Polling,
+    script::{self, Call},
+    topology::Topology,
 };
 use crate::{
     observe::{Count, Level, Meter, Timed},
@@ -20,6 +25,8 @@ use crate::{
 
 const PROBE_PAUSE: Duration = Duration::from_millis(250);
 const MAX_REDIRECTS: usize = 4;
+/// The pauses of a call whose keys are partly moved start at 2 ms and double: 254 ms in all.
+const MAX_MIGRATION_PAUSES: usize = 7;
 
 /// Whether an open breaker stops a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,86 +39,103 @@ pub(super) enum Urgency {
 
 pub(super) struct Client {
     pub topology: Topology,
+    pub keys: Keys,
+    pub polling: Polling,
     meter: Arc<Meter>,
-    tripped: tokio::sync::Notify,
+    tripped: Notify,
 }
 
 impl Client {
-    pub fn new(topology: Topology, meter: Arc<Meter>) -> Self {
+    pub fn new(topology: Topology, keys: Keys, meter: Arc<Meter>) -> Self {
         Self {
             topology,
+            keys,
+            polling: Polling::default(),
             meter,
-            tripped: tokio::sync::Notify::new(),
+            tripped: Notify::new(),
         }
     }
 
-    pub fn deadline(&self) -> Instant {
-        Instant::now() + self.topology.dialer.timeout
+    /// Runs a call that somebody waits for.
+    pub async fn send<T: FromRedisValue>(&self, call: Call, lane: Lane) -> Result<T, Fault> {
+        self.run(call, lane, Urgency::FailFast).await
     }
 
     pub async fn run<T: FromRedisValue>(
         &self,
-        call: &Call,
+        call: Call,
         lane: Lane,
         urgency: Urgency,
     ) -> Result<T, Fault> {
-        parse(self.run_until(call, lane, urgency, self.deadline()).await?)
+        let began = Instant::now();
+        let (node, result) = self.route(&call, lane, urgency).await?;
+        self.meter.time(Timed::RedisCall, began.elapsed());
+        match &result {
+            Ok(_) => node.breaker.succeeded(lane),
+            Err(fault) if call.is_divisible() && fault.cause.wants_fewer_keys() => {}
+            Err(fault) => self.failed(&node, lane, call.first_key(), fault),
+        }
+        let (reply, unrung) = script::split_unrung(result?);
+        for message in unrung {
+            Box::pin(self.publish(message)).await;
+        }
+        parse(reply)
     }
 
-    pub async fn run_until(
+    /// Follows redirects, and gives the server that had the last word. An error means that no server
+    /// was asked.
+    async fn route(
         &self,
         call: &Call,
         lane: Lane,
         urgency: Urgency,
-        deadline: Instant,
-    ) -> Result<Value, Fault> {
-        let mut node = self.topology.locate(call.first_key(), deadline).await?;
-        let (began, mut frame, mut redirects) = (Instant::now(), call.frame(), 0);
-        let result = loop {
+    ) -> Result<(Arc<Node>, Result<Value, Fault>), Fault> {
+        let mut node = self.topology.locate(call.first_key()).await?;
+        let (mut asking, mut redirects, mut pauses) = (false, 0, 0);
+        loop {
             if urgency == Urgency::FailFast && node.breaker.is_open() {
                 return Err(node.skipped());
             }
-            let result = node.run(call, lane, frame, deadline).await;
+            let result = node.run(call, lane, asking).await;
             match result.as_ref().map_err(|fault| &fault.cause) {
                 Err(Cause::Moved { .. }) if !self.topology.is_cluster() => {
-                    break Err(Cause::NotStandalone.into());
+                    return Ok((node, Err(Cause::NotStandalone.into())));
                 }
-                Err(Cause::Moved { to, asking }) if redirects < MAX_REDIRECTS => {
-                    node = self.topology.node(to.clone(), &node)?;
-                    frame = if *asking { Frame::Asking } else { Frame::Bare };
+                Err(Cause::Moved { to, asking: ask }) if redirects < MAX_REDIRECTS => {
+                    (node, asking) = (self.topology.node(to.clone(), &node), *ask);
                     self.topology.doubt();
+                    redirects += 1;
                 }
-                Err(Cause::Migrating) if redirects < MAX_REDIRECTS => {
-                    sleep(Duration::from_millis(2 << redirects)).await
+                Err(Cause::Migrating) if !call.is_divisible() && pauses < MAX_MIGRATION_PAUSES => {
+                    sleep(Duration::from_millis(2 << pauses)).await;
+                    pauses += 1;
                 }
-                _ => break result,
+                _ => return Ok((node, result)),
             }
-            redirects += 1;
-        };
-        self.meter.time(Timed::RedisCall, began.elapsed());
-        match &result {
-            Ok(_) => node.breaker.succeeded(lane),
-            Err(fault) => self.failed(&node, lane, call.first_key(), fault),
         }
-        result
+    }
+
+    /// Rings in place of a script that was not allowed to.
+    async fn publish(&self, message: Vec<u8>) {
+        let call = Call::plain("PUBLISH", &self.keys.channel).arg(message);
+        if let Ok((node, Err(fault))) = self.route(&call, Lane::Entries, Urgency::FailFast).await
+            && !fault.cause.trips_breaker()
+        {
+            node.report(&Fault::new(Cause::NoPubSub, fault));
+            self.polling.doubt_rings();
+        }
     }
 
     /// Sends a call whose reply may never be read, so with its script's text.
-    pub async fn send_blind(&self, call: &Call) {
-        if let Ok(node) = self
-            .topology
-            .locate(call.first_key(), self.deadline())
-            .await
-        {
-            let _ = node
-                .send(&call.by_text(), Lane::Entries, Frame::Bare, self.deadline())
-                .await;
+    pub async fn send_blind(&self, call: Call) {
+        if let Ok(node) = self.topology.locate(call.first_key()).await {
+            let _ = node.links.send(call.by_text(), Lane::Entries, false).await;
         }
     }
 
     /// Accounts for a fault inside a reply that was otherwise good.
     pub async fn refused(&self, key: &[u8], fault: &Fault) {
-        if let Ok(node) = self.topology.locate(key, self.deadline()).await {
+        if let Ok(node) = self.topology.locate(key).await {
             self.failed(&node, Lane::Entries, key, fault);
         }
     }
@@ -151,7 +175,7 @@ impl Client {
                 continue;
             }
             self.topology.doubt();
-            join_all(open.iter().map(|node| node.probe(self.deadline()))).await;
+            join_all(open.iter().map(|node| node.probe())).await;
             if open.iter().all(|node| node.breaker.is_open()) {
                 sleep(PROBE_PAUSE).await;
             }

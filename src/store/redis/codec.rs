@@ -3,7 +3,9 @@
 use std::{str, time::Duration};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use redis::{FromRedisValue, Value};
 
+use super::fault::{Cause, Fault};
 use crate::store::{
     Epoch, KeyHash, Position, Record, Ring, Stamp, Tag,
     bitmap::{Fingerprint, GuardId, Header, Shape},
@@ -44,6 +46,12 @@ impl Keys {
         [entry, lease]
     }
 
+    /// Where one upload of a large entry is put together.
+    pub fn entry_draft(&self, key: KeyHash, upload: u64) -> String {
+        let [entry, _] = self.entry(key);
+        format!("{entry}:draft:{}", hex(upload))
+    }
+
     pub fn bitmap(&self, guard: GuardId) -> String {
         let mut key = format!("{}guard:", self.in_log_slot);
         push_hex(&mut key, &guard.0);
@@ -53,6 +61,11 @@ impl Keys {
     pub fn draft(&self, guard: GuardId, began: Position) -> String {
         format!("{}:{began}", self.bitmap(guard))
     }
+}
+
+pub(super) fn parse<T: FromRedisValue>(value: Value) -> Result<T, Fault> {
+    // The parser's message would quote the value, which may be somebody's cached data.
+    T::from_redis_value(value).map_err(|_| Cause::Unexpected.into())
 }
 
 fn push_hex<const N: usize>(text: &mut String, bytes: &[u8; N]) {
@@ -108,6 +121,11 @@ pub(super) fn parse_record(bytes: &[u8]) -> Option<Record> {
 
 pub(super) fn released(key: KeyHash, failed: bool) -> Vec<u8> {
     [if failed { b"F" } else { b"D" }, &key.0[..]].concat()
+}
+
+/// A message that no version takes for a ring.
+pub(super) fn test_ring(nonce: u64) -> String {
+    format!("T{}", hex(nonce))
 }
 
 pub(super) fn parse_ring(message: &[u8]) -> Option<Ring> {

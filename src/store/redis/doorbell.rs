@@ -1,92 +1,134 @@
 //! The subscription that turns published messages into rings.
+//!
+//! That a server takes `SUBSCRIBE` does not mean that rings arrive: publishing may be refused, or a
+//! proxy may send it elsewhere. So a process rings itself, and its waiters poll until it has heard that.
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use futures_util::StreamExt;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
 
 use super::{
     client::Client,
-    codec::{self, Keys},
+    codec,
     fault::{Cause, Fault},
+    net::{Lane, Subscription},
     node::Node,
+    script,
 };
 use crate::store::{Doorbell, Ring};
 
-const PING_PAUSE: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const MAX_RETRY_PAUSE: Duration = Duration::from_millis(800);
+/// For a server that is up, and is not expected to change its mind.
+const MAX_REFUSED_PAUSE: Duration = Duration::from_secs(10);
+const CHECK_PAUSE: Duration = Duration::from_secs(1);
+const TEST_PAUSE: Duration = Duration::from_secs(30);
 
-pub(super) async fn listen(client: &Client, keys: &Keys, doorbell: &Doorbell) -> Infallible {
+pub(super) async fn listen(client: &Client, doorbell: &Doorbell) -> Infallible {
+    // The task that listened before may have been dropped with its runtime.
+    client.polling.set_hears_rings(false);
     let mut pause = RETRY_PAUSE;
     loop {
-        if let Some(node) = choose(client, keys).await {
-            match subscription(client, keys, &node, doorbell).await {
-                Ok(()) => {
-                    doorbell(Ring::Missed);
-                    pause = RETRY_PAUSE / 10;
-                }
-                Err(fault) => node.report(&fault),
+        let mut longest = MAX_RETRY_PAUSE;
+        if let Some(node) = choose(client).await
+            && let Err(fault) = subscribe(client, &node, doorbell).await
+        {
+            node.report(&fault);
+            if fault.cause == Cause::NoPubSub {
+                longest = MAX_REFUSED_PAUSE;
             }
         }
+        if client.polling.set_hears_rings(false) {
+            doorbell(Ring::Missed);
+            pause = RETRY_PAUSE / 10;
+        }
+        pause = pause.min(longest);
         sleep(pause).await;
-        pause = (2 * pause).min(MAX_RETRY_PAUSE);
+        pause *= 2;
     }
 }
 
 /// The log's server, which rings most. A cluster relays every message, so any other will do.
-async fn choose(client: &Client, keys: &Keys) -> Option<Arc<Node>> {
-    let best = client
-        .topology
-        .locate(keys.log[0].as_bytes(), client.deadline())
-        .await
-        .ok();
+async fn choose(client: &Client) -> Option<Arc<Node>> {
+    let best = client.topology.locate(client.keys.log[0].as_bytes()).await;
     best.into_iter()
         .chain(client.topology.nodes())
         .min_by_key(|node| node.breaker.is_open())
 }
 
-/// Subscribes, and rings until the connection is lost or the server is no longer a primary.
-async fn subscription(
-    client: &Client,
-    keys: &Keys,
-    node: &Arc<Node>,
-    doorbell: &Doorbell,
-) -> Result<(), Fault> {
-    let patience = client.topology.dialer.connect_timeout();
-    let subscribe = async {
-        let (mut sink, messages) = node.client.get_async_pubsub().await?.split();
-        sink.subscribe(&keys.channel).await?;
-        Ok::<_, Fault>((sink, messages))
+/// Rings until the subscription is lost or useless, or the server is no longer a primary.
+async fn subscribe(client: &Client, node: &Arc<Node>, doorbell: &Doorbell) -> Result<(), Fault> {
+    let test = TestRing::new();
+    let (own, ring) = (test.clone(), doorbell.clone());
+    let hear = move |message: &[u8]| match codec::parse_ring(message) {
+        Some(heard) => ring(heard),
+        None if message == own.message.as_bytes() => own.heard.notify_one(),
+        None => {}
     };
-    let (mut sink, messages) = timeout(patience, subscribe)
-        .await
-        .map_err(|_| Cause::TimedOut)??;
-    doorbell(Ring::Missed);
-
-    let ring = messages.for_each(|message| {
-        codec::parse_ring(message.get_payload_bytes())
-            .into_iter()
-            .for_each(&**doorbell);
-        std::future::ready(())
-    });
-    // A connection that only listens would never notice that its peer has gone silent.
-    let ping = async {
-        while client
-            .topology
-            .nodes()
-            .iter()
-            .any(|known| Arc::ptr_eq(known, node))
-        {
-            sleep(PING_PAUSE).await;
-            if !matches!(
-                timeout(patience, sink.ping::<redis::Value>()).await,
-                Ok(Ok(_))
-            ) {
-                break;
+    let channel = client.keys.channel.clone();
+    let subscription = match Subscription::open(&node.links, channel, hear).await? {
+        Ok(subscription) => subscription,
+        Err(fault) => return Err(blame(node, fault).await),
+    };
+    let check = async {
+        let mut test_at = Instant::now();
+        while client.topology.has(node) {
+            // A test that could not be sent says nothing about pub/sub, and is repeated.
+            if Instant::now() >= test_at && test.send(client).await.is_ok() {
+                if !test.arrives(node).await {
+                    let lost = Fault::new(Cause::TimedOut, "a published message did not arrive");
+                    return Err(blame(node, lost).await);
+                }
+                if client.polling.set_hears_rings(true) {
+                    doorbell(Ring::Missed);
+                }
+                test_at = Instant::now() + TEST_PAUSE;
             }
+            sleep(CHECK_PAUSE).await;
         }
+        Ok(())
     };
-    futures_util::future::select(pin!(ring), pin!(ping)).await;
-    Ok(())
+    tokio::select! {
+        () = subscription.ended() => Ok(()),
+        () = client.polling.doubted() => Err(Cause::NoPubSub.into()),
+        outcome = check => outcome,
+    }
+}
+
+/// Tells a server without pub/sub from one that is failing. Some proxies refuse by hanging up.
+async fn blame(node: &Node, fault: Fault) -> Fault {
+    match node.ask(&["PING"]).await {
+        Err(failing) if failing.cause.trips_breaker() => failing,
+        _ => Fault::new(Cause::NoPubSub, fault),
+    }
+}
+
+/// A message that takes the same way as a ring, and that other processes ignore.
+#[derive(Clone)]
+struct TestRing {
+    message: String,
+    heard: Arc<Notify>,
+}
+
+impl TestRing {
+    fn new() -> Self {
+        Self {
+            message: codec::test_ring(fastrand::u64(..)),
+            heard: Arc::default(),
+        }
+    }
+
+    async fn send(&self, client: &Client) -> Result<(), Fault> {
+        let call = script::TEST_RING.call(&client.keys.log[..1]);
+        let call = call.arg(&client.keys.channel).arg(&self.message);
+        client.send(call, Lane::Entries).await
+    }
+
+    async fn arrives(&self, node: &Node) -> bool {
+        let heard = self.heard.clone();
+        Subscription::delivers(&node.links, async move { heard.notified().await }).await
+    }
 }

@@ -1,6 +1,6 @@
 //! Why a call to Redis failed, and what follows from that.
 
-use std::{collections::HashMap, fmt, time::Duration};
+use std::{collections::HashMap, fmt, io, time::Duration};
 
 use parking_lot::Mutex;
 use redis::{ErrorKind, RedisError, ServerErrorKind};
@@ -20,15 +20,21 @@ pub(super) enum Cause {
     Unreachable,
     TimedOut,
     Login,
+    NoCredentials,
+    Crowded,
     ReadOnly,
     Loading,
     Down,
     BreakerOpen,
     Full,
     Forbidden,
+    NoPubSub,
     NotStandalone,
+    NamesReplica,
     Unexpected,
     NoScript,
+    /// The keys are in different slots.
+    CrossSlot,
     /// The slot is moving, and only some of the keys have.
     Migrating,
     /// `asking` while the slot is still on its way there.
@@ -46,10 +52,25 @@ impl Cause {
             Self::Unreachable
                 | Self::TimedOut
                 | Self::Login
+                | Self::NoCredentials
+                | Self::Crowded
                 | Self::ReadOnly
                 | Self::Loading
                 | Self::Down
         )
+    }
+
+    /// Whether a new connection may do better. After `READONLY`, the name may lead to a new primary.
+    pub fn ends_connection(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable | Self::Login | Self::Crowded | Self::ReadOnly
+        )
+    }
+
+    /// Whether the server would take the call's keys one at a time.
+    pub fn wants_fewer_keys(&self) -> bool {
+        matches!(self, Self::CrossSlot | Self::Migrating)
     }
 
     fn describe(&self) -> &'static str {
@@ -57,12 +78,17 @@ impl Cause {
             Self::Unreachable => "cannot be reached",
             Self::TimedOut => "timed out",
             Self::Login => "refused the user name or password",
+            Self::NoCredentials => "cannot be used, because the credentials provider failed",
+            Self::Crowded => "has too many clients",
             Self::ReadOnly => "is read-only",
             Self::Loading => "is still loading its data",
             Self::Down => "is not serving",
             Self::BreakerOpen => "is being skipped",
             Self::Full => "is out of memory",
             Self::Forbidden => "denies an ACL permission",
+            Self::NoPubSub => "has no working pub/sub, so waiters poll",
+            Self::NamesReplica => "Sentinel names a replica as the primary",
+            Self::CrossSlot => "keeps keys with the same hash tag in different slots",
             Self::NotStandalone => "is a cluster node, which needs a redis+cluster:// URL",
             Self::Unexpected | Self::NoScript => "gave an unexpected reply",
             Self::Migrating | Self::Moved { .. } => "is moving the key's slot",
@@ -77,10 +103,6 @@ impl Fault {
             detail: Some(detail.to_string()),
         }
     }
-
-    pub fn detail(&self) -> &str {
-        self.detail.as_deref().unwrap_or(self.cause.describe())
-    }
 }
 
 impl From<Cause> for Fault {
@@ -89,6 +111,12 @@ impl From<Cause> for Fault {
             cause,
             detail: None,
         }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        RedisError::from(error).into()
     }
 }
 
@@ -108,7 +136,7 @@ impl From<RedisError> for Fault {
         {
             let asking = error.kind() == ErrorKind::Server(ServerErrorKind::Ask);
             Cause::Moved {
-                to: Address {
+                to: Address::Tcp {
                     host: host.to_owned(),
                     port,
                 },
@@ -118,19 +146,24 @@ impl From<RedisError> for Fault {
             Cause::TimedOut
         } else if error.is_io_error() || error.kind() == ErrorKind::Parse {
             Cause::Unreachable
+        } else if says(&["max number of clients"]) {
+            // It comes as the answer to `AUTH`, which redis-rs reports as a failed login.
+            Cause::Crowded
         } else if error.kind() == ErrorKind::AuthenticationFailed
-            || says(&["NOAUTH", "WRONGPASS", "unauthenticated"])
+            || says(&["NOAUTH", "WRONGPASS", "unauthenticated", "DENIED"])
         {
             Cause::Login
         } else if says(&["NOSCRIPT"]) {
             Cause::NoScript
         } else if says(&["TRYAGAIN"]) {
             Cause::Migrating
-        } else if says(&["READONLY"]) {
+        } else if says(&["CROSSSLOT"]) {
+            Cause::CrossSlot
+        } else if says(&["READONLY", "MASTERDOWN"]) {
             Cause::ReadOnly
         } else if says(&["LOADING"]) {
             Cause::Loading
-        } else if says(&["CLUSTERDOWN", "MASTERDOWN", "BUSY", "MISCONF", "NOREPLICAS"]) {
+        } else if says(&["CLUSTERDOWN", "BUSY", "MISCONF", "NOREPLICAS"]) {
             Cause::Down
         } else if says(&["OOM"]) {
             Cause::Full

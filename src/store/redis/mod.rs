@@ -5,13 +5,14 @@ mod client;
 mod codec;
 mod doorbell;
 mod fault;
-mod link;
+mod net;
 mod node;
+mod polling;
 mod reads;
 mod script;
-mod tls;
 mod topology;
 mod url;
+mod writes;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -19,16 +20,17 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use redis::FromRedisValue;
 
-pub(crate) use self::tls::Tls;
+pub(crate) use self::net::{Access, Credentials};
 use self::{
     client::{Client, Urgency},
     codec::{HEADER_LEN, Keys, hex, millis},
     fault::{Cause, Fault},
-    node::Lane,
+    net::{Dialer, Lane},
     reads::{Reads, Wanted},
     script::{Call, Script},
     topology::Topology,
     url::Url,
+    writes::{Write, release_call, renew_call},
 };
 use super::{
     Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, PAGE, Page, Position, Read,
@@ -46,8 +48,8 @@ type Scored = (Vec<u8>, f64);
 
 pub(crate) struct RedisStore {
     client: Arc<Client>,
-    keys: Arc<Keys>,
     reads: Arc<Reads>,
+    lease: Duration,
     window: Duration,
     log_capacity: usize,
 }
@@ -56,30 +58,30 @@ impl RedisStore {
     /// Only parses: connections are made on first use.
     pub fn new(
         url: &str,
-        tls: Tls,
+        access: Access,
         settings: &Settings,
         meter: Arc<Meter>,
     ) -> Result<Self, ConfigError> {
-        let topology = Topology::new(Url::parse(url)?, tls, settings.redis_timeout)?;
-        let client = Arc::new(Client::new(topology, meter));
-        let keys = Arc::new(Keys::new(&settings.namespace));
-        let reads = Reads::new(client.clone(), keys.clone());
+        let url = Url::parse(url)?;
+        let dialer = Dialer::new(&url, access, settings.redis_timeout)?;
+        let keys = Keys::new(&settings.namespace);
+        let client = Arc::new(Client::new(Topology::new(url, dialer), keys, meter));
         Ok(Self {
+            reads: Reads::new(client.clone()),
             client,
-            keys,
-            reads,
+            lease: settings.lease,
             window: settings.window,
             log_capacity: settings.log_capacity,
         })
     }
 
     fn send<T: FromRedisValue>(&self, call: Call, lane: Lane) -> Reply<'_, T> {
-        Box::pin(async move { Ok(self.client.run(&call, lane, Urgency::FailFast).await?) })
+        Box::pin(async move { Ok(self.client.send(call, lane).await?) })
     }
 
     /// A call of a script that starts with `log.lua`.
     fn on_log(&self, script: &'static Script, view: View, more_keys: &[String]) -> Call {
-        let keys: Vec<_> = self.keys.log.iter().chain(more_keys).collect();
+        let keys: Vec<_> = self.client.keys.log.iter().chain(more_keys).collect();
         script
             .call(&keys)
             .arg(hex(view.seen.epoch.0))
@@ -87,17 +89,8 @@ impl RedisStore {
             .args([hex(view.retired.0), hex(view.next.0)])
             .arg(millis(self.window))
             .arg(self.log_capacity)
-            .arg(&self.keys.channel)
+            .arg(&self.client.keys.channel)
     }
-}
-
-fn release_call(keys: &Keys, key: KeyHash, token: Token, failed: bool) -> Call {
-    let [_, lease] = keys.entry(key);
-    script::RELEASE
-        .call(&[lease])
-        .arg(&keys.channel)
-        .arg(codec::released(key, failed))
-        .arg(hex(token.0))
 }
 
 fn process(token: Token) -> String {
@@ -125,30 +118,28 @@ impl Store for RedisStore {
     }
 
     fn renew(&self, key: KeyHash, lease: Lease) -> Reply<'_, bool> {
-        let [_, key] = self.keys.entry(key);
-        self.send(
-            script::RENEW
-                .call(&[key])
-                .arg(hex(lease.token.0))
-                .arg(millis(lease.ttl)),
-            Lane::Entries,
-        )
+        self.send(renew_call(&self.client.keys, key, lease), Lane::Entries)
     }
 
     fn write(&self, key: KeyHash, claim: Claim, entry: Bytes, life: Duration) -> Reply<'_, bool> {
-        let call = script::WRITE
-            .call(&self.keys.entry(key))
-            .arg(&self.keys.channel)
-            .arg(codec::released(key, false));
-        let call = match claim {
-            Claim::Lease(token) => call.arg(hex(token.0)).arg(""),
-            Claim::Replaces(name) => call.arg("").arg(name.as_bytes()),
-        };
-        self.send(call.arg(&entry[..]).arg(millis(life)), Lane::Entries)
+        Box::pin(async move {
+            let write = Write {
+                client: &self.client,
+                key,
+                claim,
+                entry: &entry,
+                life,
+                lease_ttl: self.lease,
+            };
+            Ok(write.run().await?)
+        })
     }
 
     fn release(&self, key: KeyHash, token: Token, failed: bool) -> Reply<'_, ()> {
-        self.send(release_call(&self.keys, key, token, failed), Lane::Entries)
+        self.send(
+            release_call(&self.client.keys, key, token, failed),
+            Lane::Entries,
+        )
     }
 
     fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page> {
@@ -159,10 +150,10 @@ impl Store for RedisStore {
             .arg(after)
             .arg(PAGE);
         Box::pin(async move {
-            // A process counts as cut off when this fails, so an open breaker is not enough: a pause
-            // of the process opens it too.
+            // A process counts as cut off when this fails, so an open breaker is not enough: the
+            // server may be back, or have failed only calls for entries.
             let (name, position, horizon, page): (String, _, _, Option<Vec<Scored>>) =
-                self.client.run(&call, Lane::Log, Urgency::Insist).await?;
+                self.client.run(call, Lane::Log, Urgency::Insist).await?;
             let more = page
                 .as_ref()
                 .and_then(|page| page.get(PAGE - 1))
@@ -204,7 +195,7 @@ impl Store for RedisStore {
                     position,
                 },
                 reached: reached.try_into().ok(),
-                moves_in: Duration::from_millis(moves_in),
+                moves_in: (self.client.polling).pause(position, Duration::from_millis(moves_in)),
                 final_in: Duration::from_millis(final_in),
             })
         })
@@ -226,7 +217,7 @@ impl Store for RedisStore {
             .iter()
             .map(|&id| codec::record(Record::Added(guard, id)));
         self.send(
-            self.on_log(&script::ADD_IDS, view, &[self.keys.bitmap(guard)])
+            self.on_log(&script::ADD_IDS, view, &[self.client.keys.bitmap(guard)])
                 .arg(ADDITIONS_KEPT)
                 .args(records),
             Lane::Entries,
@@ -241,11 +232,11 @@ impl Store for RedisStore {
     ) -> Reply<'_, Option<(Header, Bytes)>> {
         let first = HEADER_LEN + offset;
         let call = script::READ_BITMAP
-            .call(&[self.keys.bitmap(guard)])
+            .call(&[self.client.keys.bitmap(guard)])
             .arg(first)
             .arg(first + len - 1);
         Box::pin(async move {
-            let (header, bits): (Vec<u8>, Vec<u8>) = self.send(call, Lane::Entries).await?;
+            let (header, bits): (Vec<u8>, Vec<u8>) = self.send(call, Lane::to_fetch(len)).await?;
             Ok(codec::parse_header(&header).map(|header| (header, bits.into())))
         })
     }
@@ -257,10 +248,11 @@ impl Store for RedisStore {
         offset: usize,
         bits: &'a [u8],
     ) -> Reply<'a, bool> {
-        let call = script::WRITE_DRAFT.call(&[self.keys.draft(guard, header.began.position)]);
+        let call =
+            script::WRITE_DRAFT.call(&[self.client.keys.draft(guard, header.began.position)]);
         self.send(
             call.arg(codec::header(header)).arg(offset).arg(bits),
-            Lane::Entries,
+            Lane::to_send(bits.len()),
         )
     }
 
@@ -277,8 +269,8 @@ impl Store for RedisStore {
                 &script::SWAP_DRAFT,
                 view,
                 &[
-                    self.keys.bitmap(guard),
-                    self.keys.draft(guard, began.position),
+                    self.client.keys.bitmap(guard),
+                    self.client.keys.draft(guard, began.position),
                 ],
             )
             .arg(hex(began.epoch.0))
@@ -300,7 +292,7 @@ impl Store for RedisStore {
             tokio::select! {
                 never = self.client.topology.watch() => never,
                 never = self.client.probe(&doorbell) => never,
-                never = doorbell::listen(&self.client, &self.keys, &doorbell) => never,
+                never = doorbell::listen(&self.client, &doorbell) => never,
             }
         })
     }

@@ -1,119 +1,49 @@
 //! One server: its connections and its breaker.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use redis::{
-    Cmd, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, Value, io::tcp::TcpSettings,
-};
-use tokio::time::Instant;
+use redis::{Cmd, Value};
 
 use super::{
-    Tls,
     breaker::Breaker,
     fault::{Cause, Fault, FaultLog},
-    link::{Frame, Link, OnTimeout},
+    net::{Dialer, Lane, Links},
     script::Call,
     url::Address,
 };
 
-/// Which connection a call takes. The log has its own, so that no heartbeat waits behind big entries.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lane {
-    Entries,
-    Log,
-}
-
-/// Everything but the address that it takes to reach a server.
-#[derive(Clone)]
-pub(super) struct Dialer {
-    pub login: RedisConnectionInfo,
-    pub tls: Option<Tls>,
-    pub timeout: Duration,
-}
-
-impl Dialer {
-    pub fn node(&self, address: Address) -> Result<Arc<Node>, Fault> {
-        let Address { host, port } = address.clone();
-        let target = match self.tls {
-            Some(_) => ConnectionAddr::TcpTls {
-                host,
-                port,
-                insecure: false,
-                tls_params: None,
-            },
-            None => ConnectionAddr::Tcp(host, port),
-        };
-        let info = target
-            .into_connection_info()?
-            .set_redis_settings(self.login.clone())
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let client = match &self.tls {
-            Some(tls) => tls.client(info)?,
-            None => redis::Client::open(info)?,
-        };
-        let link = || Link::new(client.clone(), self.connect_timeout());
-        let (entries, log) = (link(), link());
-        Ok(Arc::new(Node {
-            address,
-            client,
-            breaker: Breaker::default(),
-            faults: FaultLog::default(),
-            entries,
-            log,
-        }))
-    }
-
-    /// A handshake takes several round trips, more with TLS.
-    pub fn connect_timeout(&self) -> Duration {
-        (4 * self.timeout).max(Duration::from_secs(1))
-    }
-}
-
 pub(super) struct Node {
     pub address: Address,
-    pub client: redis::Client,
+    pub links: Arc<Links>,
     pub breaker: Breaker,
     faults: FaultLog,
-    entries: Link,
-    log: Link,
 }
 
 impl Node {
-    pub async fn run(
-        &self,
-        call: &Call,
-        lane: Lane,
-        frame: Frame<'_>,
-        deadline: Instant,
-    ) -> Result<Value, Fault> {
-        match self.send(call.by_sha(), lane, frame, deadline).await {
+    pub fn new(dialer: &Dialer, address: Address) -> Arc<Self> {
+        Arc::new(Self {
+            links: Links::new(dialer.clone(), address.clone()),
+            address,
+            breaker: Breaker::default(),
+            faults: FaultLog::default(),
+        })
+    }
+
+    pub async fn run(&self, call: &Call, lane: Lane, asking: bool) -> Result<Value, Fault> {
+        match self.links.send(call.by_sha(), lane, asking).await {
             Err(fault) if fault.cause == Cause::NoScript => {
                 tracing::info!(address = %self.address, "Redis lacks a script, which is sent again");
-                self.send(&call.by_text(), lane, frame, deadline).await
+                self.links.send(call.by_text(), lane, asking).await
             }
             result => result,
         }
     }
 
-    pub async fn send(
-        &self,
-        cmd: &Cmd,
-        lane: Lane,
-        frame: Frame<'_>,
-        deadline: Instant,
-    ) -> Result<Value, Fault> {
-        match lane {
-            Lane::Entries => {
-                self.entries
-                    .send(cmd, frame, deadline, OnTimeout::Doubt)
-                    .await
-            }
-            Lane::Log => {
-                self.log
-                    .send(cmd, frame, deadline, OnTimeout::Reconnect)
-                    .await
-            }
-        }
+    /// Sends a command that is about the server, not about a key.
+    pub async fn ask(&self, words: &[&str]) -> Result<Value, Fault> {
+        let mut cmd = Cmd::new();
+        cmd.arg(words);
+        self.links.send(cmd.into(), Lane::Log, false).await
     }
 
     pub fn report(&self, fault: &Fault) {
@@ -129,14 +59,10 @@ impl Node {
     }
 
     /// Closes the breaker if the server takes a write. `DEL` is one that a full server takes too.
-    pub async fn probe(&self, deadline: Instant) {
+    pub async fn probe(&self) {
         let mut delete = redis::cmd("DEL");
         delete.arg(self.breaker.probe_key());
-        match self
-            .entries
-            .send(&delete, Frame::Bare, deadline, OnTimeout::Reconnect)
-            .await
-        {
+        match self.links.send(delete.into(), Lane::Entries, false).await {
             Err(fault) if fault.cause.trips_breaker() => self.report(&fault),
             _ => {
                 self.breaker.close();

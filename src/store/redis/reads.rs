@@ -1,37 +1,44 @@
-//! Reads of entries. Those that arrive together share one call of the script, whose fixed cost in
-//! Redis and in the client is several times that of one more key.
+//! Reads of entries.
 //!
-//! Lua copies and hashes every value that it handles, which can more than double Redis's time for a
-//! read. So where it pays, the values come from an `MGET` in one transaction with the script.
+//! Those that arrive together share one call of the script, whose fixed cost in Redis and in the client
+//! is several times that of one more key. Where keys may lie on different shards, each read is a call
+//! of its own, and they go side by side, which pipelines them on each shard's connection.
+//!
+//! The script gives only the length of a value that would hold up the other replies. That value is then
+//! fetched on another connection.
 
 use std::{
     mem,
     sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        Arc, Weak,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
 
+use bytes::Bytes;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use redis::Value;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::sync::oneshot;
 
 use super::{
-    client::{Client, Urgency},
-    codec::{self, Keys},
+    client::Client,
+    codec,
     fault::{Cause, Fault},
-    node::Lane,
+    net::Lane,
     script::{self, Call},
+    writes::release_call,
 };
 use crate::store::{KeyHash, Lease, Name, Read, Token};
 
 /// The most reads in one call, which keeps it short for Redis's other clients.
-const BATCH: usize = 32;
-/// The bytes of values from which a transaction pays.
-const WORTH_A_TRANSACTION: usize = 4 << 10;
-/// The bytes at which the script ends a reply early, which `MGET` cannot do.
-const FULL_REPLY: usize = 512 << 10;
+const BATCH: usize = 64;
+/// The reads under way share this many bytes for values that are not small, so that a few of them
+/// need no second round trip, and a herd of them holds up nobody.
+const ROOM: usize = 128 << 10;
+/// How often a large value may be replaced between the reply that names it and its download.
+const MAX_DOWNLOADS: usize = 3;
 
 #[derive(Clone, Copy)]
 pub(super) struct Wanted {
@@ -40,201 +47,252 @@ pub(super) struct Wanted {
     pub lease: Option<Lease>,
 }
 
-type Outcome = Result<Read, Fault>;
+enum Found {
+    Whole(Read),
+    Large {
+        name: Name,
+        len: usize,
+        left: Option<Duration>,
+    },
+}
+
+type Outcome = Result<Found, Fault>;
 type Batch = Vec<(Wanted, oneshot::Sender<Outcome>)>;
 
 pub(super) struct Reads {
     client: Arc<Client>,
-    keys: Arc<Keys>,
     /// The batch that is still taking reads.
-    open: Mutex<std::sync::Weak<Mutex<Option<Batch>>>>,
-    /// The largest value of the last reply, as a guess at the next ones.
-    value_len: AtomicUsize,
+    open: Mutex<Weak<Mutex<Option<Batch>>>>,
+    under_way: AtomicUsize,
+    /// Whether the server has refused keys of different slots in one call.
+    sharded: AtomicBool,
 }
 
 impl Reads {
-    pub fn new(client: Arc<Client>, keys: Arc<Keys>) -> Arc<Self> {
+    pub fn new(client: Arc<Client>) -> Arc<Self> {
         Arc::new(Self {
+            sharded: AtomicBool::new(client.topology.is_cluster()),
             client,
-            keys,
             open: Mutex::default(),
-            value_len: AtomicUsize::new(0),
+            under_way: AtomicUsize::new(0),
         })
     }
 
-    pub async fn read(self: &Arc<Self>, wanted: Wanted) -> Outcome {
-        let (reply, outcome) = oneshot::channel();
-        self.enqueue(wanted, reply);
-        outcome
-            .await
-            .unwrap_or_else(|_| Err(Cause::Unexpected.into()))
+    pub async fn read(self: &Arc<Self>, wanted: Wanted) -> Result<Read, Fault> {
+        let mut downloaded: Option<Bytes> = None;
+        for _ in 0..MAX_DOWNLOADS {
+            let found = self.enqueue(wanted).await;
+            let (name, len, left) = match found.map_err(|_| Cause::Unexpected)?? {
+                Found::Whole(Read::Held { holder, left }) => {
+                    let left = self.client.polling.pause(holder.0, left);
+                    return Ok(Read::Held { holder, left });
+                }
+                Found::Whole(read) => return Ok(read),
+                Found::Large { name, len, left } => (name, len, left),
+            };
+            // The TTL is a value's age, so it must be that of the very value.
+            let is_named = |bytes: &mut Bytes| Name::of(bytes) == name;
+            if !downloaded.as_mut().is_some_and(is_named) {
+                downloaded = Box::pin(self.download(wanted.key, len)).await?;
+            }
+            if let Some(bytes) = downloaded.take_if(is_named) {
+                return Ok(Read::Entry { bytes, left });
+            }
+        }
+        let detail = "a large value was replaced each time that it was fetched";
+        Err(Fault::new(Cause::Unexpected, detail))
     }
 
-    fn enqueue(self: &Arc<Self>, wanted: Wanted, reply: oneshot::Sender<Outcome>) {
-        // One call's keys must share a slot, which in a cluster two entries hardly ever do.
-        let limit = if self.client.topology.is_cluster() {
-            1
-        } else {
-            BATCH
-        };
+    async fn download(&self, key: KeyHash, len: usize) -> Result<Option<Bytes>, Fault> {
+        let [entry, _] = self.client.keys.entry(key);
+        let call = Call::plain("GET", &entry);
+        let value: Option<Vec<u8>> = self.client.send(call, Lane::to_fetch(len)).await?;
+        Ok(value.map(Bytes::from))
+    }
+
+    fn enqueue(self: &Arc<Self>, wanted: Wanted) -> oneshot::Receiver<Outcome> {
+        let (reply, outcome) = oneshot::channel();
         let mut open = self.open.lock();
         if let Some(shared) = open.upgrade()
-            && let Some(batch) = shared.lock().as_mut().filter(|batch| batch.len() < limit)
+            && let Some(batch) = shared.lock().as_mut().filter(|batch| batch.len() < BATCH)
         {
-            return batch.push((wanted, reply));
+            batch.push((wanted, reply));
+            return outcome;
         }
         let shared = Arc::new(Mutex::new(Some(vec![(wanted, reply)])));
         *open = Arc::downgrade(&shared);
         drop(open);
-        let (this, deadline) = (self.clone(), self.client.deadline());
+        let this = self.clone();
         tokio::spawn(async move {
             // Tasks that are ready to run get to add their reads. No read waits for a timer or a reply.
             tokio::task::yield_now().await;
-            let batch = mem::take(&mut *shared.lock());
-            Box::pin(this.send(batch.unwrap_or_default(), deadline)).await;
+            let batch = mem::take(&mut *shared.lock()).unwrap_or_default();
+            let _counted = UnderWay::count(&this.under_way, batch.len());
+            Box::pin(this.send(batch)).await;
         });
+        outcome
     }
 
-    async fn send(&self, mut batch: Batch, mut deadline: Instant) {
-        // The script answers fewer reads than it was given when their values are large.
-        while !batch.is_empty() {
-            let outcomes = match self.ask(&batch, deadline).await {
-                Ok(outcomes) => outcomes,
-                Err(fault) => return self.fail(batch, fault).await,
-            };
-            for ((wanted, reply), outcome) in batch.drain(..outcomes.len()).zip(outcomes) {
-                if let Err(fault) = &outcome {
-                    let [key, _] = self.keys.entry(wanted.key);
-                    self.client.refused(key.as_bytes(), fault).await;
-                }
-                let _ = reply.send(outcome);
+    async fn send(&self, batch: Batch) {
+        // A proxy that sends each script to the shard of its first key would not refuse the other keys,
+        // but look for them in the wrong place. Such proxies have no pub/sub.
+        if batch.len() > 1 && !self.sharded.load(Relaxed) && self.client.polling.hears_rings() {
+            let reads = batch
+                .iter()
+                .map(|(wanted, _)| self.step(*wanted, Part::Both));
+            match self.ask(&reads.collect::<Vec<_>>()).await {
+                Err(fault) if fault.cause.wants_fewer_keys() => self.sharded.store(true, Relaxed),
+                outcomes => return self.answer(batch, outcomes).await,
             }
-            deadline = self.client.deadline();
         }
+        join_all(batch.into_iter().map(async |read| {
+            let outcome = match self.ask(&[self.step(read.0, Part::Both)]).await {
+                Err(fault) if fault.cause == Cause::Migrating => self.ask_in_steps(read.0).await,
+                outcome => outcome,
+            };
+            self.answer(vec![read], outcome).await;
+        }))
+        .await;
     }
 
-    /// The outcomes of the first reads, and of at least one.
-    async fn ask(&self, batch: &Batch, deadline: Instant) -> Result<Vec<Outcome>, Fault> {
-        let expected = self.value_len.load(Relaxed).saturating_mul(batch.len());
-        let mut with_mget =
-            expected >= WORTH_A_TRANSACTION && (expected <= FULL_REPLY || batch.len() == 1);
-        let outcomes = loop {
-            let call = self.call(batch, with_mget);
-            let reply = self
-                .client
-                .run_until(&call, Lane::Entries, Urgency::FailFast, deadline)
-                .await;
-            match reply.map(|reply| {
-                if with_mget {
-                    parse_transaction(reply)
-                } else {
-                    parse(reply)
-                }
-            }) {
-                Ok(Some(outcomes)) if (1..=batch.len()).contains(&outcomes.len()) => {
-                    break Ok(outcomes);
-                }
-                // A full Redis refuses any transaction. The script alone works, or names the fault.
-                Ok(_) if with_mget => with_mget = false,
-                Ok(_) => break Err(Cause::Unexpected.into()),
-                Err(fault) => break Err(fault),
-            }
+    /// While a slot migrates, Redis refuses a call with two keys unless one server has both, and a lease
+    /// is usually missing. A call with one key always finds its server.
+    async fn ask_in_steps(&self, wanted: Wanted) -> Result<Vec<Outcome>, Fault> {
+        let ask = async |part| self.ask(&[self.step(wanted, part)]).await;
+        let entry = ask(Part::Entry).await?;
+        let (Some(lease), [Ok(Found::Whole(Read::Missing))]) = (wanted.lease, &entry[..]) else {
+            return Ok(entry);
         };
-        let lens = outcomes.iter().flatten().map(|outcome| match outcome {
-            Ok(Read::Entry { bytes, .. }) => bytes.len(),
-            _ => 0,
-        });
-        self.value_len.store(lens.max().unwrap_or(0), Relaxed);
-        outcomes
+        let leased = ask(Part::Lease).await?;
+        if let [Ok(Found::Whole(Read::Granted))] = leased[..] {
+            // The holder before may have stored its entry between the two steps.
+            let entry = ask(Part::Entry).await?;
+            if !matches!(entry[..], [Ok(Found::Whole(Read::Missing))]) {
+                let release = release_call(&self.client.keys, wanted.key, lease.token, false);
+                self.client.send::<()>(release, Lane::Entries).await?;
+                return Ok(entry);
+            }
+        }
+        Ok(leased)
     }
 
-    fn call(&self, batch: &Batch, with_mget: bool) -> Call {
-        let keys: Vec<_> = batch
-            .iter()
-            .map(|(wanted, _)| self.keys.entry(wanted.key))
-            .collect();
-        let mut call = script::READ.call(keys.as_flattened());
-        for (wanted, _) in batch {
-            call = call.arg(wanted.rejected.as_ref().map_or(&[][..], Name::as_bytes));
-            call = match wanted.lease {
+    fn step(&self, wanted: Wanted, part: Part) -> Step {
+        let [entry, lease] = self.client.keys.entry(wanted.key);
+        let keys = match part {
+            Part::Both => [entry, lease],
+            Part::Entry => [entry.clone(), entry],
+            Part::Lease => [lease.clone(), lease],
+        };
+        Step { wanted, part, keys }
+    }
+
+    /// One outcome for each step.
+    async fn ask(&self, steps: &[Step]) -> Result<Vec<Outcome>, Fault> {
+        let keys: Vec<_> = steps.iter().flat_map(|step| &step.keys).collect();
+        let mut call = script::READ.call(&keys).divisible();
+        for Step { wanted, part, .. } in steps {
+            call = call.arg(match (part, &wanted.rejected) {
+                (Part::Lease, _) => b"*",
+                (_, rejected) => rejected.as_ref().map_or(&[][..], Name::as_bytes),
+            });
+            call = match wanted.lease.filter(|_| *part != Part::Entry) {
                 Some(lease) => call
                     .arg(codec::hex(lease.token.0))
                     .arg(codec::millis(lease.ttl)),
                 None => call.arg("").arg(""),
             };
         }
-        if !with_mget {
-            return call.arg(false);
-        }
-        let mut mget = redis::cmd("MGET");
-        keys.iter().for_each(|[entry, _]| _ = mget.arg(entry));
-        call.arg(true).then(mget)
+        let longest = (ROOM / self.under_way.load(Relaxed).max(1)).max(Lane::SMALL);
+        let reply: Value = self.client.send(call.arg(longest), Lane::Entries).await?;
+        let mut items = reply.into_sequence().unwrap_or_default().into_iter();
+        let outcomes = steps.iter().map(|_| parse(items.next(), items.next()));
+        Ok(outcomes.collect())
     }
 
-    async fn fail(&self, batch: Batch, fault: Fault) {
-        let mut unsure = Vec::new();
+    async fn answer(&self, batch: Batch, outcomes: Result<Vec<Outcome>, Fault>) {
+        let keys = &self.client.keys;
+        let fault = match outcomes {
+            Err(fault) => fault,
+            Ok(outcomes) => {
+                for ((wanted, reply), outcome) in batch.into_iter().zip(outcomes) {
+                    if let Err(fault) = &outcome {
+                        let [key, _] = keys.entry(wanted.key);
+                        self.client.refused(key.as_bytes(), fault).await;
+                    }
+                    let _ = reply.send(outcome);
+                }
+                return;
+            }
+        };
+        // After a timeout Redis may yet run the call, and grant leases that nobody will use. Their
+        // releases follow it on the same connection.
+        let mut releases = Vec::new();
         for (wanted, reply) in batch {
             let _ = reply.send(Err(fault.clone()));
-            unsure.extend(
-                wanted
-                    .lease
-                    .filter(|_| fault.cause == Cause::TimedOut)
-                    .map(|lease| (wanted.key, lease.token)),
-            );
+            if let Some(lease) = wanted.lease.filter(|_| fault.cause == Cause::TimedOut) {
+                let release = release_call(keys, wanted.key, lease.token, false);
+                releases.push(self.client.send_blind(release));
+            }
         }
-        // Redis may yet run the call, and grant leases that nobody will use. These follow it on the
-        // same connection.
-        let releases = unsure.into_iter().map(|(key, token)| async move {
-            self.client
-                .send_blind(&super::release_call(&self.keys, key, token, false))
-                .await;
-        });
-        futures_util::future::join_all(releases).await;
+        join_all(releases).await;
     }
 }
 
-fn parse_transaction(reply: Value) -> Option<Vec<Outcome>> {
-    let [script, values] = reply.into_sequence().ok()?.try_into().ok()?;
-    let mut outcomes = parse(script)?;
-    for (outcome, value) in outcomes.iter_mut().zip(values.into_sequence().ok()?) {
-        if let (Ok(Read::Entry { bytes, .. }), Value::BulkString(value)) = (outcome, value) {
-            *bytes = value.into();
-        }
+/// Which of a read's two keys a call names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Part {
+    Both,
+    Entry,
+    Lease,
+}
+
+struct Step {
+    wanted: Wanted,
+    part: Part,
+    keys: [String; 2],
+}
+
+/// Keeps reads counted until it is dropped.
+struct UnderWay<'a>(&'a AtomicUsize, usize);
+
+impl<'a> UnderWay<'a> {
+    fn count(total: &'a AtomicUsize, reads: usize) -> Self {
+        total.fetch_add(reads, Relaxed);
+        Self(total, reads)
     }
-    Some(outcomes)
 }
 
-fn parse(reply: Value) -> Option<Vec<Outcome>> {
-    let mut items = reply.into_sequence().ok()?.into_iter();
-    let outcomes = (0..items.len() / 2).map(|_| parse_one(items.next(), items.next()));
-    Some(outcomes.collect())
+impl Drop for UnderWay<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Relaxed);
+    }
 }
 
-fn parse_one(what: Option<Value>, left: Option<Value>) -> Outcome {
+fn parse(what: Option<Value>, left: Option<Value>) -> Outcome {
     let Some(Value::Int(left)) = left else {
         return Err(Cause::Unexpected.into());
     };
     let left = u64::try_from(left).ok().map(Duration::from_millis);
-    match what {
-        Some(Value::BulkString(bytes)) => Ok(Read::Entry {
+    Ok(Found::Whole(match what {
+        Some(Value::BulkString(bytes)) => Read::Entry {
             bytes: bytes.into(),
             left,
-        }),
-        Some(Value::Int(0)) => Ok(Read::Missing),
-        Some(Value::Int(1)) => Ok(Read::Granted),
-        Some(Value::Array(holder)) => {
-            let holder = match holder.first() {
-                Some(Value::BulkString(token)) => codec::from_hex(token),
-                _ => None,
-            };
-            // Redis rounds down, and a waiter that comes back early would have to ask again.
-            let left = left.unwrap_or_default() + Duration::from_millis(1);
-            Ok(Read::Held {
-                holder: Token(holder.unwrap_or(0)),
-                left,
-            })
-        }
-        Some(Value::ServerError(error)) => Err(redis::RedisError::from(error).into()),
-        _ => Err(Cause::Unexpected.into()),
-    }
+        },
+        Some(Value::Int(0)) => Read::Missing,
+        Some(Value::Int(1)) => Read::Granted,
+        Some(Value::Array(items)) => match &items[..] {
+            [Value::BulkString(name), Value::Int(len)] => {
+                let (name, len) = (Name::of(name), usize::try_from(*len).unwrap_or(0));
+                return Ok(Found::Large { name, len, left });
+            }
+            [Value::BulkString(holder)] => Read::Held {
+                holder: Token(codec::from_hex(holder).unwrap_or(0)),
+                // Redis rounds down, and a waiter that comes back early would have to ask again.
+                left: left.unwrap_or_default() + Duration::from_millis(1),
+            },
+            _ => return Err(Cause::Unexpected.into()),
+        },
+        Some(Value::ServerError(error)) => return Err(redis::RedisError::from(error).into()),
+        _ => return Err(Cause::Unexpected.into()),
+    }))
 }

@@ -1,10 +1,8 @@
-//! The Lua scripts, and one call of one of them.
+//! The Lua scripts, and one call to Redis.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use redis::{Cmd, ToRedisArgs};
-
-use super::link::Frame;
+use redis::{Cmd, ToRedisArgs, Value};
 
 pub(super) struct Script {
     text: &'static str,
@@ -14,7 +12,12 @@ pub(super) struct Script {
 macro_rules! scripts {
     ($($name:ident = $($file:literal)+;)*) => {$(
         pub(super) static $name: Script = {
-            const TEXT: &str = concat!($(include_str!(concat!("scripts/", $file, ".lua"))),+);
+            const TEXT: &str = concat!(
+                include_str!("scripts/ring.lua"),
+                "return with_rings(function()\n",
+                $(include_str!(concat!("scripts/", $file, ".lua")),)+
+                "end)",
+            );
             Script { text: TEXT, sha: LazyLock::new(|| redis::Script::new(TEXT).get_hash().to_owned()) }
         };
     )*};
@@ -24,7 +27,9 @@ scripts! {
     READ = "read";
     RENEW = "renew";
     WRITE = "write";
+    WRITE_PART = "write_part";
     RELEASE = "release";
+    TEST_RING = "test_ring";
     SYNC = "log" "sync";
     LEAVE = "log" "leave";
     APPEND = "log" "append";
@@ -35,11 +40,11 @@ scripts! {
     WRITE_DRAFT = "write_draft";
 }
 
-/// A script with its keys, which all lie in one slot, and its arguments.
+/// A script with its keys and arguments, or a plain command on one key.
 pub(super) struct Call {
-    script: &'static Script,
-    cmd: Cmd,
-    then: Option<Cmd>,
+    script: Option<&'static Script>,
+    cmd: Arc<Cmd>,
+    divisible: bool,
 }
 
 impl Script {
@@ -50,16 +55,25 @@ impl Script {
             cmd.arg(key.as_ref());
         }
         Call {
-            script: self,
-            cmd,
-            then: None,
+            script: Some(self),
+            cmd: cmd.into(),
+            divisible: false,
         }
     }
 }
 
 impl Call {
+    pub fn plain(command: &str, key: &str) -> Self {
+        let call = Self {
+            script: None,
+            cmd: redis::cmd(command).into(),
+            divisible: false,
+        };
+        call.arg(key)
+    }
+
     pub fn arg(mut self, arg: impl ToRedisArgs) -> Self {
-        self.cmd.arg(arg);
+        Arc::make_mut(&mut self.cmd).arg(arg);
         self
     }
 
@@ -67,34 +81,39 @@ impl Call {
         args.into_iter().fold(self, Self::arg)
     }
 
-    /// Runs `cmd` after the script, in one transaction.
-    pub fn then(self, cmd: Cmd) -> Self {
+    /// Marks a call that its caller makes again in pieces if the server does not have all its keys.
+    /// That refusal is then neither retried nor counted as an error.
+    pub fn divisible(self) -> Self {
         Self {
-            then: Some(cmd),
+            divisible: true,
             ..self
         }
     }
 
-    pub fn frame(&self) -> Frame<'_> {
-        self.then.as_ref().map_or(Frame::Bare, Frame::Then)
+    pub fn is_divisible(&self) -> bool {
+        self.divisible
     }
 
     pub fn first_key(&self) -> &[u8] {
-        self.words().nth(3).unwrap_or_default()
+        let at = if self.script.is_some() { 3 } else { 1 };
+        self.words().nth(at).unwrap_or_default()
     }
 
-    pub fn by_sha(&self) -> &Cmd {
-        &self.cmd
+    pub fn by_sha(&self) -> Arc<Cmd> {
+        self.cmd.clone()
     }
 
     /// For a server that lacks the script. Unlike `SCRIPT LOAD`, this needs no other node.
-    pub fn by_text(&self) -> Cmd {
+    pub fn by_text(&self) -> Arc<Cmd> {
+        let Some(script) = self.script else {
+            return self.cmd.clone();
+        };
         let mut cmd = redis::cmd("EVAL");
-        cmd.arg(self.script.text);
+        cmd.arg(script.text);
         for word in self.words().skip(2) {
             cmd.arg(word);
         }
-        cmd
+        cmd.into()
     }
 
     fn words(&self) -> impl Iterator<Item = &[u8]> {
@@ -103,4 +122,19 @@ impl Call {
             _ => None,
         })
     }
+}
+
+/// Parts a script's own result from the messages that it could not publish, as `ring.lua` joins them.
+pub(super) fn split_unrung(mut reply: Value) -> (Value, Vec<Vec<u8>>) {
+    if let Value::Array(items) = &mut reply
+        && let [Value::SimpleString(status), result, Value::Array(unrung)] = &mut items[..]
+        && status == "UNRUNG"
+    {
+        let messages = unrung.drain(..).filter_map(|message| match message {
+            Value::BulkString(message) => Some(message),
+            _ => None,
+        });
+        return (std::mem::replace(result, Value::Nil), messages.collect());
+    }
+    (reply, Vec::new())
 }

@@ -1,84 +1,71 @@
 //! Which server holds which slot. A standalone server, or Sentinel's primary, holds them all.
-//!
-//! redis-rs's cluster client does not tell which shard a key is on, which a breaker per shard needs.
 
 use std::{
-    collections::HashMap, convert::Infallible, ops::RangeInclusive, pin::pin, sync::Arc,
-    time::Duration,
+    collections::HashMap, convert::Infallible, ops::RangeInclusive, sync::Arc, time::Duration,
 };
 
 use futures_util::future::select_ok;
 use parking_lot::{Mutex, RwLock};
-use redis::{FromRedisValue, Value};
+use redis::Value;
 use tokio::{
-    sync::Notify,
-    time::{Instant, sleep, timeout, timeout_at},
+    sync::{Notify, OnceCell},
+    time::{sleep, timeout},
 };
 
 use super::{
-    Tls,
+    codec::parse,
     fault::{Cause, Fault},
-    link::Frame,
-    node::{Dialer, Lane, Node},
+    net::Dialer,
+    node::Node,
     url::{Address, Mode, Url},
 };
-use crate::error::ConfigError;
 
 const ALL_SLOTS: RangeInclusive<u16> = 0..=16383;
+const MAX_STAGGER: Duration = Duration::from_millis(200);
 
 type Shards = Vec<(RangeInclusive<u16>, Arc<Node>)>;
 
 pub(super) struct Topology {
     mode: Mode,
-    pub dialer: Dialer,
-    /// Never empty.
-    seeds: Vec<Arc<Node>>,
+    dialer: Dialer,
+    /// Never empty. The one that answered last is first.
+    seeds: Mutex<Vec<Arc<Node>>>,
     nodes: Mutex<HashMap<Address, Arc<Node>>>,
-    /// Sorted by slot. `None` until the first discovery has ended.
-    shards: RwLock<Option<Result<Shards, Fault>>>,
-    discovered: Notify,
+    /// Sorted by slot.
+    shards: RwLock<Result<Shards, Fault>>,
+    /// Set once the first discovery has ended, well or not.
+    discovered: OnceCell<()>,
     doubted: Notify,
 }
 
 impl Topology {
-    pub fn new(url: Url, tls: Tls, timeout: Duration) -> Result<Self, ConfigError> {
-        tls.check(url.tls)?;
-        let dialer = Dialer {
-            login: url.login,
-            tls: url.tls.then_some(tls),
-            timeout,
-        };
+    pub fn new(url: Url, dialer: Dialer) -> Self {
         let seed_dialer = match &url.mode {
-            Mode::Sentinel { login, .. } => Dialer {
-                login: login.clone(),
-                ..dialer.clone()
-            },
+            Mode::Sentinel { login, .. } => dialer.with_login(login.clone()),
             _ => dialer.clone(),
         };
-        let seeds: Result<Vec<_>, _> = url
-            .seeds
-            .into_iter()
-            .map(|seed| seed_dialer.node(seed))
-            .collect();
-        let seeds = seeds.map_err(|fault| ConfigError::new("TLS setting", fault.detail()))?;
-        let whole = || Ok(seeds.iter().map(|node| (ALL_SLOTS, node.clone())).collect());
-        let shards = matches!(url.mode, Mode::Standalone).then(whole);
-        let known = seeds
+        let seeds = url.seeds.into_iter();
+        let seeds: Vec<_> = seeds.map(|seed| Node::new(&seed_dialer, seed)).collect();
+        let servers = seeds
             .iter()
             .filter(|_| !matches!(url.mode, Mode::Sentinel { .. }));
-        Ok(Self {
+        let shards = match url.mode {
+            Mode::Standalone => Ok(seeds.iter().map(|node| (ALL_SLOTS, node.clone())).collect()),
+            _ => Err(Cause::Down.into()),
+        };
+        Self {
             nodes: Mutex::new(
-                known
+                servers
                     .map(|node| (node.address.clone(), node.clone()))
                     .collect(),
             ),
+            discovered: OnceCell::new_with(shards.is_ok().then_some(())),
             shards: RwLock::new(shards),
             mode: url.mode,
             dialer,
-            seeds,
-            discovered: Notify::new(),
+            seeds: Mutex::new(seeds),
             doubted: Notify::new(),
-        })
+        }
     }
 
     pub fn is_cluster(&self) -> bool {
@@ -86,19 +73,10 @@ impl Topology {
     }
 
     /// The server that holds `key`. Waits only for the first discovery.
-    pub async fn locate(&self, key: &[u8], deadline: Instant) -> Result<Arc<Node>, Fault> {
-        if self.shards.read().is_none() {
-            let discovered = pin!(self.discovered.notified());
-            if self.shards.read().is_none() {
-                let _ = timeout_at(deadline, discovered).await;
-            }
-        }
+    pub async fn locate(&self, key: &[u8]) -> Result<Arc<Node>, Fault> {
+        self.first_discovery().await;
         let shards = self.shards.read();
-        let shards = shards
-            .as_ref()
-            .ok_or(Cause::TimedOut)?
-            .as_ref()
-            .map_err(Fault::clone)?;
+        let shards = shards.as_ref().map_err(Fault::clone)?;
         let slot = if self.is_cluster() { slot(key) } else { 0 };
         let shard = shards.get(shards.partition_point(|(slots, _)| *slots.end() < slot));
         let (_, node) = shard
@@ -108,17 +86,24 @@ impl Topology {
     }
 
     /// The server at an address that `source` gave. An empty host is the source's own.
-    pub fn node(&self, mut address: Address, source: &Node) -> Result<Arc<Node>, Fault> {
-        if address.host.is_empty() {
-            address.host.clone_from(&source.address.host);
+    pub fn node(&self, mut address: Address, source: &Node) -> Arc<Node> {
+        if let (Address::Tcp { host, .. }, Some(own)) = (&mut address, source.address.host())
+            && host.is_empty()
+        {
+            own.clone_into(host);
         }
         let mut nodes = self.nodes.lock();
-        if let Some(node) = nodes.get(&address) {
-            return Ok(node.clone());
-        }
-        let node = self.dialer.node(address.clone())?;
-        nodes.insert(address, node.clone());
-        Ok(node)
+        let node = nodes.entry(address);
+        node.or_insert_with_key(|address| Node::new(&self.dialer, address.clone()))
+            .clone()
+    }
+
+    /// Whether `node` is still in use.
+    pub fn has(&self, node: &Arc<Node>) -> bool {
+        let nodes = self.nodes.lock();
+        nodes
+            .get(&node.address)
+            .is_some_and(|it| Arc::ptr_eq(it, node))
     }
 
     pub fn nodes(&self) -> Vec<Arc<Node>> {
@@ -138,80 +123,95 @@ impl Topology {
             Mode::Sentinel { .. } => Duration::from_millis(400),
             Mode::Cluster => Duration::from_secs(2),
         };
-        let mut seeds = self.seeds.clone();
+        self.first_discovery().await;
         loop {
-            let found = self.discover(&mut seeds).await;
-            if found.is_err() {
-                self.doubt();
-            }
-            self.adopt(found);
             sleep(Duration::from_millis(100)).await;
             let _ = timeout(pause, self.doubted.notified()).await;
+            self.refresh().await;
         }
     }
 
-    fn adopt(&self, found: Result<Shards, Fault>) {
-        if let Ok(shards) = &found {
-            self.nodes
+    async fn first_discovery(&self) {
+        if !self.discovered.initialized() {
+            Box::pin(self.discovered.get_or_init(|| self.refresh())).await;
+        }
+    }
+
+    async fn refresh(&self) {
+        let found = self.discover().await;
+        match &found {
+            Ok(shards) => self
+                .nodes
                 .lock()
-                .retain(|_, node| shards.iter().any(|(_, owner)| Arc::ptr_eq(owner, node)));
+                .retain(|_, node| shards.iter().any(|(_, owner)| Arc::ptr_eq(owner, node))),
+            Err(_) => self.doubt(),
         }
         let mut shards = self.shards.write();
         // A map stays in use while nobody can be asked for a newer one.
-        if found.is_ok() || !matches!(*shards, Some(Ok(_))) {
-            *shards = Some(found);
+        if found.is_ok() || shards.is_err() {
+            *shards = found;
         }
-        self.discovered.notify_waiters();
     }
 
     /// Asks the sources in turn, each a little after the one before, so that a frozen one costs no
     /// whole deadline. The one that answers is asked first next time.
-    async fn discover(&self, seeds: &mut [Arc<Node>]) -> Result<Shards, Fault> {
-        let mut sources = seeds.to_vec();
+    async fn discover(&self) -> Result<Shards, Fault> {
+        let mut sources = self.seeds.lock().clone();
         // Sentinels keep their order, so that one view of a failover is followed and not several.
         if self.is_cluster() {
             sources.extend(self.nodes());
             fastrand::shuffle(&mut sources);
             sources.sort_by_key(|source| source.breaker.is_open());
         }
+        let stagger = (self.dialer.timeout / 5).min(MAX_STAGGER);
         let asks = sources.iter().zip(0..).map(|(source, turn)| async move {
-            sleep(self.dialer.timeout / 5 * turn).await;
-            let shards = self
-                .ask(source)
-                .await
-                .inspect_err(|fault| source.report(fault));
-            Ok::<_, Fault>((source, shards?))
+            // All are asked within one timeout, since the first requests wait for the outcome.
+            if turn > 0 {
+                sleep(stagger * turn.min(5)).await;
+            }
+            let shards = match &self.mode {
+                Mode::Sentinel { name, .. } => vec![(ALL_SLOTS, self.primary(source, name).await?)],
+                _ => (self.slots(source).await).inspect_err(|fault| source.report(fault))?,
+            };
+            Ok::<_, Fault>((source, shards))
         });
         let ((source, shards), _) = select_ok(asks.map(Box::pin)).await?;
+        let mut seeds = self.seeds.lock();
         seeds.sort_by_key(|seed| !Arc::ptr_eq(seed, source));
         Ok(shards)
     }
 
-    async fn ask(&self, source: &Node) -> Result<Shards, Fault> {
-        let deadline = Instant::now() + self.dialer.timeout;
-        if let Mode::Sentinel { name, .. } = &self.mode {
-            let mut cmd = redis::cmd("SENTINEL");
-            cmd.arg("get-master-addr-by-name").arg(name);
-            let primary =
-                parse::<Option<_>>(source.send(&cmd, Lane::Log, Frame::Bare, deadline).await?)?;
-            let unknown = || {
-                Fault::new(
-                    Cause::Down,
-                    format_args!("this sentinel knows no primary named {name:?}"),
-                )
-            };
-            let (host, port) = primary.ok_or_else(unknown)?;
-            return Ok(vec![(
-                ALL_SLOTS,
-                self.node(Address { host, port }, source)?,
-            )]);
+    /// The server that `sentinel` names, if that server agrees: a sentinel that missed a failover goes on
+    /// naming the old primary.
+    async fn primary(&self, sentinel: &Node, name: &str) -> Result<Arc<Node>, Fault> {
+        let named = async {
+            let reply = sentinel
+                .ask(&["SENTINEL", "get-master-addr-by-name", name])
+                .await?;
+            let unknown = || format!("this sentinel knows no primary named {name:?}");
+            parse::<Option<_>>(reply)?.ok_or_else(|| Fault::new(Cause::Down, unknown()))
+        };
+        let (host, port) = named.await.inspect_err(|fault| sentinel.report(fault))?;
+        let node = self.node(Address::Tcp { host, port }, sentinel);
+        // `HELLO` tells the role as `ROLE` does, and needs no ACL right.
+        let hello = node.ask(&["HELLO"]).await;
+        match hello.and_then(parse::<HashMap<String, Value>>) {
+            Ok(hello) if hello.get("role") == Some(&Value::BulkString("replica".into())) => {
+                let fault = Fault::new(Cause::NamesReplica, &node.address);
+                sentinel.report(&fault);
+                Err(fault)
+            }
+            Err(fault) if fault.cause.trips_breaker() => {
+                node.report(&fault);
+                Err(fault)
+            }
+            _ => Ok(node),
         }
-        let mut cmd = redis::cmd("CLUSTER");
-        cmd.arg("SLOTS");
+    }
+
+    async fn slots(&self, source: &Node) -> Result<Shards, Fault> {
         let mut shards = Shards::new();
-        for range in
-            parse::<Vec<Vec<Value>>>(source.send(&cmd, Lane::Log, Frame::Bare, deadline).await?)?
-        {
+        for range in parse::<Vec<Vec<Value>>>(source.ask(&["CLUSTER", "SLOTS"]).await?)? {
             let [first, last, Value::Array(primary), ..] = &range[..] else {
                 continue;
             };
@@ -219,13 +219,8 @@ impl Topology {
                 continue;
             };
             let host = parse::<Option<String>>(host.clone())?.unwrap_or_default();
-            let node = self.node(
-                Address {
-                    host,
-                    port: parse(port.clone())?,
-                },
-                source,
-            )?;
+            let port = parse(port.clone())?;
+            let node = self.node(Address::Tcp { host, port }, source);
             shards.push((parse(first.clone())?..=parse(last.clone())?, node));
         }
         shards.sort_by_key(|(slots, _)| *slots.start());
@@ -237,12 +232,7 @@ impl Topology {
     }
 }
 
-pub(super) fn parse<T: FromRedisValue>(value: Value) -> Result<T, Fault> {
-    // The parser's message would quote the value, which may be somebody's cached data.
-    T::from_redis_value(value).map_err(|_| Cause::Unexpected.into())
-}
-
-/// Every key of this crate has one pair of braces.
+/// Every key of this crate has one pair of braces, and its channel has none.
 fn slot(key: &[u8]) -> u16 {
     let tag = key.split(|byte| b"{}".contains(byte)).nth(1).unwrap_or(key);
     crc16::State::<crc16::XMODEM>::calculate(tag) % 16384

@@ -1,21 +1,42 @@
 //! The URL forms for a standalone server, Cluster and Sentinel.
+//!
+//! redis-rs parses the URL of a unix socket. It has no form for several hosts, and refuses a password
+//! that is not percent-encoded and the host `0.0.0.0`, so the others are parsed here.
 
 use std::{borrow::Cow, fmt};
 
 use percent_encoding::percent_decode_str;
-use redis::RedisConnectionInfo;
+use redis::{ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo};
 
 use crate::error::ConfigError;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) struct Address {
-    pub host: String,
-    pub port: u16,
+pub(super) enum Address {
+    Tcp {
+        host: String,
+        port: u16,
+    },
+    #[cfg(unix)]
+    Unix(std::path::PathBuf),
+}
+
+impl Address {
+    pub fn host(&self) -> Option<&str> {
+        match self {
+            Self::Tcp { host, .. } => Some(host),
+            #[cfg(unix)]
+            Self::Unix(_) => None,
+        }
+    }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
+        match self {
+            Self::Tcp { host, port } => write!(f, "{host}:{port}"),
+            #[cfg(unix)]
+            Self::Unix(path) => path.display().fmt(f),
+        }
     }
 }
 
@@ -31,10 +52,16 @@ pub(super) enum Mode {
 pub(super) struct Url {
     pub mode: Mode,
     pub tls: bool,
+    /// Whether any certificate is accepted.
+    #[cfg_attr(not(feature = "tls"), allow(dead_code))]
+    pub insecure: bool,
     /// Never empty.
     pub seeds: Vec<Address>,
     pub login: RedisConnectionInfo,
 }
+
+const SCHEMES: &str = "it must start with redis://, redis+cluster://, redis+sentinel:// or unix://, \
+    or rediss for TLS";
 
 /// No message quotes the URL: in one that does not parse, any part could be the password.
 fn invalid(problem: &str) -> ConfigError {
@@ -44,18 +71,24 @@ fn invalid(problem: &str) -> ConfigError {
 impl Url {
     pub fn parse(url: &str) -> Result<Self, ConfigError> {
         let url = url.trim().trim_matches(['"', '\'']);
-        let (scheme, rest) = url.split_once("://").unwrap_or_default();
-        let scheme = scheme.to_ascii_lowercase();
+        let (scheme, rest) = url.split_once(':').unwrap_or_default();
+        let scheme = scheme.to_ascii_lowercase().replace("valkey", "redis");
         let (transport, mode) = scheme.split_once('+').unwrap_or((&scheme, ""));
-        if !matches!(
-            (transport, mode),
-            ("redis" | "rediss", "" | "cluster" | "sentinel")
-        ) {
-            return Err(invalid(
-                "it must start with redis://, redis+cluster:// or redis+sentinel://, or rediss for TLS",
-            ));
-        }
+        let rest = match (transport, mode, rest.strip_prefix("//")) {
+            ("unix", "", _) | ("redis", "unix", _) => return Self::unix(url),
+            ("redis" | "rediss", "" | "cluster" | "sentinel", Some(rest)) => rest,
+            _ => return Err(invalid(SCHEMES)),
+        };
+        let tls = transport == "rediss";
         let (user_info, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        // Any other `#` may be part of a sentinel's password.
+        let (rest, insecure) = match rest.rsplit_once('#') {
+            Some((rest, flag)) if flag.eq_ignore_ascii_case("insecure") => (rest, true),
+            _ => (rest, false),
+        };
+        if insecure && !tls {
+            return Err(invalid("#insecure is for rediss://"));
+        }
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         let mut path = path.split('/').filter(|segment| !segment.is_empty());
@@ -65,6 +98,7 @@ impl Url {
             .split(',')
             .map(|host| address(host.trim(), default_port));
         let seeds = seeds.collect::<Result<Vec<_>, _>>()?;
+        let sentinel_login = parse_query(query, mode == "sentinel")?;
         let mode = match mode {
             "sentinel" => {
                 let name = path.next().ok_or_else(|| {
@@ -72,11 +106,8 @@ impl Url {
                 })?;
                 Mode::Sentinel {
                     name: decode(name)?.into_owned(),
-                    login: sentinel_login(query)?,
+                    login: sentinel_login,
                 }
-            }
-            _ if !query.is_empty() => {
-                return Err(invalid("only redis+sentinel:// takes query parameters"));
             }
             "cluster" => Mode::Cluster,
             _ if seeds.len() > 1 => {
@@ -97,12 +128,32 @@ impl Url {
         if !user.is_empty() && !user_info.contains(':') {
             return Err(invalid("write credentials as user:password@ or :password@"));
         }
-        let login = login(user, password)?.set_db(database.into());
+        let login = login(&decode(user)?, &decode(password)?).set_db(database.into());
         Ok(Self {
             mode,
-            tls: transport == "rediss",
+            tls,
+            insecure,
             seeds,
             login,
+        })
+    }
+
+    fn unix(url: &str) -> Result<Self, ConfigError> {
+        let form = || invalid("a socket is written unix:///path?db=0&user=name&pass=secret");
+        let info = url.into_connection_info().map_err(|_| form())?;
+        let seeds = match info.addr() {
+            #[cfg(unix)]
+            ConnectionAddr::Unix(path) => Some(vec![Address::Unix(path.clone())]),
+            _ => None,
+        };
+        let given = info.redis_settings();
+        let (user, password) = (given.username(), given.password());
+        Ok(Self {
+            mode: Mode::Standalone,
+            tls: false,
+            insecure: false,
+            seeds: seeds.ok_or_else(form)?,
+            login: login(user.unwrap_or(""), password.unwrap_or("")).set_db(given.db()),
         })
     }
 }
@@ -129,37 +180,42 @@ fn address(text: &str, default_port: u16) -> Result<Address, ConfigError> {
     let port = port
         .filter(|&port| port > 0)
         .ok_or_else(|| invalid("a port must be a number from 1 to 65535"))?;
-    Ok(Address {
+    Ok(Address::Tcp {
         host: host.to_ascii_lowercase(),
         port,
     })
 }
 
-fn sentinel_login(query: &str) -> Result<RedisConnectionInfo, ConfigError> {
+/// Gives the sentinels' login.
+fn parse_query(query: &str, has_sentinels: bool) -> Result<RedisConnectionInfo, ConfigError> {
     let (mut user, mut password) = ("", "");
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        match pair.split_once('=') {
-            Some(("sentinel_username", value)) => user = value,
-            Some(("sentinel_password", value)) => password = value,
+        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+        match &*name.to_ascii_lowercase() {
+            "sentinel_username" if has_sentinels => user = value,
+            "sentinel_password" if has_sentinels => password = value,
+            // The URL may be shared with a client that cares. Every server speaks RESP2.
+            "protocol" => {}
             _ => {
                 return Err(invalid(
-                    "the query parameters are sentinel_username and sentinel_password",
+                    "the query parameters are protocol, and for sentinels sentinel_username and sentinel_password",
                 ));
             }
         }
     }
-    login(user, password)
+    Ok(login(&decode(user)?, &decode(password)?))
 }
 
-fn login(user: &str, password: &str) -> Result<RedisConnectionInfo, ConfigError> {
+/// An empty `user` is the default one.
+pub(super) fn login(user: &str, password: &str) -> RedisConnectionInfo {
     let mut login = RedisConnectionInfo::default().set_skip_set_lib_name();
     if !user.is_empty() {
-        login = login.set_username(decode(user)?);
+        login = login.set_username(user);
     }
     if !user.is_empty() || !password.is_empty() {
-        login = login.set_password(decode(password)?);
+        login = login.set_password(password);
     }
-    Ok(login)
+    login
 }
 
 fn decode(text: &str) -> Result<Cow<'_, str>, ConfigError> {

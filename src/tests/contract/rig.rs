@@ -10,7 +10,7 @@ use tokio::{
 #[cfg(feature = "redis")]
 use crate::{
     observe::Meter,
-    store::redis::{RedisStore, Tls},
+    store::redis::{Access, RedisStore},
     tests::server::RedisServer,
 };
 use crate::{
@@ -72,7 +72,7 @@ impl Backend {
             Self::Redis(server) => {
                 let connect = |settings: &Settings| {
                     let meter = Meter::new(&settings.namespace);
-                    RedisStore::new(&server.url(), Tls::default(), settings, meter).unwrap()
+                    RedisStore::new(&server.url(), Access::default(), settings, meter).unwrap()
                 };
                 // The first window is as long as that of the process which starts the epoch.
                 let opener = connect(&Settings {

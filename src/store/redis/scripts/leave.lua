@@ -3,5 +3,5 @@
 -- ARGV: 8 the process
 -- Result: 0
 forget(ARGV[8])
-redis.pcall('PUBLISH', channel, 'R')
+ring(channel, 'R')
 return 0

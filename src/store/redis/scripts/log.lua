@@ -66,7 +66,7 @@ else
   redis.call('ZADD', register, '+inf', epoch)
   redis.call('HSET', state, 'epoch', epoch, 'touched', 0, 'head', 0, 'horizon', 0, 'trimmed', 0,
     'settled', digits(settled), 'latest', 0, 'oldest', 0, 'heads', 0)
-  redis.pcall('PUBLISH', channel, 'A')
+  ring(channel, 'A')
 end
 if ttl < LIFE / 2 or ttl > LIFE then
   redis.call('HSET', state, 'base', digits(now))
@@ -86,7 +86,7 @@ local function advance(count)
   local past = 'after:' .. digits(head)
   head = before + count
   redis.call('HSET', state, 'head', digits(head), past, digits(head), 'oldest', digits(oldest), 'heads', heads)
-  redis.pcall('PUBLISH', channel, 'A')
+  ring(channel, 'A')
   return before
 end
 

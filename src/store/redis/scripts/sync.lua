@@ -16,7 +16,7 @@ local runs_out = now + window + 1
 redis.call('HSET', state, process, digits(runs_out), 'latest', digits(math.max(latest, runs_out)))
 if not before or before < applied then
   redis.call('ZADD', register, digits(applied), process)
-  if before and slowest() > before then redis.pcall('PUBLISH', channel, 'R') end
+  if before and slowest() > before then ring(channel, 'R') end
 end
 
 local continues = known and after >= trimmed

@@ -8,7 +8,12 @@ fn parsed(url: &str) -> Url {
 }
 
 fn seeds(url: &Url) -> Vec<(&str, u16)> {
-    url.seeds.iter().map(|it| (&*it.host, it.port)).collect()
+    let tcp = url.seeds.iter().filter_map(|seed| match seed {
+        Address::Tcp { host, port } => Some((&**host, *port)),
+        #[cfg(unix)]
+        Address::Unix(_) => None,
+    });
+    tcp.collect()
 }
 
 fn credentials(login: &RedisConnectionInfo) -> (Option<&str>, Option<&str>) {
@@ -21,6 +26,9 @@ fn a_standalone_url_needs_only_a_host() {
         "redis://cache",
         " \"REDIS://Cache:6379/\"\n",
         "redis://cache/0",
+        "valkey://cache",
+        "redis://cache/?protocol=resp3",
+        "redis://cache?Protocol=2",
     ] {
         let url = parsed(text);
         assert!(matches!(url.mode, Mode::Standalone) && !url.tls);
@@ -35,6 +43,33 @@ fn a_standalone_url_takes_tls_credentials_a_port_and_a_database() {
     assert!(url.tls);
     assert_eq!((seeds(&url), url.login.db()), (vec![("::1", 7000)], 3));
     assert_eq!(credentials(&url.login), (Some("app"), Some("p@ss")));
+}
+
+#[test]
+fn only_the_fragment_turns_verification_off() {
+    for (text, insecure) in [
+        ("valkeys://cache", false),
+        ("rediss://:pw#insecure@cache", false),
+        ("rediss://cache:6380/#insecure", true),
+        ("valkeys+cluster://a,b?protocol=3#insecure", true),
+        ("rediss+sentinel://a/main?sentinel_password=a#b", false),
+    ] {
+        let url = parsed(text);
+        assert_eq!((url.tls, url.insecure), (true, insecure), "{text}");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_socket_url_has_its_login_in_the_query() {
+    for scheme in ["unix://", "unix:", "redis+unix://", "Valkey+Unix://"] {
+        let url = parsed(&format!(
+            "{scheme}/run/a%20b.sock?db=2&user=app&pass=p%40ss"
+        ));
+        assert_eq!(url.seeds, [Address::Unix("/run/a b.sock".into())]);
+        let login = (credentials(&url.login), url.login.db());
+        assert_eq!(login, ((Some("app"), Some("p@ss")), 2));
+    }
 }
 
 #[test]
@@ -83,6 +118,8 @@ fn an_error_names_the_problem_and_not_the_password() {
         ("redis://:hunter2@a,b", "several hosts"),
         ("redis://cache/hunter2", "the database must be"),
         ("redis://cache?password=hunter2", "query parameters"),
+        ("redis://:hunter2@cache#insecure", "is for rediss"),
+        ("unix:///a.sock?db=hunter2", "a socket is written"),
         ("redis+cluster://:hunter2@a/1", "only database 0"),
         ("redis+sentinel://:hunter2@a", "the primary's name"),
         (

@@ -1,0 +1,229 @@
+//! The connections to one server, each made on demand and made again once it is lost.
+
+use std::sync::Arc;
+
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+use parking_lot::Mutex;
+use redis::{Arg, AsyncConnectionConfig, Cmd, RedisError, Value, aio::MultiplexedConnection};
+use tokio::{sync::Notify, time::Instant};
+
+use super::{
+    Dialer,
+    deadline::{while_moving, within},
+    thread::Task,
+    traffic::Traffic,
+};
+use crate::store::redis::{
+    fault::{Cause, Fault},
+    url::Address,
+};
+
+/// Which connection a call takes. Replies come in order, so a call waits for all before it on its
+/// connection, and should share one only with calls of about its own size.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::store::redis) enum Lane {
+    /// Leases and small values.
+    Entries,
+    /// The log, so that no heartbeat waits behind entries.
+    Log,
+    /// Values that are not small, on their way to Redis. They go in parts, which take turns.
+    Uploads,
+    MediumDownloads,
+    LargeDownloads,
+}
+
+impl Lane {
+    const COUNT: usize = 5;
+    /// The most bytes of a small value.
+    pub const SMALL: usize = 16 << 10;
+    const MEDIUM: usize = 256 << 10;
+
+    pub fn to_send(bytes: usize) -> Self {
+        match bytes {
+            ..=Self::SMALL => Self::Entries,
+            _ => Self::Uploads,
+        }
+    }
+
+    pub fn to_fetch(bytes: usize) -> Self {
+        match bytes {
+            ..=Self::SMALL => Self::Entries,
+            bytes if bytes <= Self::MEDIUM => Self::MediumDownloads,
+            _ => Self::LargeDownloads,
+        }
+    }
+
+    /// The most timeouts that a call waits while data is moving.
+    fn most_timeouts(self) -> u32 {
+        match self {
+            Self::Entries | Self::Log => 8,
+            _ => 120,
+        }
+    }
+}
+
+pub(in crate::store::redis) struct Links {
+    pub(super) dialer: Dialer,
+    pub(super) address: Address,
+    slots: Mutex<[Slot; Lane::COUNT]>,
+    /// The server turned out to be a replica, and its name may lead to a new primary by now.
+    pub(super) demoted: Notify,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// Keeps a late failure from ending a newer connection.
+    number: u64,
+    connecting: Option<Connecting>,
+    /// When a call first timed out, if none has been answered since.
+    silent_since: Option<Instant>,
+}
+
+type Connecting = Shared<BoxFuture<'static, Result<Connection, Fault>>>;
+
+#[derive(Clone)]
+struct Connection {
+    commands: MultiplexedConnection,
+    traffic: Traffic,
+    _driver: Arc<Task<()>>,
+}
+
+impl Links {
+    pub fn new(dialer: Dialer, address: Address) -> Arc<Self> {
+        Arc::new(Self {
+            dialer,
+            address,
+            slots: Mutex::default(),
+            demoted: Notify::new(),
+        })
+    }
+
+    /// `asking` is for a key whose slot is still on its way to the server.
+    pub async fn send(
+        self: &Arc<Self>,
+        cmd: Arc<Cmd>,
+        lane: Lane,
+        asking: bool,
+    ) -> Result<Value, Fault> {
+        let this = self.clone();
+        let send = async move {
+            // That an idle connection was closed, or its server demoted, shows only now.
+            match this.attempt(&cmd, lane, asking).await? {
+                Err(fault) if fault.cause.ends_connection() => {
+                    this.attempt(&cmd, lane, asking).await?
+                }
+                reply => reply,
+            }
+        };
+        self.dialer.thread.run(send).await
+    }
+
+    /// The outer error is a failure to connect.
+    async fn attempt(
+        self: &Arc<Self>,
+        cmd: &Cmd,
+        lane: Lane,
+        asking: bool,
+    ) -> Result<Result<Value, Fault>, Fault> {
+        let timeout = self.dialer.timeout;
+        let (number, connecting) = self.connecting(lane);
+        let mut connection = within(timeout, connecting).await?;
+        let (sent, traffic) = (Instant::now(), connection.traffic.clone());
+        let exchange = connection.exchange(cmd, asking);
+        let reply = while_moving(timeout, lane.most_timeouts(), &traffic, exchange).await;
+
+        let mut slots = self.slots.lock();
+        let slot = &mut slots[lane as usize];
+        match reply.as_ref().map_err(|fault| &fault.cause) {
+            _ if slot.number != number => {}
+            Err(Cause::ReadOnly) => {
+                slots.iter_mut().for_each(Slot::close);
+                self.demoted.notify_waiters();
+            }
+            Err(cause) if cause.ends_connection() => slot.close(),
+            Err(Cause::TimedOut) => {
+                // A read that timed out is followed by the release of its lease, which must not
+                // overtake it. So its connection is given up only once a later call times out too.
+                let again = *slot.silent_since.get_or_insert_with(Instant::now) <= sent;
+                if again || lane != Lane::Entries {
+                    slot.close();
+                }
+            }
+            _ => slot.silent_since = None,
+        }
+        Ok(reply)
+    }
+
+    fn connecting(self: &Arc<Self>, lane: Lane) -> (u64, Connecting) {
+        let slot = &mut self.slots.lock()[lane as usize];
+        let number = slot.number;
+        let connecting = slot.connecting.get_or_insert_with(|| {
+            let (dialer, address) = (self.dialer.clone(), self.address.clone());
+            let links = Arc::downgrade(self);
+            // A task of its own, so that a handshake that outlasts its callers' deadlines completes.
+            let task = Task::spawn(async move {
+                let connected = Connection::open(&dialer, &address).await;
+                if let (Err(_), Some(links)) = (&connected, links.upgrade()) {
+                    let slot = &mut links.slots.lock()[lane as usize];
+                    if slot.number == number {
+                        slot.close();
+                    }
+                }
+                connected
+            });
+            async { task.await? }.boxed().shared()
+        });
+        (number, connecting.clone())
+    }
+}
+
+impl Slot {
+    /// Calls that are under way keep the old connection until they end.
+    fn close(&mut self) {
+        *self = Self {
+            number: self.number + 1,
+            ..Self::default()
+        };
+    }
+}
+
+impl Connection {
+    async fn open(dialer: &Dialer, address: &Address) -> Result<Self, Fault> {
+        let traffic = Traffic::default();
+        let log_in = |login, stream| async move {
+            let config = AsyncConnectionConfig::new().set_response_timeout(None);
+            let (commands, driver) =
+                MultiplexedConnection::new_with_config(&login, stream, config).await?;
+            Ok((commands, Task::spawn(driver)))
+        };
+        let (commands, driver) = dialer.dial(address, traffic.clone(), log_in).await?;
+        Ok(Self {
+            commands,
+            traffic,
+            _driver: Arc::new(driver),
+        })
+    }
+
+    async fn exchange(&mut self, cmd: &Cmd, asking: bool) -> Result<Value, Fault> {
+        let reply = if asking {
+            let mut both = redis::pipe();
+            both.cmd("ASKING").add_command(cmd.clone());
+            let mut last = self.commands.send_packed_commands(&both, 1, 1).await?;
+            last.pop().unwrap_or(Value::Nil)
+        } else {
+            self.commands.send_packed_command(cmd).await?
+        };
+        let lens = cmd.args_iter().map(|arg| match arg {
+            Arg::Simple(word) => word.len(),
+            _ => 0,
+        });
+        self.traffic.add(lens.sum());
+        match reply {
+            Value::ServerError(error) => Err(RedisError::from(error).into()),
+            reply => Ok(reply),
+        }
+    }
+}
