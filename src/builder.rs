@@ -126,10 +126,11 @@ impl CacheBuilder {
         /// The largest body or encoded value that is stored; a larger one streams through.
         /// Default: 4 MiB.
         max_body: usize;
-        /// How long a body may take after its head and still be stored, and how long the gRPC layer
-        /// waits for a request's message. Default: 2 s.
+        /// How long waiters wait for a body of unknown length, which might be a stream, and how long
+        /// the gRPC layer waits for a request's message. Default: 2 s.
         body_timeout: Duration;
-        /// The bytes that all running fills may buffer together, beyond 16 KiB each. Default: 64 MiB.
+        /// The bytes that all running fills may buffer together, beyond 16 KiB each. Half as much
+        /// again may be read ahead of slow clients. Default: 64 MiB.
         fill_buffers: usize;
         /// How long a key whose response could not be shared lets its callers go to the origin side
         /// by side. Default: 10 s.
@@ -139,11 +140,13 @@ impl CacheBuilder {
         /// How long others wait for a fill. Past it, the request goes on for its own caller only.
         /// Default: 30 s.
         fill_timeout: Duration;
-        /// The background refreshes that this process runs at once. Default: 10.
+        /// The background refreshes that this process runs at once, not counting those that have
+        /// taken over a second. Default: 10.
         refresh_pool: usize;
         /// The origin cap: the fills that this process runs at once. Default: 512.
         max_origin_calls: usize;
-        /// How long a fill queues at the origin cap before its callers are shed. Default: 1 s.
+        /// How long callers wait before they are shed: at the origin cap, or for their turn once two
+        /// fills of their key have failed. Default: 1 s.
         queue_wait: Duration;
         /// How long Redis may leave a call unanswered. Time in which this process was too busy to look
         /// does not count, nor does time in which data was moving. Default: 250 ms.

@@ -25,16 +25,18 @@ pub struct Directive {
     pub(crate) class: Option<Class>,
 }
 
-/// What a result means to the cache.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What a result means to the cache. Of two verdicts on one result, the later in this list counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Class {
     Value,
     Absent,
     /// A failure of the origin, which any caller would have met.
     Failed,
-    Skipped,
-    /// May be particular to the request, like a 400 or a 429.
+    /// The origin is overloaded, as a 429 says: a failure, but in words meant for one caller.
+    Refused,
+    /// An ordinary answer that may be particular to the request, like a 303 or a 403.
     Particular,
+    Skipped,
 }
 
 impl Directive {
@@ -80,7 +82,8 @@ impl Directive {
         self.class(Class::Failed)
     }
 
-    /// The result is for this caller alone: neither stored nor shared.
+    /// The result is for this caller alone: neither stored nor shared. [Applied](Self::apply)
+    /// before an error is returned, it says that the error is no failure of the origin.
     pub fn skip(self) -> Self {
         self.class(Class::Skipped)
     }
@@ -88,6 +91,13 @@ impl Directive {
     fn class(mut self, class: Class) -> Self {
         self.class = Some(class);
         self
+    }
+
+    /// Adds `other`'s tags, and takes the shorter lifetime and the more cautious verdict.
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.tags.extend(other.tags);
+        self.ttl = self.ttl.into_iter().chain(other.ttl).min();
+        self.class = self.class.max(other.class);
     }
 
     /// Adds `other`'s tags, and takes from it what is still unset.

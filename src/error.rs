@@ -51,7 +51,8 @@ impl Error for StoreError {}
 pub enum LoadError<E> {
     /// This caller's own call to the origin failed. Errors are never shared or stored.
     Origin(E),
-    /// The origin cap was reached, the queue wait ran out, and no stale value was allowed.
+    /// The call was shed, and no stale value was allowed: the origin cap was full, or the loads
+    /// before it kept failing.
     Overloaded,
 }
 
@@ -60,7 +61,7 @@ impl<E: fmt::Display> fmt::Display for LoadError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Origin(error) => error.fmt(f),
-            Self::Overloaded => f.write_str("the origin is at its cap of concurrent calls"),
+            Self::Overloaded => f.write_str("the origin is overloaded or keeps failing"),
         }
     }
 }

@@ -14,14 +14,14 @@ use futures_util::future::BoxFuture;
 pub struct ResponseFuture<T, E>(State<T, E>);
 
 enum State<T, E> {
-    Ready(Option<T>),
+    Ready(Option<Result<T, E>>),
     Running(BoxFuture<'static, Result<T, E>>),
 }
 
 impl<T, E> ResponseFuture<T, E> {
     #[inline]
-    pub(crate) fn ready(response: T) -> Self {
-        Self(State::Ready(Some(response)))
+    pub(crate) fn ready(result: Result<T, E>) -> Self {
+        Self(State::Ready(Some(result)))
     }
 
     pub(crate) fn running(future: impl Future<Output = Result<T, E>> + Send + 'static) -> Self {
@@ -38,9 +38,7 @@ impl<T, E> Future for ResponseFuture<T, E> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.get_mut().0 {
-            State::Ready(response) => response
-                .take()
-                .map_or(Poll::Pending, |response| Poll::Ready(Ok(response))),
+            State::Ready(result) => result.take().map_or(Poll::Pending, Poll::Ready),
             State::Running(future) => future.as_mut().poll(cx),
         }
     }

@@ -38,6 +38,7 @@
 
 #![forbid(unsafe_code)]
 
+mod applied;
 mod builder;
 mod cache;
 mod directive;
@@ -58,6 +59,7 @@ mod loader;
 #[cfg(all(doctest, feature = "serde", feature = "tls", feature = "tonic"))]
 mod manual;
 mod observe;
+mod pipeline;
 mod policy;
 mod service;
 mod settings;

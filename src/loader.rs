@@ -3,8 +3,11 @@
 use crate::{
     cache::Cache,
     directive::Directive,
+    engine::Role,
     error::LoadError,
-    keyed::{CacheValue, Load, Query},
+    keyed::{CacheValue, Loader, engine_key},
+    observe::Reason,
+    pipeline::{Begun, Pipeline},
     policy::Policy,
 };
 
@@ -33,7 +36,8 @@ impl Cache {
     ///
     /// # Errors
     ///
-    /// This caller's own load failed, or the origin cap shed it; and no stale value was allowed.
+    /// This caller's own load failed, or it was shed; and no stale value was allowed. An error counts
+    /// as a failure of the origin, so say that a row does not exist with `None`.
     pub async fn get_or_load<T, E, F>(
         &self,
         key: impl AsRef<str>,
@@ -66,16 +70,17 @@ impl Cache {
         E: Send + 'static,
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let query = self.query(key.as_ref(), &policy);
-        let load = || Load::new(query.key, load(), classify);
-        if let Some((value, refresh)) = query.hit() {
-            if let Some(refresh) = refresh {
-                refresh.spawn(query.lookup::<T>(), load());
-            }
-            return Ok(value);
-        }
-        // Boxed, so that a hit does not pay for the size of the slow path.
-        Box::pin(query.fetch(query.lookup::<T>(), load)).await
+        let (key, role) = (key.as_ref(), Role::Read);
+        self.load(
+            &policy,
+            Loader {
+                key,
+                role,
+                load,
+                classify,
+            },
+        )
+        .await
     }
 
     /// Loads and stores `key` now, whatever is stored: to warm it, or to rebuild it ahead of
@@ -119,20 +124,45 @@ impl Cache {
         E: Send + 'static,
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let query = self.query(key.as_ref(), &policy);
-        query
-            .fetch(query.lookup::<T>().always_filling(), || {
-                Load::new(query.key, load(), classify)
-            })
-            .await
+        let (key, role) = (key.as_ref(), Role::Rebuild);
+        self.load(
+            &policy,
+            Loader {
+                key,
+                role,
+                load,
+                classify,
+            },
+        )
+        .await
     }
 
-    fn query<'a>(&'a self, key: &'a str, policy: &'a Policy) -> Query<'a> {
-        Query {
-            engine: &self.engine,
-            meter: &self.engine.meter,
-            policy,
-            key,
+    #[inline]
+    async fn load<T, E, F>(
+        &self,
+        policy: &Policy,
+        loader: Loader<'_, impl FnOnce() -> F, impl FnOnce(&T) -> Directive + Send + 'static>,
+    ) -> Result<T, LoadError<E>>
+    where
+        T: CacheValue,
+        E: Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        let (engine, meter) = (&self.engine, &self.engine.meter);
+        if !engine.is_enabled() {
+            meter.bypass(Reason::Disabled);
+            return Box::pin((loader.load)()).await.map_err(LoadError::Origin);
         }
+        let pipeline = Pipeline {
+            engine,
+            policy,
+            meter,
+        };
+        let pending = match pipeline.begin(&mut engine_key(loader.key), loader, engine) {
+            Begun::Answered(answer) => return answer,
+            // Boxed, so that a hit does not pay for the size of the slow path.
+            Begun::Missed(pending) => Box::pin(pending.finish(engine)),
+        };
+        pending.await
     }
 }

@@ -23,6 +23,8 @@ pub struct Policy {
     ttl: Duration,
     stale_for: Duration,
     stale_if_error: Duration,
+    stale_after: Option<Duration>,
+    fill_timeout: Option<Duration>,
     null_ttl: Option<Duration>,
     jitter: f64,
     early_refresh: f64,
@@ -37,6 +39,8 @@ impl Policy {
             ttl,
             stale_for: Duration::ZERO,
             stale_if_error: Duration::ZERO,
+            stale_after: None,
+            fill_timeout: None,
             null_ttl: None,
             jitter: 0.1,
             early_refresh: 0.0,
@@ -66,6 +70,21 @@ impl Policy {
     /// Default: zero.
     pub const fn stale_if_error(mut self, limit: Duration) -> Self {
         self.stale_if_error = limit;
+        self
+    }
+
+    /// How long a caller waits for a fill if [`stale_if_error`](Self::stale_if_error) has a value
+    /// for it. It then gets that value, and the fill goes on. Default: until the fill fails.
+    pub const fn stale_after(mut self, wait: Duration) -> Self {
+        self.stale_after = Some(wait);
+        self
+    }
+
+    /// How long one fill may hold its key, in place of the
+    /// [cache's limit](crate::CacheBuilder::fill_timeout). Past it the fill counts as failed, and
+    /// the next caller takes its turn. Clamped to 1 ms to a day.
+    pub const fn fill_timeout(mut self, limit: Duration) -> Self {
+        self.fill_timeout = Some(limit);
         self
     }
 
@@ -110,6 +129,15 @@ impl Policy {
 
     pub(crate) fn error_limit(&self) -> Duration {
         self.stale_if_error
+    }
+
+    pub(crate) fn wait_limit(&self) -> Option<Duration> {
+        self.stale_after
+    }
+
+    pub(crate) fn fill_limit(&self) -> Option<Duration> {
+        let (tick, day) = (Duration::from_millis(1), Duration::from_secs(24 * 3600));
+        self.fill_timeout.map(|limit| limit.clamp(tick, day))
     }
 
     pub(crate) fn jittered(&self, ttl: Duration) -> Duration {

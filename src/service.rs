@@ -11,9 +11,9 @@ use http_body::Body;
 use tower_service::Service;
 
 use crate::{
-    engine::Bound,
     future::ResponseFuture,
     http::{BoxError, Http, ResponseBody},
+    pipeline::Bound,
 };
 
 /// A service behind a [`CacheLayer`](crate::CacheLayer). Cloning it is one `Arc` clone.

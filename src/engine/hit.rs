@@ -3,12 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Engine,
-    ancestry::Ancestry,
     clock::Time,
-    entry::{Entry, Kind, Payload},
-    key::{Key, Selector},
-    refresh::Refresh,
+    entry::{
+        Entry, Kind, Payload,
+        key::{Key, Selector},
+    },
+    tiers::Tiers,
 };
 use crate::{
     observe::{Count, Meter},
@@ -25,7 +25,10 @@ pub(crate) enum Source {
     Shared,
     /// It waited for another request's fill.
     Coalesced,
+    /// Expired, and served while it is refreshed.
     Stale,
+    /// Expired, and served because the fill failed or was shed.
+    Fallback,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -34,34 +37,47 @@ pub(crate) struct Served {
     pub age: Duration,
 }
 
+/// An entry that a request may have.
 pub(crate) struct Hit {
-    entry: Arc<Entry>,
-    now: Time,
+    pub(super) entry: Arc<Entry>,
+    pub(super) source: Source,
+    pub(super) now: Time,
 }
 
 impl Hit {
     /// The entry's value, counted as served; `None` if it is of another type, or a pass marker.
     #[inline]
     pub fn serve<V: Payload>(&self, meter: &Meter) -> Option<(&V, Served)> {
-        let value = self.entry.value()?;
-        let source = if self.now < self.entry.fresh_until {
-            Source::Local
-        } else {
-            Source::Stale
-        };
-        Some((value, served(&self.entry, source, self.now, meter)))
+        let (value, source) = (self.entry.value()?, self.source);
+        meter.count(match source {
+            Source::Local => Count::LocalHits,
+            Source::Shared => Count::SharedHits,
+            Source::Coalesced => Count::Coalesced,
+            Source::Stale | Source::Fallback => Count::StaleHits,
+        });
+        if self.entry.head.kind == Kind::Absent {
+            meter.count(Count::AbsentHits);
+        }
+        let age = self.now.since(self.entry.stored);
+        Some((value, Served { source, age }))
     }
 
-    /// The refresh that this request should start, if any.
+    /// Whether this request should try to refresh the entry.
     #[inline]
-    pub fn refresh(&self, engine: &Arc<Engine>, policy: &Policy) -> Option<Refresh> {
-        Refresh::if_due(engine, &self.entry, policy, self.now)
+    pub fn is_due(&self, policy: &Policy) -> bool {
+        let left = || self.entry.fresh_until.since(self.now);
+        match self.source {
+            Source::Local | Source::Shared => policy.refreshes_early(left, self.entry.head.cost),
+            Source::Stale => true,
+            // A fill has only just ended, well or not.
+            Source::Coalesced | Source::Fallback => false,
+        }
     }
 }
 
-impl Engine {
-    /// Looks for an entry that is valid and may be served. Leaves `key` on the variant it looked for
-    /// last, which is where a fetch or a refresh goes on.
+impl Tiers {
+    /// Looks for a local entry that is valid and may be served. Leaves `key` on the variant that it
+    /// looked for last, which is where a fill or a refresh goes on.
     #[inline]
     pub fn hit(&self, key: &mut Key, policy: &Policy, selector: &impl Selector) -> Option<Hit> {
         let mut entry = self.local.get(key)?;
@@ -69,11 +85,16 @@ impl Engine {
         if entry.head.variant.is_some() {
             entry = self.variant(entry, key, selector, now)?;
         }
-        // A refresh that was answered with the entry it replaces would give that a new life.
-        (entry.is_servable(policy, now)
-            && self.log.allows(&entry, now)
-            && !Ancestry::is_filling(self, entry.key))
-        .then_some(Hit { entry, now })
+        let source = if now < entry.fresh_until {
+            Source::Local
+        } else {
+            Source::Stale
+        };
+        (entry.is_servable(policy, now) && self.log.allows(&entry, now)).then_some(Hit {
+            entry,
+            source,
+            now,
+        })
     }
 
     fn variant(
@@ -101,22 +122,5 @@ impl Engine {
             entry = self.local.get(key)?;
         }
         None
-    }
-}
-
-#[inline]
-pub(super) fn served(entry: &Entry, source: Source, now: Time, meter: &Meter) -> Served {
-    meter.count(match source {
-        Source::Local => Count::LocalHits,
-        Source::Shared => Count::SharedHits,
-        Source::Coalesced => Count::Coalesced,
-        Source::Stale => Count::StaleHits,
-    });
-    if entry.head.kind == Kind::Absent {
-        meter.count(Count::AbsentHits);
-    }
-    Served {
-        source,
-        age: now.since(entry.stored),
     }
 }

@@ -1,64 +1,66 @@
 //! The cache itself, which knows no protocol.
 //!
-//! A protocol tries [`Engine::hit`], and otherwise hands its request to [`Engine::fetch`] as an
-//! [`Origin`]. `docs/architecture.md` follows a request through the modules.
+//! A request first tries [`Engine::hit`], which looks in this process's memory. Otherwise
+//! [`Misses::acquire`] gets it an entry from elsewhere, or the [`Ticket`] to fill one.
+//!
+//! Each of these uses only those before it: [`entry`], [`invalidation`], [`tiers`], [`hit`],
+//! [`miss`].
 
-mod ancestry;
-mod background;
-mod binding;
+mod buffers;
 mod clock;
 mod entry;
-mod fetch;
-mod fill;
-mod flight;
-mod flights;
-mod format;
 mod hit;
-mod key;
-mod lead;
-mod life;
-mod limits;
-mod local;
-mod log;
-mod origin;
-mod outcome;
+mod invalidation;
+mod miss;
 mod random;
-mod refresh;
-mod tags;
-mod validity;
-mod waiter;
+mod tiers;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
-#[cfg(feature = "serde")]
-pub(crate) use self::refresh::Refresh;
-use self::{
-    background::Background, clock::Clock, flights::Flights, key::KeyHasher, limits::Limits,
-    local::LocalTier, log::Log, random::Random, refresh::Refreshes,
-};
+use futures_util::FutureExt;
+use tokio::{runtime::Handle, sync::Semaphore, time::timeout};
+use tracing::Instrument;
+
 pub(crate) use self::{
-    binding::{Binding, Bound},
-    entry::{Kind, Payload},
-    fetch::{Fetched, Lookup},
-    fill::Fill,
-    format::counted,
-    hit::{Served, Source},
-    key::{Key, Selector, first_bytes},
-    lead::Miss,
-    life::{Declared, Life},
-    limits::Reservation,
-    log::Follower,
-    origin::{Origin, Reply},
-    outcome::{Draft, Filled},
-    tags::{Tags, key_tag, path_tag, user_tag},
+    buffers::{Buffers, Reservation},
+    entry::{
+        Kind, Payload,
+        format::counted,
+        key::{Key, Selector, first_bytes},
+        lifetime::{Declared, Lifetime},
+        tags::{Tags, key_tag, path_tag, user_tag},
+    },
+    hit::{Hit, Served, Source},
+    invalidation::log::Follower,
+    miss::{
+        Acquired,
+        context::FillContext,
+        decide::Ending,
+        lookup::{Lookup, Role},
+        origin::{Filled, Origin, Presence, Responder},
+        ticket::{Draft, Miss, Outcome, Ticket},
+    },
+};
+use self::{
+    clock::Clock,
+    entry::{key::KeyHasher, local::LocalTier},
+    invalidation::{Invalidator, log::Log},
+    miss::{Misses, cap::semaphore, queue::Queues},
+    random::Random,
+    tiers::Tiers,
 };
 use crate::{
+    error::StoreError,
     observe::{Meter, Stats},
+    policy::Policy,
     settings::Settings,
-    store::Store,
+    store::{Store, Tag},
 };
 
 pub(crate) struct Engine {
@@ -66,15 +68,13 @@ pub(crate) struct Engine {
     pub meter: Arc<Meter>,
     pub store: Arc<dyn Store>,
     pub log: Arc<Log>,
+    pub invalidator: Arc<Invalidator>,
+    pub misses: Misses,
+    pub buffers: Buffers,
+    tiers: Arc<Tiers>,
     enabled: AtomicBool,
-    clock: Clock,
-    random: Arc<Random>,
-    hasher: KeyHasher,
-    local: LocalTier,
-    flights: Arc<Flights>,
-    refreshes: Refreshes,
-    limits: Limits,
-    background: Background,
+    /// For writes that run on after their caller hung up. As many may as there may be fills.
+    orphans: Arc<Semaphore>,
 }
 
 impl Engine {
@@ -93,27 +93,70 @@ impl Engine {
             clock,
             random.clone(),
         ));
-        let flights = Arc::new(Flights::new(random.next()));
-        Arc::new(Self {
-            enabled: AtomicBool::new(true),
-            hasher: KeyHasher::new(&settings.version),
+        let queues = Arc::new(Queues::new(random.next()));
+        let invalidator = Arc::new(Invalidator::new(
+            &settings,
+            store.clone(),
+            log.clone(),
+            queues.clone().doorbell(),
+            clock,
+            meter.clone(),
+        ));
+        let tiers = Arc::new(Tiers {
             local: LocalTier::new(&settings, meter.clone(), random.next()),
-            refreshes: Refreshes::new(settings.refresh_pool),
-            limits: Limits::new(&settings),
-            background: Background::new(
-                store.clone(),
-                log.clone(),
-                flights.clone(),
-                settings.window + 4 * settings.redis_timeout,
-            ),
+            store: store.clone(),
+            log: log.clone(),
+            invalidator: invalidator.clone(),
+            hasher: KeyHasher::new(&settings.version),
+            clock,
+            random,
+        });
+        Arc::new(Self {
+            misses: Misses::new(&settings, tiers.clone(), queues),
+            buffers: Buffers::new(settings.fill_buffers),
+            enabled: AtomicBool::new(true),
+            orphans: semaphore(settings.max_origin_calls),
             settings,
             meter,
             store,
             log,
-            clock,
-            random,
-            flights,
+            invalidator,
+            tiers,
         })
+    }
+
+    /// The local entry for `key`, if it may be served without asking anyone.
+    #[inline]
+    pub fn hit(&self, key: &mut Key, policy: &Policy, selector: &impl Selector) -> Option<Hit> {
+        let hit = self.tiers.hit(key, policy, selector)?;
+        // A refresh that was answered with the entry it replaces would give that a new life.
+        (!FillContext::is_filling(&self.tiers, hit.entry.key)).then_some(hit)
+    }
+
+    /// Takes effect in this process at once, and goes on to the fleet without being awaited.
+    pub fn begin_invalidation(&self, tags: &[Tag], clear: bool) {
+        self.invalidator.begin(tags, clear);
+    }
+
+    pub async fn invalidate(&self, tags: &[Tag], clear: bool) -> Result<(), StoreError> {
+        self.invalidator.invalidate(tags, clear).await
+    }
+
+    /// Invalidates `tags` once `write` has ended, which nobody else waits for any more.
+    pub fn invalidate_after(self: &Arc<Self>, write: impl Future + Send + 'static, tags: Vec<Tag>) {
+        let slot = self.orphans.clone().try_acquire_owned();
+        let (Ok(runtime), Ok(slot)) = (Handle::try_current(), slot) else {
+            return;
+        };
+        let (engine, write) = (
+            self.clone(),
+            AssertUnwindSafe(write).catch_unwind().in_current_span(),
+        );
+        runtime.spawn(async move {
+            drop(timeout(engine.settings.fill_timeout, write).await);
+            engine.begin_invalidation(&tags, false);
+            drop(slot);
+        });
     }
 
     #[inline]
@@ -127,15 +170,15 @@ impl Engine {
 
     pub fn stats(&self) -> Stats {
         Stats {
-            local_entries: self.local.entries(),
-            local_bytes: self.local.bytes(),
+            local_entries: self.tiers.local.entries(),
+            local_bytes: self.tiers.local.bytes(),
             open_breakers: self.store.open_breakers(),
             ..self.meter.stats()
         }
     }
 
     pub async fn shutdown(&self) {
-        self.background.stop().await;
-        self.local.clear();
+        self.invalidator.stop().await;
+        self.tiers.local.clear();
     }
 }

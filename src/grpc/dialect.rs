@@ -30,10 +30,10 @@ impl Dialect for Grpc {
                 (Class::Skipped, Certainty::Final)
             }
             (StatusCode::OK, None) => (Class::Value, Certainty::Tentative),
-            (status, _) if plain::class(status) == Class::Failed => {
-                (Class::Failed, Certainty::Final)
-            }
-            _ => (Class::Particular, Certainty::Final),
+            (status, _) => match plain::class(status) {
+                failure @ (Class::Failed | Class::Refused) => (failure, Certainty::Final),
+                _ => (Class::Particular, Certainty::Final),
+            },
         }
     }
 
@@ -65,6 +65,7 @@ fn class(code: Code, directive: &Directive) -> Class {
         Code::Ok => directive.class.unwrap_or(Class::Value),
         Code::NotFound => directive.class.unwrap_or(Class::Absent),
         Code::Unknown | Code::Internal | Code::Unavailable | Code::DataLoss => Class::Failed,
+        Code::ResourceExhausted | Code::DeadlineExceeded => Class::Refused,
         _ => Class::Particular,
     }
 }

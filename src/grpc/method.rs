@@ -5,17 +5,14 @@ use std::{fmt, sync::Arc};
 use prost::Message;
 
 use crate::{
-    guard::{Check, Guard},
-    observe::Meter,
+    guard::{Guard, fingerprint},
     policy::Policy,
     spelling,
+    store::bitmap::Fingerprint,
 };
 
 /// Takes an encoded message, and gives `None` if it does not decode.
 type Hook<T> = Arc<dyn Fn(&[u8]) -> Option<T> + Send + Sync>;
-
-/// A [`Hook`] that says whether a guard rejects the message, and counts it if so.
-type GuardHook = Arc<dyn Fn(&[u8], &Meter) -> Option<bool> + Send + Sync>;
 
 /// A unary method for [`CacheLayer::method`](crate::CacheLayer::method), with what is particular
 /// to it.
@@ -39,7 +36,7 @@ pub struct GrpcMethod {
     pub(super) policy: Option<Policy>,
     pub(super) key: Option<Hook<String>>,
     pub(super) tags: Option<Hook<Vec<String>>>,
-    pub(super) guard: Option<GuardHook>,
+    pub(super) guard: Option<(Guard, Hook<Option<Fingerprint>>)>,
 }
 
 impl GrpcMethod {
@@ -96,10 +93,8 @@ impl GrpcMethod {
         M: Message + Default + 'static,
         I: fmt::Display + 'static,
     {
-        let check = Check::new(guard, id);
-        self.guard = Some(Arc::new(move |message, meter| {
-            Some(check.rejects(&M::decode(message).ok()?, meter))
-        }));
+        let id = decoding(move |message| id(message).map(fingerprint));
+        self.guard = Some((guard.clone(), Arc::new(id)));
         self
     }
 

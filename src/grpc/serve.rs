@@ -11,12 +11,14 @@ use tower_service::Service;
 
 use super::{Grpc, GrpcMethod, message};
 use crate::{
-    engine::{Binding, Bound, Fetched, Key, Lookup, Tags, key_tag, path_tag},
+    engine::{Key, Origin, Selector, Served, Tags, key_tag, path_tag},
     future::ResponseFuture,
     http::{
         self as plain, BoxError, Exchange, Overloaded, ResponseBody, Stored, add_field, bypass,
     },
-    observe::Reason,
+    observe::{Meter, Reason},
+    pipeline::{Begun, Binding, Bound, Pipeline, Query},
+    store::bitmap::Fingerprint,
 };
 
 pub(crate) fn call<S, ResBody>(
@@ -44,72 +46,82 @@ where
     };
     ResponseFuture::running(async move {
         let Binding {
-            engine,
-            policy,
-            meter,
-            protocol,
+            engine, protocol, ..
         } = &*bound.binding;
-        let (policy, max_len) = (method.policy.unwrap_or(*policy), protocol.max_request);
+        let (policy, max_len) = (method.policy, protocol.max_request);
         let unary = match message::read(body, max_len, engine.settings.body_timeout).await {
             Ok(framed) => Unary::new(method, &mut key, &parts, framed.clone(), max_len)
                 .map_err(|reason| (reason, replay(framed))),
             Err(unread) => Err(unread),
         };
-        let unary = match unary {
-            Ok(unary) => unary,
+        let call = match unary {
+            Ok(unary) => UnaryCall { parts, unary },
             Err((reason, body)) => {
                 return Box::pin(bypass(bound, Request::from_parts(parts, body), reason)).await;
             }
         };
-        let lookup = |key, parts: &Parts| {
-            Lookup::new::<Stored>(
-                engine,
-                key,
-                policy,
-                meter.clone(),
-                Arc::new(parts.headers.clone()),
-            )
+        let pipeline = Pipeline {
+            policy: policy.as_ref().unwrap_or(&bound.binding.policy),
+            ..bound.binding.pipeline()
         };
-        let exchange = |parts| Exchange {
-            bound: bound.clone(),
-            tags: unary.tags(),
-            request: Request::from_parts(parts, replay(unary.framed.clone())),
-        };
-
-        if let Some(hit) = engine.hit(&mut key, &policy, &parts.headers)
-            && let Some((stored, served)) = hit.serve::<Stored>(meter)
-        {
-            if let Some(refresh) = hit.refresh(engine, &policy) {
-                refresh.spawn(lookup(key, &parts), exchange(parts));
-            }
-            return Ok(stored.response(served));
-        }
-        if let Some(rejects) = &unary.method.guard {
-            match rejects(&unary.plain, meter) {
-                Some(false) => {}
-                Some(true) => return Ok(made_up(&Status::not_found(""), plain::REJECTED)),
-                None => {
-                    let request = Request::from_parts(parts, replay(unary.framed));
-                    return Box::pin(bypass(bound, request, Reason::NoKey)).await;
-                }
-            }
-        }
-        // Boxed, so that a hit does not pay for the size of the slow path.
-        match Box::pin(engine.fetch::<Stored, _>(Arc::new(lookup(key, &parts)), || exchange(parts)))
-            .await
-        {
-            Fetched::Entry(stored, served) => Ok(stored.response(served)),
-            Fetched::Own(result) => result,
-            Fetched::Shed => {
-                let mut response = made_up(
-                    &Status::unavailable("the origin is at its cap of concurrent calls"),
-                    plain::SHED,
-                );
-                response.extensions_mut().insert(Overloaded);
-                Ok(response)
-            }
+        match pipeline.begin(&mut key, call, &bound) {
+            Begun::Answered(answer) => answer,
+            // Boxed, so that a hit does not pay for the size of the slow path.
+            Begun::Missed(pending) => Box::pin(pending.finish(&bound)).await,
         }
     })
+}
+
+struct UnaryCall {
+    parts: Parts,
+    unary: Unary,
+}
+
+impl<S, ResBody> Query<Arc<Bound<S, Grpc>>> for UnaryCall
+where
+    S: Service<Request<Body>, Response = Response<ResBody>, Future: Send, Error: Send + 'static>
+        + Clone
+        + Send
+        + 'static,
+    ResBody: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    type Stored = Stored;
+    type Output = Result<Response<ResponseBody>, S::Error>;
+
+    fn selector(&self) -> &(impl Selector + Clone + 'static) {
+        &self.parts.headers
+    }
+
+    fn tags(&self) -> Tags {
+        self.unary.tags()
+    }
+
+    fn responder(&self) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + use<S, ResBody> {
+        |stored, served| Ok(stored.response(served))
+    }
+
+    fn rejection(&self, _: &Arc<Bound<S, Grpc>>, meter: &Meter) -> Option<Self::Output> {
+        let (guard, id) = (self.unary.method.guard.as_ref()?, self.unary.id?);
+        let not_found = || Ok(made_up(&Status::not_found(""), plain::REJECTED));
+        (!guard.0.admits_for(id, meter)).then(not_found)
+    }
+
+    fn overloaded() -> Self::Output {
+        let status = Status::unavailable("the origin is overloaded or keeps failing");
+        let mut response = made_up(&status, plain::SHED);
+        response.extensions_mut().insert(Overloaded);
+        Ok(response)
+    }
+
+    fn into_origin(
+        self,
+        bound: &Arc<Bound<S, Grpc>>,
+    ) -> impl Origin<Output = Self::Output> + use<S, ResBody> {
+        Exchange {
+            bound: bound.clone(),
+            request: Request::from_parts(self.parts, replay(self.unary.framed)),
+        }
+    }
 }
 
 /// Starts the key of a request for a listed method, without reading its body.
@@ -167,8 +179,8 @@ const fn header(name: &'static str) -> http::HeaderName {
 struct Unary {
     method: Arc<GrpcMethod>,
     framed: Bytes,
-    /// What the hooks decode; empty if there are none.
-    plain: Bytes,
+    /// What the guard is asked about.
+    id: Option<Fingerprint>,
     hook_key: Option<String>,
     hook_tags: Vec<String>,
 }
@@ -197,13 +209,17 @@ impl Unary {
             .as_ref()
             .map_or(Some(Vec::new()), |hook| hook(&plain))
             .ok_or(Reason::NoKey)?;
+        let id = match &method.guard {
+            Some((_, hook)) => hook(&plain).ok_or(Reason::NoKey)?,
+            None => None,
+        };
         key.mark(if hook_key.is_some() { b'k' } else { b'm' });
         key.extend(hook_key.as_ref().map_or(&framed, |key| key.as_bytes()));
         key.end();
         Ok(Self {
             method,
             framed,
-            plain,
+            id,
             hook_key,
             hook_tags,
         })

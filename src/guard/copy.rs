@@ -72,7 +72,7 @@ impl LocalCopy {
     pub async fn load(&self, engine: &Engine) -> bool {
         let _loading = self.loading.lock().await;
         // The log must be followed before the bitmap is read, so that no addition falls between.
-        engine.arrive().await;
+        engine.invalidator.arrive().await;
         // Again if a swap came in between; but not for ever, under a storm of them.
         for _ in 0..4 {
             match &mut *self.state.write() {

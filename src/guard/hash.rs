@@ -18,7 +18,7 @@ pub(super) fn guard_id(name: &str) -> GuardId {
     GuardId(first_bytes(blake3::hash(name.as_bytes())))
 }
 
-pub(super) fn fingerprint(id: impl Display) -> Fingerprint {
+pub(crate) fn fingerprint(id: impl Display) -> Fingerprint {
     let mut text = Text(SmallVec::new());
     // Only the id's own `Display` can fail, and then the same way each time.
     let _ = write!(text, "{id}");

@@ -12,6 +12,7 @@ use std::{
 use futures_util::Stream;
 
 use self::copy::LocalCopy;
+pub(crate) use self::hash::fingerprint;
 use crate::{
     engine::Engine,
     error::{ConfigError, RebuildError, StoreError},
@@ -68,7 +69,7 @@ impl Guard {
 
     /// `false` only if the id certainly does not exist. It reads this process's copy and never waits.
     pub fn admits(&self, id: impl Display) -> bool {
-        self.admits_for(hash::fingerprint(id), &self.engine.meter)
+        self.admits_for(fingerprint(id), &self.engine.meter)
     }
 
     /// Adds an id, and returns once every process admits it. Call it before the row becomes
@@ -96,16 +97,16 @@ impl Guard {
     where
         I: IntoIterator<Item: Display>,
     {
-        let ids: Vec<_> = ids.into_iter().map(hash::fingerprint).collect();
+        let ids: Vec<_> = ids.into_iter().map(fingerprint).collect();
         async move {
-            self.engine.start();
+            self.engine.invalidator.start();
             for ids in ids.chunks(ADD_CHUNK) {
                 self.engine
                     .store
                     .add_ids(self.engine.log.view(), self.copy.guard, ids)
                     .await?;
             }
-            self.engine.reach_fleet().await
+            self.engine.invalidator.reach_fleet().await
         }
     }
 
@@ -144,7 +145,7 @@ impl Guard {
             && engine.log.is_trusted()
     }
 
-    fn admits_for(&self, id: Fingerprint, meter: &Meter) -> bool {
+    pub(crate) fn admits_for(&self, id: Fingerprint, meter: &Meter) -> bool {
         // Trust is read first: a sync extends it only after the copy has the additions.
         let trusted = self.engine.is_enabled() && self.engine.log.is_trusted();
         let rejected = self.copy.lacks(&self.engine, id) && trusted;
@@ -178,7 +179,7 @@ impl<R: ?Sized> Check<R> {
     ) -> Self {
         Self {
             guard: guard.clone(),
-            id: Arc::new(move |request| id(request).map(hash::fingerprint)),
+            id: Arc::new(move |request| id(request).map(fingerprint)),
         }
     }
 

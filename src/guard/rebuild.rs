@@ -26,7 +26,7 @@ pub(super) async fn rebuild<I: Display, E>(
     shape: Shape,
     ids: impl Stream<Item = Result<I, E>>,
 ) -> Result<(), RebuildError<E>> {
-    engine.start();
+    engine.invalidator.start();
     let began = engine
         .store
         .append(engine.log.view(), &[Record::RebuildBegan(guard)], false)
@@ -45,7 +45,7 @@ pub(super) async fn rebuild<I: Display, E>(
         tokio::task::consume_budget().await;
     }
     swap_in(engine, guard, Header { shape, began }, &bits).await?;
-    Ok(engine.reach_fleet().await?)
+    Ok(engine.invalidator.reach_fleet().await?)
 }
 
 async fn swap_in(

@@ -24,7 +24,7 @@ pub(super) fn served(source: Source) -> HeaderValue {
     match source {
         Source::Local => const { status!("hit") },
         Source::Shared => const { status!("hit; detail=shared") },
-        Source::Stale => const { status!("hit; detail=stale") },
+        Source::Stale | Source::Fallback => const { status!("hit; detail=stale") },
         Source::Coalesced => const { status!("fwd=miss; collapsed") },
     }
 }
@@ -54,7 +54,7 @@ pub(super) fn forwarded(miss: Miss, unstored: Option<Reason>) -> HeaderValue {
         Miss::Variant => ("vary-miss", None),
         Miss::Expired => ("stale", None),
         Miss::Invalidated => ("miss", Some("invalidated")),
-        Miss::GaveUp => ("miss", Some("fills-failed")),
+        Miss::Alone => ("miss", None),
         Miss::Passed(Reason::Method) => ("method", None),
         Miss::Passed(Reason::ClientNoCache) => ("request", None),
         Miss::Passed(reason) => ("bypass", Some(reason.name())),

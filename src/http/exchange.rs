@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, Request, Response, header::CONTENT_LENGTH, response::Parts};
 use http_body::Body;
+use tokio::time::timeout;
 use tower_service::Service;
 
 use super::{
@@ -11,12 +12,15 @@ use super::{
     body::{BoxError, ResponseBody},
     cache_status, conditional, fields, storable,
     stored::Stored,
-    tee::{Stop, Tee},
+    tee::{Pause, Stop, Tee},
 };
 use crate::{
     directive::{Class, Directive},
-    engine::{Bound, Draft, Fill, Filled, Kind, Life, Origin, Payload, Reply, Tags},
+    engine::{
+        Draft, Ending, Engine, Kind, Lifetime, Miss, Origin, Outcome, Payload, Responder, Ticket,
+    },
     observe::Reason,
+    pipeline::Bound,
 };
 
 /// Where HTTP and gRPC differ in a fill.
@@ -51,7 +55,6 @@ pub(crate) enum Certainty {
 pub(crate) struct Exchange<S, P, B> {
     pub bound: Arc<Bound<S, P>>,
     pub request: Request<B>,
-    pub tags: Tags,
 }
 
 impl<S, P, B, ResBody> Origin for Exchange<S, P, B>
@@ -66,89 +69,133 @@ where
 {
     type Output = Result<Response<ResponseBody>, S::Error>;
 
-    async fn call(mut self, fill: Fill, reply: Reply<Self::Output>) {
-        let dialect = &self.bound.binding.protocol;
-        let conditions = fill
+    async fn call(mut self, ticket: Ticket, responder: Responder<Self::Output>) {
+        let (engine, dialect) = (&self.bound.binding.engine, &self.bound.binding.protocol);
+        let conditions = ticket
             .is_awaited()
             .then(|| dialect.detach(self.request.headers_mut()))
             .flatten();
         let response = match self.bound.call(self.request).await {
             Ok(response) => response.map(ResponseBody::stream),
-            Err(error) => {
-                fill.finish(Filled::Failed).await;
-                return reply.send(Err(error), true);
-            }
+            Err(error) => return responder.send(Err(error), ticket.fail().await),
         };
-        let miss = fill.miss();
-        let answer = move |mut response: Response<ResponseBody>, unstored, failed| {
-            cache_status::append(
-                response.headers_mut(),
-                cache_status::forwarded(miss, unstored),
-            );
-            conditions
-                .iter()
-                .for_each(|conditions| conditional::apply(conditions, &mut response));
-            reply.send(Ok(response), failed);
+        let caller = Caller {
+            responder,
+            miss: ticket.miss,
+            conditions,
         };
-        if fill.is_kept() {
-            keep(response, dialect, self.tags, fill, answer).await;
+        if ticket.is_kept() {
+            keep(response, dialect, engine, ticket, caller).await;
         } else {
-            answer(response, None, false);
+            caller.answer(response, None, false);
         }
     }
 }
 
-/// Finishes the fill with the response, and gives `answer` the caller's own copy, the reason why it
-/// is not stored, and whether it is a failure.
-async fn keep<P: Dialect>(
+/// The one whose request went to the origin.
+struct Caller<E> {
+    responder: Responder<Result<Response<ResponseBody>, E>>,
+    miss: Miss,
+    conditions: Option<HeaderMap>,
+}
+
+impl<E> Caller<E> {
+    /// `unstored` is why the response is not stored, if that is known by now.
+    fn answer(self, mut response: Response<ResponseBody>, unstored: Option<Reason>, failed: bool) {
+        let status = cache_status::forwarded(self.miss, unstored);
+        cache_status::append(response.headers_mut(), status);
+        if let Some(conditions) = &self.conditions {
+            conditional::apply(conditions, &mut response);
+        }
+        self.responder.send(Ok(response), failed);
+    }
+}
+
+/// Completes the ticket with the response, and gives the caller its own copy.
+async fn keep<P: Dialect, E>(
     response: Response<ResponseBody>,
     dialect: &P,
-    tags: Tags,
-    fill: Fill,
-    answer: impl FnOnce(Response<ResponseBody>, Option<Reason>, bool),
+    engine: &Engine,
+    mut ticket: Ticket,
+    caller: Caller<E>,
 ) {
     let (head, body) = response.into_parts();
-    let mut candidate = Candidate::new(&head, dialect, tags);
-    if let Err(reason) = candidate.check_head(&head, &fill) {
-        let failed = candidate.class == Class::Failed;
-        fill.finish(candidate.refuse(reason)).await;
-        return answer(Response::from_parts(head, body), Some(reason), failed);
+    let mut candidate = Candidate::new(&head, dialect, &mut ticket);
+    if let Err(reason) = candidate.check_head(&head, &ticket) {
+        let ending = Ending::unshared(candidate.class, reason);
+        ticket.complete(Outcome::Unshared(ending)).await;
+        let response = Response::from_parts(head, body);
+        return caller.answer(response, Some(reason), ending.is_failure());
     }
 
     let content_length = head
         .headers
         .get(CONTENT_LENGTH)
         .and_then(|length| fields::number(length.as_bytes()));
-    let (mut tee, own_body) = Tee::new(body, content_length, &fill);
-    let unstored = (candidate.class == Class::Failed).then_some(Reason::Status);
-    let mut unanswered = Some((answer, Response::from_parts(head.clone(), own_body)));
-    // A caller who would get a stale value in place of a failure has to wait for the end.
-    let streams = !fill.has_fallback();
-    let read = tee.read(&fill, || {
-        if let Some((answer, response)) = unanswered.take_if(|_| streams) {
-            answer(response, unstored, false);
-        }
-    });
-    let draft = match read.await {
-        Ok(()) => candidate.draft(&head, &tee, &fill),
-        Err(Stop::Unstorable(reason)) => Err(reason),
-        Err(Stop::Torn) => {
-            candidate.class = Class::Failed;
-            Err(Reason::Torn)
+    let (mut tee, own_body) = Tee::new(body, content_length, engine);
+    let mut unanswered = Some((caller, head.clone(), own_body));
+    let mut answer = |unstored, failed| {
+        if let Some((caller, head, body)) = unanswered.take() {
+            let body = body.attended_by(caller.responder.presence());
+            caller.answer(Response::from_parts(head, body), unstored, failed);
         }
     };
-    let failed = candidate.class == Class::Failed;
-    let unstored = draft
-        .as_ref()
-        .err()
-        .copied()
-        .or(failed.then_some(Reason::Status));
-    fill.finish(draft.map_or_else(|reason| candidate.refuse(reason), Filled::Shareable))
-        .await;
+    // A caller who would get a stale value in place of a failure waits for the end, if it can.
+    let (streams, is_error) = (
+        ticket.fallback().is_none(),
+        candidate.class == Class::Failed,
+    );
+    let pause = |pause| {
+        if streams || pause == Pause::ForClient {
+            answer(is_error.then_some(Reason::Status), is_error);
+        }
+    };
+    let draft = match read(&mut tee, &mut ticket, is_error, engine, pause).await {
+        Ok(()) => candidate.draft(&head, &tee, &mut ticket),
+        Err(Stop::Unstorable(reason)) => Err(reason),
+        Err(Stop::Failed(reason)) => {
+            candidate.class = Class::Failed;
+            Err(reason)
+        }
+    };
+    let (outcome, unstored) = match draft {
+        Ok(draft) => (Outcome::Shareable(draft), None),
+        Err(reason) => (
+            Outcome::Unshared(Ending::unshared(candidate.class, reason)),
+            Some(reason),
+        ),
+    };
+    let failed = outcome.ending().is_failure();
+    ticket.complete(outcome).await;
     tee.release();
-    if let Some((answer, response)) = unanswered {
-        answer(response, unstored, failed);
+    answer(unstored.or(failed.then_some(Reason::Status)), failed);
+}
+
+/// Reads a body for as long as the fill may take. One that might be a stream holds up its waiters
+/// only for `body_timeout`, and is then read on without them.
+async fn read(
+    tee: &mut Tee<'_>,
+    ticket: &mut Ticket,
+    is_error: bool,
+    engine: &Engine,
+    mut pause: impl FnMut(Pause),
+) -> Result<(), Stop> {
+    let body_timeout = engine.settings.body_timeout;
+    if !tee.has_known_length() && !ticket.is_refresh() && body_timeout < ticket.time_left() {
+        match timeout(body_timeout, tee.read(&mut pause)).await {
+            Ok(read) => return read,
+            Err(_) if is_error => return Err(Stop::Failed(Reason::Streaming)),
+            Err(_) => tee.linger()?,
+        }
+        ticket.release_waiters().await;
     }
+    let timed_out = match ticket.is_awaited() {
+        true => Stop::Failed(Reason::Streaming),
+        false => Stop::Unstorable(Reason::Streaming),
+    };
+    timeout(ticket.time_left(), tee.read(pause))
+        .await
+        .unwrap_or(Err(timed_out))
 }
 
 /// What is known so far about a response that might be stored.
@@ -157,57 +204,61 @@ struct Candidate<'a, P> {
     directive: Directive,
     class: Class,
     certainty: Certainty,
-    tags: Tags,
 }
 
 impl<'a, P: Dialect> Candidate<'a, P> {
-    fn new(head: &Parts, dialect: &'a P, mut tags: Tags) -> Self {
+    fn new(head: &Parts, dialect: &'a P, ticket: &mut Ticket) -> Self {
         let mut directive = head
             .extensions
             .get::<Directive>()
             .cloned()
             .unwrap_or_default();
-        storable::add_tags(&mut tags, &head.headers);
-        tags.extend(directive.tags.drain(..));
+        storable::add_tags(&mut ticket.tags, &head.headers);
+        ticket.collect(&mut directive);
         let (class, certainty) = dialect.class_at_head(head, &directive);
         Self {
             dialect,
             directive,
             class,
             certainty,
-            tags,
         }
     }
 
-    fn check_head(&self, head: &Parts, fill: &Fill) -> Result<(), Reason> {
+    fn check_head(&self, head: &Parts, ticket: &Ticket) -> Result<(), Reason> {
         storable::check_shareable(&head.headers, self.dialect.access().is_per_user())?;
         storable::vary(&head.headers)?;
-        self.tags.check()?;
+        ticket.tags.check()?;
         if self.certainty == Certainty::Final {
-            self.terms(head, fill)?;
+            self.terms(head, ticket)?;
         }
         Ok(())
     }
 
-    fn terms(&self, head: &Parts, fill: &Fill) -> Result<(Kind, Life), Reason> {
-        fill.terms(
+    fn terms(&self, head: &Parts, ticket: &Ticket) -> Result<(Kind, Lifetime), Reason> {
+        ticket.terms(
             self.class,
             storable::declared(&head.headers, &self.directive),
         )
     }
 
-    fn draft(&mut self, head: &Parts, body: &Tee, fill: &Fill) -> Result<Draft, Reason> {
+    fn draft(
+        &mut self,
+        head: &Parts,
+        body: &Tee<'_>,
+        ticket: &mut Ticket,
+    ) -> Result<Draft, Reason> {
         let trailers = body.trailers.as_ref();
+        // Before the classifier, what the body's stream applied; and after it, the classifier's tags.
+        ticket.collect(&mut self.directive);
         self.class = self
             .dialect
             .class_at_end(head, &body.data, trailers, &mut self.directive)?;
-        self.tags.extend(&self.directive.tags);
         if let Some(trailers) = trailers {
             storable::check_shareable(trailers, self.dialect.access().is_per_user())?;
-            storable::add_tags(&mut self.tags, trailers);
+            storable::add_tags(&mut ticket.tags, trailers);
         }
-        self.tags.check()?;
-        let (kind, life) = self.terms(head, fill)?;
+        ticket.collect(&mut self.directive);
+        let terms = self.terms(head, ticket)?;
         // Decoded from its encoding, so that every tier serves the very same response.
         let payload = Stored::encode(
             head.status,
@@ -220,14 +271,8 @@ impl<'a, P: Dialect> Candidate<'a, P> {
         Ok(Draft::new(
             stored,
             payload,
-            kind,
-            life,
-            self.tags.clone(),
+            terms,
             storable::vary(&head.headers)?,
         ))
-    }
-
-    fn refuse(self, reason: Reason) -> Filled {
-        Filled::unshared(self.class, reason, self.tags)
     }
 }

@@ -70,7 +70,7 @@ impl fmt::Debug for Http {
     }
 }
 
-/// The extension that marks the 503 or `UNAVAILABLE` of a request that the origin cap shed, so that
+/// The extension that marks the 503 or `UNAVAILABLE` of a request that the cache shed, so that
 /// an outer layer can put a fallback in its place.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]

@@ -1,6 +1,6 @@
 //! A request's way through the HTTP layer.
 
-use std::{mem, sync::Arc};
+use std::sync::Arc;
 
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header::RETRY_AFTER,
@@ -14,9 +14,10 @@ use super::{
     request::Cacheable, stored::Stored, write,
 };
 use crate::{
-    engine::{Binding, Bound, Fetched, Key, Lookup, Served},
+    engine::{Key, Origin, Role, Selector, Served, Tags},
     future::ResponseFuture,
-    observe::Reason,
+    observe::{Meter, Reason},
+    pipeline::{Begun, Binding, Bound, Query},
 };
 
 #[inline]
@@ -37,12 +38,9 @@ where
     ResBody: Body<Error: Into<BoxError>> + Send + 'static,
 {
     let Binding {
-        engine,
-        policy,
-        meter,
-        protocol,
+        engine, protocol, ..
     } = &*bound.binding;
-    let (mut parts, body) = request.into_parts();
+    let (parts, body) = request.into_parts();
     let mut key = Key::new(b'h');
     let cacheable = match parts.method {
         Method::POST | Method::PUT | Method::PATCH | Method::DELETE
@@ -64,56 +62,103 @@ where
             ));
         }
     };
-    let (head_only, conditional) = (parts.method == Method::HEAD, cacheable.conditional);
-
-    if let Some(hit) = engine.hit(&mut key, policy, &parts.headers)
-        && let Some((stored, served)) = hit.serve(meter)
-    {
-        let response = respond(
-            stored,
-            served,
-            head_only,
-            conditional.then_some(&parts.headers),
-        );
-        if !head_only && let Some(refresh) = hit.refresh(engine, policy) {
-            let lookup = lookup(
-                &bound.binding,
-                key,
-                Arc::new(parts.headers.clone()),
-                head_only,
-            );
-            refresh.spawn(lookup, exchange(bound, &cacheable, parts, body));
+    let read = Get {
+        parts,
+        body,
+        cacheable,
+    };
+    match bound.binding.pipeline().begin(&mut key, read, bound) {
+        Begun::Answered(answer) => ResponseFuture::ready(answer),
+        Begun::Missed(pending) => {
+            let bound = bound.clone();
+            ResponseFuture::running(async move { pending.finish(&bound).await })
         }
-        return ResponseFuture::ready(response);
+    }
+}
+
+/// A GET or HEAD request that may use the cache.
+struct Get<B> {
+    parts: Parts,
+    body: B,
+    cacheable: Cacheable,
+}
+
+impl<B> Get<B> {
+    fn is_head(&self) -> bool {
+        self.parts.method == Method::HEAD
     }
 
-    if protocol
-        .guard
-        .as_ref()
-        .is_some_and(|guard| guard.rejects(&parts, meter))
-    {
-        return ResponseFuture::ready(made_up(StatusCode::NOT_FOUND, cache_status::REJECTED));
+    fn conditions(&self) -> Option<&HeaderMap> {
+        self.cacheable.conditional.then_some(&self.parts.headers)
     }
-    // The flight needs them to tell variants apart, so a request that goes on gets a copy.
-    let headers = Arc::new(mem::take(&mut parts.headers));
-    let lookup = Arc::new(lookup(&bound.binding, key, headers.clone(), head_only));
-    let bound = bound.clone();
-    ResponseFuture::running(async move {
-        let origin = || {
-            parts.headers = HeaderMap::clone(&headers);
-            exchange(&bound, &cacheable, parts, body)
-        };
-        match bound.binding.engine.fetch(lookup, origin).await {
-            Fetched::Entry(stored, served) => Ok(respond(
-                &stored,
-                served,
-                head_only,
-                conditional.then_some(&*headers),
-            )),
-            Fetched::Own(result) => result,
-            Fetched::Shed => Ok(overloaded()),
+}
+
+impl<S, B, ResBody> Query<Arc<Bound<S, Http>>> for Get<B>
+where
+    S: Service<Request<B>, Response = Response<ResBody>, Future: Send, Error: Send + 'static>
+        + Clone
+        + Send
+        + 'static,
+    B: Send + 'static,
+    ResBody: Body<Error: Into<BoxError>> + Send + 'static,
+{
+    type Stored = Stored;
+    type Output = Result<Response<ResponseBody>, S::Error>;
+
+    #[inline]
+    fn role(&self) -> Role {
+        if self.is_head() {
+            Role::ReadOnly
+        } else {
+            Role::Read
         }
-    })
+    }
+
+    #[inline]
+    fn selector(&self) -> &(impl Selector + Clone + 'static) {
+        &self.parts.headers
+    }
+
+    fn tags(&self) -> Tags {
+        self.cacheable.tags(&self.parts)
+    }
+
+    fn responder(
+        &self,
+    ) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + use<S, B, ResBody> {
+        let (head_only, conditions) = (self.is_head(), self.conditions().cloned());
+        move |stored, served| Ok(respond(stored, served, head_only, conditions.as_ref()))
+    }
+
+    #[inline]
+    fn respond(&self, stored: &Stored, served: Served) -> Self::Output {
+        Ok(respond(stored, served, self.is_head(), self.conditions()))
+    }
+
+    fn rejection(&self, bound: &Arc<Bound<S, Http>>, meter: &Meter) -> Option<Self::Output> {
+        let guard = bound.binding.protocol.guard.as_ref()?;
+        let not_found = || Ok(made_up(StatusCode::NOT_FOUND, cache_status::REJECTED));
+        guard.rejects(&self.parts, meter).then(not_found)
+    }
+
+    fn overloaded() -> Self::Output {
+        let mut response = made_up(StatusCode::SERVICE_UNAVAILABLE, cache_status::SHED);
+        response
+            .headers_mut()
+            .insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        response.extensions_mut().insert(Overloaded);
+        Ok(response)
+    }
+
+    fn into_origin(
+        self,
+        bound: &Arc<Bound<S, Http>>,
+    ) -> impl Origin<Output = Self::Output> + use<S, B, ResBody> {
+        Exchange {
+            bound: bound.clone(),
+            request: Request::from_parts(self.parts, self.body),
+        }
+    }
 }
 
 #[inline]
@@ -132,34 +177,6 @@ fn respond(
         conditional::apply(conditions, &mut response);
     }
     response
-}
-
-fn lookup(binding: &Binding<Http>, key: Key, headers: Arc<HeaderMap>, head_only: bool) -> Lookup {
-    let Binding {
-        engine,
-        policy,
-        meter,
-        ..
-    } = binding;
-    let lookup = Lookup::new::<Stored>(engine, key, *policy, meter.clone(), headers);
-    if head_only {
-        lookup.never_filling()
-    } else {
-        lookup
-    }
-}
-
-fn exchange<S, B>(
-    bound: &Arc<Bound<S, Http>>,
-    cacheable: &Cacheable,
-    parts: Parts,
-    body: B,
-) -> Exchange<S, Http, B> {
-    Exchange {
-        bound: bound.clone(),
-        tags: cacheable.tags(&parts),
-        request: Request::from_parts(parts, body),
-    }
 }
 
 async fn write<S, B, ResBody>(
@@ -209,14 +226,5 @@ pub(crate) fn made_up(status: StatusCode, cache_status: HeaderValue) -> Response
     let mut response = Response::default();
     *response.status_mut() = status;
     cache_status::append(response.headers_mut(), cache_status);
-    response
-}
-
-fn overloaded() -> Response<ResponseBody> {
-    let mut response = made_up(StatusCode::SERVICE_UNAVAILABLE, cache_status::SHED);
-    response
-        .headers_mut()
-        .insert(RETRY_AFTER, HeaderValue::from_static("1"));
-    response.extensions_mut().insert(Overloaded);
     response
 }

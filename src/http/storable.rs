@@ -19,6 +19,7 @@ pub(crate) fn class(status: StatusCode) -> Class {
     match status.as_u16() {
         200 | 203 | 204 | 301 | 308 => Class::Value,
         404 | 410 => Class::Absent,
+        408 | 429 => Class::Refused,
         500..=599 => Class::Failed,
         _ => Class::Particular,
     }

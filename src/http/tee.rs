@@ -1,130 +1,161 @@
-//! Buffers a response's body for the cache while its own caller gets it as it comes.
+//! Collects a response's body for the cache while its own caller gets it as it comes.
+//!
+//! The body is read ahead of the caller, so that a slow client holds up no waiter. When the budget
+//! for that is used up, it is read at the caller's pace instead.
 
 use std::{
     future::poll_fn,
-    mem,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
-use tokio::{sync::mpsc, time::timeout};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    time::{Instant, timeout},
+};
 
 use super::body::{BoxError, ResponseBody};
 use crate::{
-    engine::{Fill, Reservation},
+    engine::{Engine, Presence, Reservation},
     observe::Reason,
 };
 
-pub(super) struct Tee {
+/// What a queued frame costs besides its bytes.
+const FRAME_OVERHEAD: usize = 128;
+const NO_ROOM: Stop = Stop::Unstorable(Reason::BuffersFull);
+
+pub(super) struct Tee<'a> {
+    engine: &'a Engine,
     source: ResponseBody,
     /// The length at which the caller's client takes the body for complete.
     expected: Option<u64>,
     pub data: Vec<u8>,
     pub trailers: Option<HeaderMap>,
-    /// How much of `data` the caller has been sent.
-    sent: usize,
-    /// What was read but not buffered.
-    overflow: Option<Result<Bytes, BoxError>>,
-    ended: bool,
     reservation: Reservation,
-    /// Unbounded, since it never gets more than `data` holds.
+    /// What was read last, and not yet sent to the caller.
+    unsent: Option<Result<Bytes, BoxError>>,
+    ended: bool,
+    /// Whether nobody but the caller waits for it any more.
+    lingers: bool,
+    /// Each frame in it holds a part of the budget, or else `own_room`.
     caller: mpsc::UnboundedSender<Piece>,
+    /// Room for one frame, which the caller has whatever the budget says.
+    own_room: Arc<Semaphore>,
+    /// How much longer the caller may keep the fill waiting.
+    patience: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pause {
+    ForOrigin,
+    ForClient,
 }
 
 pub(super) enum Stop {
     Unstorable(Reason),
-    Torn,
+    Failed(Reason),
 }
 
 enum Piece {
-    Data(Bytes),
+    Data(Bytes, Option<OwnedSemaphorePermit>),
     Error(BoxError),
-    /// The reservation lasts until the caller has taken all that came before.
-    Rest(ResponseBody, Reservation),
+    Rest(ResponseBody),
 }
 
-impl Tee {
+impl<'a> Tee<'a> {
     /// Also gives the caller's body.
     pub fn new(
         source: ResponseBody,
         content_length: Option<u64>,
-        fill: &Fill,
-    ) -> (Self, ResponseBody) {
+        engine: &'a Engine,
+    ) -> (Self, Relayed) {
         let (caller, pieces) = mpsc::unbounded_channel();
         let (left, ended) = (source.size_hint().exact(), source.is_end_stream());
-        let body = if ended {
-            ResponseBody::default()
-        } else {
-            ResponseBody::stream(Relayed {
-                pieces,
-                rest: None,
-                left,
-            })
+        let body = Relayed {
+            pieces,
+            rest: ended.then(ResponseBody::default),
+            left,
+            _presence: None,
         };
         let tee = Self {
+            engine,
             source,
             expected: content_length.or(left),
             data: Vec::new(),
             trailers: None,
-            sent: 0,
-            overflow: None,
+            reservation: Reservation::default(),
+            unsent: None,
             ended,
-            reservation: fill.reservation(),
+            lingers: false,
             caller,
+            own_room: Arc::new(Semaphore::new(1)),
+            patience: engine.settings.body_timeout / 4,
         };
         (tee, body)
     }
 
-    /// Reads to the end of the body or to a limit, and calls `waiting` whenever the origin pauses.
-    pub async fn read(&mut self, fill: &Fill, mut waiting: impl FnMut()) -> Result<(), Stop> {
-        let max_body = fill.settings().max_body;
-        if self.expected > Some(max_body as u64) {
-            return Err(Stop::Unstorable(Reason::TooBig));
-        }
-        let read = async {
-            while !self.ended {
-                let frame = poll_fn(|cx| {
-                    let frame = Pin::new(&mut self.source).poll_frame(cx);
-                    // The last byte is held back until the entry is stored, so that the caller's
-                    // next request finds it.
-                    if frame.is_pending() && self.expected != Some(self.data.len() as u64) {
-                        self.flush();
-                        waiting();
-                    }
-                    frame
-                });
-                let frame = frame.await;
-                self.take(frame, max_body)?;
-                tokio::task::consume_budget().await;
-            }
-            let whole = self
-                .expected
-                .is_none_or(|expected| expected == self.data.len() as u64);
-            if whole { Ok(()) } else { Err(Stop::Torn) }
-        };
-        timeout(fill.settings().body_timeout, read)
-            .await
-            .unwrap_or(Err(Stop::Unstorable(Reason::Streaming)))
+    pub fn has_known_length(&self) -> bool {
+        self.expected.is_some()
     }
 
-    fn take(
-        &mut self,
-        frame: Option<Result<Frame<Bytes>, BoxError>>,
-        max_body: usize,
-    ) -> Result<(), Stop> {
+    /// Goes on without waiters, as long as that takes no memory that other fills need.
+    pub fn linger(&mut self) -> Result<(), Stop> {
+        self.lingers = true;
+        match self.engine.buffers.has_room_to_spare() || self.data.is_empty() {
+            true => Ok(()),
+            false => Err(NO_ROOM),
+        }
+    }
+
+    /// Reads to the end of the body or to a limit, and tells of each `pause`. It can be cancelled
+    /// and called again.
+    pub async fn read(&mut self, mut pause: impl FnMut(Pause)) -> Result<(), Stop> {
+        if self.expected > Some(self.engine.settings.max_body as u64) {
+            return Err(Stop::Unstorable(Reason::TooBig));
+        }
+        while !self.ended {
+            // The last byte is held back until the entry is stored, so that the caller's next
+            // request finds it.
+            let is_whole = self.expected == Some(self.data.len() as u64);
+            if !is_whole {
+                self.relay(&mut pause).await?;
+            }
+            let frame = poll_fn(|cx| {
+                let frame = Pin::new(&mut self.source).poll_frame(cx);
+                if frame.is_pending() && !is_whole {
+                    pause(Pause::ForOrigin);
+                }
+                frame
+            });
+            let frame = frame.await;
+            self.take(frame)?;
+            tokio::task::consume_budget().await;
+        }
+        match self.expected {
+            Some(expected) if expected != self.data.len() as u64 => Err(Stop::Failed(Reason::Torn)),
+            _ => Ok(()),
+        }
+    }
+
+    fn take(&mut self, frame: Option<Result<Frame<Bytes>, BoxError>>) -> Result<(), Stop> {
         match frame.map(|frame| frame.map(Frame::into_data)) {
+            Some(Ok(Ok(data))) if data.is_empty() => {}
             Some(Ok(Ok(data))) => {
-                let len = self.data.len() + data.len();
-                if len > max_body || !self.reservation.cover(len) {
-                    self.overflow = Some(Ok(data));
-                    return Err(Stop::Unstorable(if len > max_body {
-                        Reason::TooBig
-                    } else {
-                        Reason::BuffersFull
-                    }));
+                let (len, buffers) = (self.data.len() + data.len(), &self.engine.buffers);
+                self.send(None);
+                self.unsent = Some(Ok(data.clone()));
+                if len > self.engine.settings.max_body {
+                    return Err(Stop::Unstorable(Reason::TooBig));
+                }
+                if (self.lingers && !buffers.has_room_to_spare())
+                    || !buffers.cover(&mut self.reservation, len)
+                {
+                    return Err(NO_ROOM);
                 }
                 self.data.extend_from_slice(&data);
             }
@@ -132,49 +163,70 @@ impl Tee {
                 (self.trailers, self.ended) = (frame.into_trailers().ok(), true)
             }
             Some(Err(error)) => {
-                self.overflow = Some(Err(error));
-                return Err(Stop::Torn);
+                self.send(None);
+                self.unsent = Some(Err(error));
+                return Err(Stop::Failed(Reason::Torn));
             }
             None => self.ended = true,
         }
         Ok(())
     }
 
-    fn flush(&mut self) {
-        let unsent = &self.data[mem::replace(&mut self.sent, self.data.len())..];
-        if !unsent.is_empty() && !self.caller.is_closed() {
+    /// Sends the caller the last frame, once there is room for it.
+    async fn relay(&mut self, pause: &mut impl FnMut(Pause)) -> Result<(), Stop> {
+        let Some(Ok(data)) = &self.unsent else {
+            return Ok(());
+        };
+        let own_room = self.own_room.clone();
+        let room = own_room.clone().try_acquire_owned().ok();
+        let mut room = room.or_else(|| self.engine.buffers.read_ahead(data.len() + FRAME_OVERHEAD));
+        if room.is_none() {
+            pause(Pause::ForClient);
+            let began = Instant::now();
+            room = timeout(self.patience, own_room.acquire_owned())
+                .await
+                .map_err(|_| NO_ROOM)?
+                .ok();
+            self.patience = self.patience.saturating_sub(began.elapsed());
+        }
+        self.send(room);
+        Ok(())
+    }
+
+    fn send(&mut self, room: Option<OwnedSemaphorePermit>) {
+        if let Some(unsent) = self.unsent.take() {
+            // The caller may have hung up.
             let _ = self
                 .caller
-                .send(Piece::Data(Bytes::copy_from_slice(unsent)));
+                .send(unsent.map_or_else(Piece::Error, |data| Piece::Data(data, room)));
         }
     }
 
     /// Hands the caller all the rest. What is unread streams at the caller's own pace.
-    pub fn release(self) {
-        let unsent = Bytes::from(self.data).slice(self.sent..);
-        let overflow = self
-            .overflow
-            .map(|overflow| overflow.map_or_else(Piece::Error, Piece::Data));
-        let rest = if self.ended {
-            ResponseBody::whole(Bytes::new(), self.trailers.map(Box::new))
-        } else {
-            self.source
+    pub fn release(mut self) {
+        self.send(None);
+        let rest = match self.ended {
+            true => ResponseBody::whole(Bytes::new(), self.trailers.map(Box::new)),
+            false => self.source,
         };
-        let unsent = (!unsent.is_empty()).then_some(Piece::Data(unsent));
-        for piece in [unsent, overflow, Some(Piece::Rest(rest, self.reservation))]
-            .into_iter()
-            .flatten()
-        {
-            let _ = self.caller.send(piece);
-        }
+        let _ = self.caller.send(Piece::Rest(rest));
     }
 }
 
-struct Relayed {
+/// The body as the fill's own caller gets it.
+pub(super) struct Relayed {
     pieces: mpsc::UnboundedReceiver<Piece>,
     rest: Option<ResponseBody>,
     /// The bytes still to come, if the origin said.
     left: Option<u64>,
+    _presence: Option<Presence>,
+}
+
+impl Relayed {
+    /// Tells the fill that its caller is still there, until the body is dropped.
+    pub fn attended_by(self, _presence: Option<Presence>) -> ResponseBody {
+        ResponseBody::stream(Self { _presence, ..self })
+    }
 }
 
 impl Body for Relayed {
@@ -191,11 +243,11 @@ impl Body for Relayed {
                 return Pin::new(rest).poll_frame(cx);
             }
             let error = match ready!(this.pieces.poll_recv(cx)) {
-                Some(Piece::Data(data)) => {
+                Some(Piece::Data(data, _room)) => {
                     this.left = this.left.map(|left| left.saturating_sub(data.len() as u64));
                     return Poll::Ready(Some(Ok(Frame::data(data))));
                 }
-                Some(Piece::Rest(rest, _reservation)) => {
+                Some(Piece::Rest(rest)) => {
                     this.rest = Some(rest);
                     continue;
                 }

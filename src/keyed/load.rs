@@ -1,4 +1,4 @@
-//! What the keyed layer and `get_or_load` share: a text key, and a future that loads its value.
+//! The fill of a serde value, for the keyed layer and `get_or_load`.
 
 use std::sync::Arc;
 
@@ -8,116 +8,111 @@ use super::value::{CacheValue, Value};
 use crate::{
     directive::{Class, Directive},
     engine::{
-        Declared, Draft, Engine, Fetched, Fill, Filled, Key, Lookup, Origin, Refresh, Reply, Tags,
-        key_tag,
+        Declared, Draft, Ending, Engine, Key, Origin, Outcome, Responder, Role, Served, Tags,
+        Ticket, key_tag,
     },
     error::LoadError,
-    observe::{Meter, Reason},
-    policy::Policy,
+    observe::Reason,
+    pipeline::Query,
 };
 
-#[derive(Clone, Copy)]
-pub(crate) struct Query<'a> {
-    pub engine: &'a Arc<Engine>,
-    pub policy: &'a Policy,
-    pub meter: &'a Arc<Meter>,
-    pub key: &'a str,
+#[inline]
+pub(crate) fn engine_key(text: &str) -> Key {
+    let mut key = Key::new(b'k');
+    key.text(text);
+    key
 }
 
-impl Query<'_> {
-    /// The value from the local tier, and the refresh to start if one is due.
-    #[inline]
-    pub fn hit<T: CacheValue>(self) -> Option<(T, Option<Refresh>)> {
-        if !self.engine.is_enabled() {
-            return None;
-        }
-        let hit = self.engine.hit(&mut self.engine_key(), self.policy, &())?;
-        let (Value::<T>(value), _) = hit.serve(self.meter)?;
-        Some((value.clone(), hit.refresh(self.engine, self.policy)))
+/// A call of `get_or_load` or `refresh`.
+pub(crate) struct Loader<'a, L, C> {
+    pub key: &'a str,
+    pub role: Role,
+    pub load: L,
+    pub classify: C,
+}
+
+impl<'a, T, E, F, L, C> Query<Arc<Engine>> for Loader<'a, L, C>
+where
+    T: CacheValue,
+    E: Send + 'static,
+    F: Future<Output = Result<T, E>> + Send + 'static,
+    L: FnOnce() -> F,
+    C: FnOnce(&T) -> Directive + Send + 'static,
+{
+    type Stored = Value<T>;
+    type Output = Result<T, LoadError<E>>;
+
+    fn role(&self) -> Role {
+        self.role
     }
 
-    pub fn lookup<T: CacheValue>(self) -> Lookup {
-        Lookup::new::<Value<T>>(
-            self.engine,
-            self.engine_key(),
-            *self.policy,
-            self.meter.clone(),
-            Arc::new(()),
-        )
+    fn tags(&self) -> Tags {
+        Tags::implicit([key_tag(self.key)])
     }
 
-    pub async fn fetch<T: CacheValue, E: Send + 'static>(
+    fn responder(
+        &self,
+    ) -> impl FnOnce(&Value<T>, Served) -> Self::Output + Send + use<'a, T, E, F, L, C> {
+        |Value(value), _| Ok(value.clone())
+    }
+
+    fn overloaded() -> Self::Output {
+        Err(LoadError::Overloaded)
+    }
+
+    fn into_origin(
         self,
-        lookup: Lookup,
-        load: impl FnOnce() -> Load<T, E>,
-    ) -> Result<T, LoadError<E>> {
-        if !self.engine.is_enabled() {
-            self.meter.bypass(Reason::Disabled);
-            return load().future.await.map_err(LoadError::Origin);
-        }
-        match self
-            .engine
-            .fetch::<Value<T>, _>(Arc::new(lookup), load)
-            .await
-        {
-            Fetched::Entry(value, _) => Ok(value.0.clone()),
-            Fetched::Own(result) => result.map_err(LoadError::Origin),
-            Fetched::Shed => Err(LoadError::Overloaded),
-        }
-    }
-
-    #[inline]
-    fn engine_key(self) -> Key {
-        let mut key = Key::new(b'k');
-        key.text(self.key);
-        key
+        engine: &Arc<Engine>,
+    ) -> impl Origin<Output = Self::Output> + use<'a, T, E, F, L, C> {
+        Loading::new((self.load)(), self.classify, engine.settings.max_body)
     }
 }
 
 /// Boxed, so that the engine is compiled once per value type and not once per loader.
-pub(crate) struct Load<T, E> {
+pub(super) struct Loading<T, E> {
     future: BoxFuture<'static, Result<T, E>>,
     classify: Box<dyn FnOnce(&T) -> Directive + Send>,
-    tags: Tags,
+    max_len: usize,
 }
 
-impl<T, E> Load<T, E> {
+impl<T, E> Loading<T, E> {
     pub fn new(
-        key: &str,
         future: impl Future<Output = Result<T, E>> + Send + 'static,
         classify: impl FnOnce(&T) -> Directive + Send + 'static,
+        max_len: usize,
     ) -> Self {
         Self {
             future: Box::pin(future),
             classify: Box::new(classify),
-            tags: Tags::implicit([key_tag(key)]),
+            max_len,
         }
     }
 }
 
-impl<T: CacheValue, E: Send + 'static> Origin for Load<T, E> {
-    type Output = Result<T, E>;
+impl<T: CacheValue, E: Send + 'static> Origin for Loading<T, E> {
+    type Output = Result<T, LoadError<E>>;
 
-    async fn call(self, fill: Fill, reply: Reply<Result<T, E>>) {
-        let result = self.future.await;
-        let (filled, failed) = match &result {
-            Ok(value) if fill.is_kept() => {
-                let directive = (self.classify)(value);
-                (
-                    filled(value, &directive, self.tags, &fill),
-                    directive.class == Some(Class::Failed),
-                )
+    async fn call(self, mut ticket: Ticket, responder: Responder<Self::Output>) {
+        match self.future.await {
+            Ok(value) if ticket.is_kept() => {
+                let outcome = outcome(&value, (self.classify)(&value), self.max_len, &mut ticket);
+                let failed = outcome.ending().is_failure();
+                ticket.complete(outcome).await;
+                responder.send(Ok(value), failed);
             }
-            Ok(_) => (Filled::Particular, false),
-            Err(_) => (Filled::Failed, true),
-        };
-        fill.finish(filled).await;
-        reply.send(result, failed);
+            Ok(value) => responder.send(Ok(value), false),
+            Err(error) => responder.send(Err(LoadError::Origin(error)), ticket.fail().await),
+        }
     }
 }
 
-fn filled<T: CacheValue>(value: &T, directive: &Directive, mut tags: Tags, fill: &Fill) -> Filled {
-    tags.extend(&directive.tags);
+fn outcome<T: CacheValue>(
+    value: &T,
+    mut directive: Directive,
+    max_len: usize,
+    ticket: &mut Ticket,
+) -> Outcome {
+    ticket.collect(&mut directive);
     let encoded = Value::encode(value).map_err(|_| {
         // The error's text may quote the value.
         tracing::warn!(
@@ -131,29 +126,19 @@ fn filled<T: CacheValue>(value: &T, directive: &Directive, mut tags: Tags, fill:
         .class
         .unwrap_or(if absent { Class::Absent } else { Class::Value });
     let draft = encoded.and_then(|encoded| {
-        tags.check()?;
-        if encoded.bytes.len() > fill.settings().max_body {
+        if encoded.bytes.len() > max_len {
             return Err(Reason::TooBig);
         }
+        let declared = Declared {
+            ttl: directive.ttl,
+            ..Declared::default()
+        };
+        let terms = ticket.terms(class, declared)?;
         Value::<T>::warn_if_lossy(&encoded);
-        let (kind, life) = fill.terms(
-            class,
-            Declared {
-                ttl: directive.ttl,
-                ..Declared::default()
-            },
-        )?;
-        Ok(Draft::new(
-            Value(value.clone()),
-            encoded.bytes,
-            kind,
-            life,
-            tags.clone(),
-            None,
-        ))
+        Ok(Draft::new(Value(value.clone()), encoded.bytes, terms, None))
     });
-    draft.map_or_else(
-        |reason| Filled::unshared(class, reason, tags),
-        Filled::Shareable,
-    )
+    match draft {
+        Ok(draft) => Outcome::Shareable(draft),
+        Err(reason) => Outcome::Unshared(Ending::unshared(class, reason)),
+    }
 }

@@ -8,14 +8,18 @@ use std::{fmt, sync::Arc};
 
 use tower_service::Service;
 
-pub(crate) use self::load::{Load, Query};
+use self::load::Loading;
+pub(crate) use self::load::{Loader, engine_key};
 pub use self::value::CacheValue;
+use self::value::Value;
 use crate::{
     directive::Directive,
-    engine::{Binding, Bound},
+    engine::{Origin, Served, Tags, key_tag},
     error::LoadError,
     future::ResponseFuture,
     guard::Check,
+    observe::{Meter, Reason},
+    pipeline::{Begun, Bound, Query},
 };
 
 type Hook<T, R> = Arc<dyn Fn(&T) -> R + Send + Sync>;
@@ -57,71 +61,79 @@ where
     Req: Send + 'static,
     Res: CacheValue,
 {
-    let Binding {
-        engine,
-        policy,
-        meter,
-        protocol,
-    } = &*bound.binding;
-    let key = (protocol.key)(&request);
-    let query = Query {
-        engine,
-        policy,
-        meter,
-        key: &key,
-    };
-    if let Some((value, refresh)) = query.hit() {
-        if let Some(refresh) = refresh {
-            refresh.spawn(query.lookup::<Res>(), load(bound, &key, request));
-        }
-        return ResponseFuture::ready(value);
+    let binding = &*bound.binding;
+    if !binding.engine.is_enabled() {
+        binding.meter.bypass(Reason::Disabled);
+        let bound = bound.clone();
+        return ResponseFuture::running(async move {
+            bound.call(request).await.map_err(LoadError::Origin)
+        });
     }
-    if let Some((guard, absent)) = &protocol.guard
-        && guard.rejects(&request, meter)
+    let key = (binding.protocol.key)(&request);
+    match binding
+        .pipeline()
+        .begin(&mut engine_key(&key), KeyedCall { key, request }, bound)
     {
-        return ResponseFuture::ready(absent());
+        Begun::Answered(answer) => ResponseFuture::ready(answer),
+        Begun::Missed(pending) => {
+            let bound = bound.clone();
+            ResponseFuture::running(async move { pending.finish(&bound).await })
+        }
     }
-    let bound = bound.clone();
-    ResponseFuture::running(async move {
-        let Binding {
-            engine,
-            policy,
-            meter,
-            ..
-        } = &*bound.binding;
-        let query = Query {
-            engine,
-            policy,
-            meter,
-            key: &key,
-        };
-        query
-            .fetch(query.lookup::<Res>(), || load(&bound, &key, request))
-            .await
-    })
 }
 
-fn load<S, Req, Res>(
-    bound: &Arc<Bound<S, Keyed<Req, Res>>>,
-    key: &str,
+struct KeyedCall<Req> {
+    key: String,
     request: Req,
-) -> Load<Res, S::Error>
+}
+
+impl<S, Req, Res> Query<Arc<Bound<S, Keyed<Req, Res>>>> for KeyedCall<Req>
 where
     S: Service<Req, Response = Res, Future: Send, Error: Send + 'static> + Clone + Send + 'static,
     Req: Send + 'static,
     Res: CacheValue,
 {
-    let (
-        bound,
-        Keyed {
+    type Stored = Value<Res>;
+    type Output = Result<Res, LoadError<S::Error>>;
+
+    fn tags(&self) -> Tags {
+        Tags::implicit([key_tag(&self.key)])
+    }
+
+    fn responder(
+        &self,
+    ) -> impl FnOnce(&Value<Res>, Served) -> Self::Output + Send + use<S, Req, Res> {
+        |Value(value), _| Ok(value.clone())
+    }
+
+    fn rejection(
+        &self,
+        bound: &Arc<Bound<S, Keyed<Req, Res>>>,
+        meter: &Meter,
+    ) -> Option<Self::Output> {
+        let (guard, absent) = bound.binding.protocol.guard.as_ref()?;
+        guard.rejects(&self.request, meter).then(|| Ok(absent()))
+    }
+
+    fn overloaded() -> Self::Output {
+        Err(LoadError::Overloaded)
+    }
+
+    fn into_origin(
+        self,
+        bound: &Arc<Bound<S, Keyed<Req, Res>>>,
+    ) -> impl Origin<Output = Self::Output> + use<S, Req, Res> {
+        let (bound, request) = (bound.clone(), self.request);
+        let Keyed {
             tags, classifier, ..
-        },
-    ) = (bound.clone(), bound.binding.protocol.clone());
-    let by_request = Directive::new().tags(tags.map(|tags| tags(&request)).unwrap_or_default());
-    let classify = move |value: &Res| {
-        by_request.or(classifier
-            .map(|classify| classify(value))
-            .unwrap_or_default())
-    };
-    Load::new(key, async move { bound.call(request).await }, classify)
+        } = bound.binding.protocol.clone();
+        let by_request = Directive::new().tags(tags.map(|tags| tags(&request)).unwrap_or_default());
+        let classify = move |value: &Res| {
+            by_request.or(classifier
+                .map(|classify| classify(value))
+                .unwrap_or_default())
+        };
+        let max_len = bound.binding.engine.settings.max_body;
+        Loading::new(async move { bound.call(request).await }, classify, max_len)
+    }
 }

@@ -34,9 +34,9 @@ pub trait CacheValue: Serialize + DeserializeOwned + Clone + Send + Sync + 'stat
 
 impl<T: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> CacheValue for T {}
 
-pub(super) struct Value<T>(pub T);
+pub(crate) struct Value<T>(pub T);
 
-pub(super) struct Encoded {
+pub(crate) struct Encoded {
     pub bytes: Bytes,
     pub is_none: bool,
 }

@@ -12,8 +12,8 @@ use tower_layer::Layer;
 
 use crate::{
     cache::Cache,
-    engine::{Binding, Bound},
     http::Http,
+    pipeline::{Binding, Bound},
     policy::Policy,
     service::CacheService,
 };

@@ -25,13 +25,13 @@ pub struct Stats {
     pub misses: u64,
     /// Requests that went past the cache, by the reason that `Cache-Status` gives.
     pub bypasses: BTreeMap<&'static str, u64>,
-    /// Requests refused by the origin cap.
+    /// Requests refused by the origin cap, or left waiting while the origin kept failing.
     pub shed: u64,
     /// Ids that a guard rejected.
     pub guard_rejections: u64,
     /// Fills that ended, refreshes included.
     pub fills: u64,
-    /// Those of the fills that ended in a server error, the service's error, a panic or a torn body.
+    /// Those of the fills that failed: a server error, a 429, an error, a panic, a torn body, a timeout.
     pub failed_fills: u64,
     /// The time that all fills took.
     pub fill_time: Duration,

@@ -150,13 +150,12 @@ async fn an_endless_type_passes_at_its_head() {
 #[tokio::test(start_paused = true)]
 async fn fills_share_one_budget_of_buffers() {
     let big = reply("200").body([Filler(10 * KIB); 10]);
-    let app = App::on(
-        Cache::builder().fill_buffers(100 * KIB),
-        MUTEX,
-        [big.clone()],
-    );
-    let unread = open(&app, "/first").await;
-    for _ in 0..2 {
+    let slow = reply("200").body([Filler(100 * KIB), Pause(secs(1))]);
+    let settings = Cache::builder().fill_buffers(100 * KIB);
+    let app = App::on(settings, MUTEX, [slow, big.clone()]);
+    let first = app.begin("/first");
+    sleep(ms(1)).await;
+    for _ in 0..3 {
         let answer = app.ask("/second").await;
         assert_eq!(answer.cache_status(), "fwd=uri-miss; detail=buffers-full");
         assert!(answer.body == filler(10, 10 * KIB));
@@ -167,9 +166,47 @@ async fn fills_share_one_budget_of_buffers() {
     app.ask("/small").await;
     assert_eq!(app.ask("/small").await.cache_status(), "hit");
 
-    drop(unread);
+    ending(first).await;
     app.ask("/second").await;
     assert_eq!(app.ask("/second").await.cache_status(), "hit");
+}
+
+#[tokio::test(start_paused = true)]
+async fn clients_that_stop_reading_take_bounded_memory_and_stop_no_other_fill() {
+    let settings = Cache::builder().fill_buffers(800 * KIB).max_body(200 * KIB);
+    let app = App::on(settings, MUTEX, [reply("200").body([Filler(4 * KIB); 100])]);
+    let mut stalled = Vec::new();
+    for number in 0..50 {
+        stalled.push(open(&app, &format!("/download/{number}")).await);
+    }
+    sleep(secs(1)).await;
+    // Half of `fill_buffers` between them, and two frames each.
+    assert!(app.origin.produced() <= 400 * KIB + 50 * 8 * KIB);
+
+    app.origin
+        .switch_to([reply("200").body([Filler(4 * KIB); 40])]);
+    assert_eq!(
+        app.herd(100, "/page").await,
+        "99 × 200 [163840 bytes] fwd=miss; collapsed, 1 × 200 [163840 bytes] fwd=uri-miss"
+    );
+    for body in stalled {
+        assert!(body.collect().await.unwrap().to_bytes() == filler(100, 4 * KIB));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_bodies_may_take_most_of_the_local_tier() {
+    for (count, len) in [(10, 4_000_000), (14, 4_000_000), (55, 1_000_000)] {
+        let app = App::new(MUTEX, [reply("200").body([Filler(len)])]);
+        for number in 0..3 * count {
+            drop(open(&app, &format!("/{}", number % count)).await);
+        }
+        assert_eq!(app.origin.calls(), count);
+        for number in count..2 * count {
+            drop(open(&app, &format!("/{number}")).await);
+            assert!(app.cache.stats().local_bytes <= 64 << 20);
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -96,11 +96,37 @@ async fn hits_and_requests_that_pass_are_not_capped() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn waiters_that_gave_up_are_capped() {
-    let app = capped(MUTEX, [reply("429").after(ms(400))]);
-    let endings = app.together(["/"; 10]).await;
-    assert_eq!(endings[5..], [SHED; 5]);
-    assert_eq!((app.origin.calls(), app.origin.peak()), (5, 1));
+async fn a_fill_that_nobody_waits_for_gives_way_at_a_full_cap() {
+    let in_head = reply("200").after(secs(20));
+    let in_body = reply("200 | content-length: 3").body([Number, Pause(secs(20))]);
+    for hung in [in_head, in_body] {
+        let script = [hung.clone(), hung.clone(), hung, reply("200")];
+        let app = App::on(Cache::builder().max_origin_calls(3), MUTEX, script);
+        let callers = ["/a", "/a", "/b", "/c"].map(|path| app.begin(path));
+        sleep(secs(1)).await;
+        assert_eq!(app.ask("/").await, SHED);
+        // One still waits for `/a`.
+        callers[0].abort();
+        assert_eq!(app.ask("/").await, SHED);
+
+        callers[2..].iter().for_each(|caller| caller.abort());
+        sleep(ms(1)).await;
+        let answer = app.ask("/").await;
+        assert_eq!((answer.took, &answer.body[..]), (LATENCY, &b"#4"[..]));
+        // Only one had to go.
+        let _waiting = ["/b", "/c"].map(|path| app.begin(path));
+        sleep(secs(1)).await;
+        assert_eq!(app.origin.calls(), 5);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fill_gives_way_to_one_that_was_queueing_before_its_caller_left() {
+    let app = capped(MUTEX, [reply("200").after(secs(20)), reply("200")]);
+    let (hung, queued) = (app.begin("/hung"), app.begin("/"));
+    sleep(ms(500)).await;
+    hung.abort();
+    assert_eq!(ending(queued).await, "200 #2 fwd=uri-miss");
 }
 
 #[tokio::test(start_paused = true)]

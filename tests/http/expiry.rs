@@ -77,7 +77,7 @@ async fn stale_if_error_stands_in_for_every_failure_until_its_limit() {
 
 #[tokio::test(start_paused = true)]
 async fn stale_if_error_stands_in_for_nothing_but_a_failure() {
-    for head in ["403", "404", "429", "200 | cache-control: private"] {
+    for head in ["403", "404", "200 | cache-control: private"] {
         let app = App::new(MUTEX.stale_if_error(TTL), [reply("200"), reply(head)]);
         app.ask("/").await;
         sleep(TTL).await;

@@ -125,7 +125,7 @@ async fn a_server_error_is_shared_with_its_waiters_and_not_stored() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_response_that_may_be_particular_is_not_shared_and_leaves_no_marker() {
+async fn a_response_that_may_be_particular_is_not_shared_and_one_leaves_no_marker() {
     let statuses = [
         "201", "202", "206", "302", "303", "304", "307", "400", "401", "403", "405", "429",
     ];
@@ -151,22 +151,6 @@ async fn an_error_a_panic_or_a_torn_body_reaches_the_leader_alone() {
             [leader, "200 #2 fwd=uri-miss", "200 #2 fwd=miss; collapsed"]
         );
         assert_eq!(app.cache.stats().failed_fills, 1, "{leader}");
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn after_two_failed_fills_each_waiter_calls_the_origin_itself() {
-    for failure in ["error", "panic", "429"] {
-        let app = App::new(MUTEX, [reply(failure), reply(failure), reply("200")]);
-        let began = Instant::now();
-        assert_eq!(
-            app.together(["/"; 4]).await[2..],
-            [
-                "200 #3 fwd=miss; detail=fills-failed",
-                "200 #4 fwd=miss; detail=fills-failed"
-            ]
-        );
-        assert_eq!(began.elapsed(), 3 * LATENCY, "{failure}");
     }
 }
 

@@ -11,6 +11,7 @@ mod bodies;
 mod cache_control;
 mod cap;
 mod conditional;
+mod degraded;
 mod directives;
 mod expiry;
 mod fills;

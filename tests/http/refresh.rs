@@ -166,3 +166,69 @@ async fn early_refresh_leaves_a_young_entry_alone() {
     sleep(secs(1)).await;
     assert_eq!(app.origin.calls(), 1);
 }
+
+/// An app with 30 expired keys whose refreshes hang, and one more, `/well`.
+async fn with_hung_refreshes(settings: CacheBuilder) -> App {
+    let app = App::on(settings, LOGICAL, [reply("200")]);
+    let sick = || (0..30).map(|number| format!("/sick/{number}"));
+    for path in sick().chain(["/well".into()]) {
+        app.ask(&path).await;
+    }
+    sleep(TTL).await;
+    app.origin.switch_to([reply("200").after(secs(3600))]);
+    for _ in 0..5 {
+        app.together(sick()).await;
+        sleep(ms(1100)).await;
+    }
+    app
+}
+
+#[tokio::test(start_paused = true)]
+async fn refreshes_that_hang_leave_room_for_a_healthy_key() {
+    for (cap, peak) in [(512, 31), (16, 8)] {
+        let app = with_hung_refreshes(Cache::builder().max_origin_calls(cap)).await;
+        app.origin.switch_to([reply("200")]);
+        assert_eq!(app.ask("/well").await.cache_status(), "hit; detail=stale");
+        sleep(secs(2)).await;
+        assert_eq!(app.ask("/well").await.cache_status(), "hit", "cap {cap}");
+        assert_eq!(app.origin.peak(), peak);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_may_take_the_whole_fill_timeout_for_its_body() {
+    let slow = reply("200").body([Number, Pause(secs(20)), Text("!")]);
+    let app = expired(LOGICAL, slow).await;
+    for _ in 0..20 {
+        assert_eq!(app.herd(5, "/").await, "5 × 200 #1 hit; detail=stale");
+        sleep(secs(1)).await;
+    }
+    sleep(secs(1)).await;
+    assert_eq!(app.ask("/").await, "200 #2! hit");
+    assert_eq!(app.origin.calls(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_endless_body_full_buffer_or_ordinary_answer_costs_a_stale_value() {
+    for (row, then) in [
+        reply("200").body([Number, Pause(secs(3600))]),
+        reply("200").body([Filler(100_000)]),
+        reply("303"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let app = App::on(
+            Cache::builder().fill_buffers(0),
+            LOGICAL,
+            [reply("200"), then],
+        );
+        app.ask("/").await;
+        sleep(TTL).await;
+        for _ in 0..100 {
+            assert_eq!(app.ask("/").await, "200 #1 hit; detail=stale", "row {row}");
+            sleep(secs(1)).await;
+        }
+        assert!(app.origin.calls() > 3, "row {row}");
+    }
+}

@@ -174,3 +174,40 @@ async fn a_load_error_goes_into_a_boxed_error_and_keeps_its_message() {
     assert_eq!(boxed().await.unwrap_err().to_string(), "down");
     assert_eq!(text().await.unwrap_err().to_string(), "down");
 }
+
+/// What 200 callers get from a loader that fails after 200 ms: own errors, and those shed.
+async fn failing_herd(marks_it: bool) -> (usize, usize, Origin) {
+    let (cache, origin) = (Cache::memory(), Origin::new([Ending::Error]));
+    let load = || {
+        let origin = origin.clone();
+        async move {
+            let (call, _) = origin.begin(()).end_after(ms(200)).await;
+            if marks_it {
+                Directive::new().skip().apply();
+            }
+            Err::<u64, _>(Down(call))
+        }
+    };
+    let answers = join_all((0..200).map(|_| cache.get_or_load("shop:7", MUTEX, load))).await;
+    let shed = answers
+        .iter()
+        .filter(|it| **it == Err(LoadError::Overloaded));
+    let shed = shed.count();
+    (200 - shed, shed, origin)
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_take_turns_at_a_failing_loader_and_the_rest_are_shed() {
+    let began = tokio::time::Instant::now();
+    let (own, shed, origin) = failing_herd(false).await;
+    assert!(matches!(own, 7 | 8), "{own} errors, {shed} shed");
+    assert_eq!((origin.calls(), origin.peak()), (own, 1));
+    assert!(began.elapsed() <= ms(1600));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_is_its_callers_alone_sheds_nobody() {
+    let began = tokio::time::Instant::now();
+    let (own, shed, _) = failing_herd(true).await;
+    assert_eq!((own, shed, began.elapsed()), (200, 0, ms(600)));
+}

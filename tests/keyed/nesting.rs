@@ -150,3 +150,45 @@ async fn a_task_that_a_loader_spawns_has_no_share_in_its_permit() {
         Err(shed)
     );
 }
+
+/// Loads a page from 300 rows of 10 ms each.
+async fn page(cache: Cache, origin: Origin) -> Result<usize, Infallible> {
+    let row = |id| {
+        let origin = origin.clone();
+        let load = async move || ok(origin.begin(()).end_after(ms(10)).await.0).await;
+        cache.get_or_load(format!("row:{id}"), MUTEX, load)
+    };
+    ok(join_all((0..300).map(row)).await.iter().flatten().count()).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn nested_fills_use_the_whole_cap_and_no_more_and_shed_nobody() {
+    let cache = Cache::builder().max_origin_calls(8).queue_wait(ms(20));
+    let (cache, origin, began) = (cache.build().unwrap(), Origin::default(), Instant::now());
+    let outsider = async {
+        sleep(ms(55)).await;
+        get(&cache, "other", 1).await
+    };
+    let load = || page(cache.clone(), origin.clone());
+
+    let answers = tokio::join!(cache.get_or_load("page", MUTEX, load), outsider);
+    assert_eq!((answers, origin.peak()), ((Ok(300), 1), 8));
+    assert!(began.elapsed() < ms(400));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_nested_fills_of_a_refresh_take_half_the_cap() {
+    let cache = Cache::builder().max_origin_calls(8).build().unwrap();
+    let (policy, origin) = (Policy::logical_expire(TTL), Origin::default());
+    cache
+        .get_or_load("page", policy, || ok(0usize))
+        .await
+        .unwrap();
+    sleep(TTL).await;
+
+    let load = || page(cache.clone(), origin.clone());
+    assert_eq!(cache.get_or_load("page", policy, load).await, Ok(0));
+    sleep(secs(1)).await;
+    assert_eq!(cache.get_or_load("page", policy, load).await, Ok(300));
+    assert_eq!(origin.peak(), 4);
+}

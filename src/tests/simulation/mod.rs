@@ -147,7 +147,6 @@ fn the_workload_reaches_every_way_to_answer() {
         "fwd=vary-miss",
         "fwd=stale",
         "detail=invalidated",
-        "detail=fills-failed",
         "detail=set-cookie",
         "detail=credentials",
         "detail=overloaded",

@@ -118,11 +118,7 @@ impl Pair<'_> {
     /// lease that was given back, or from an entry that expired before a late ring woke them.
     fn follows_two_failures(&self) -> bool {
         let recent = self.earlier().filter(|it| it.ended.at >= self.since());
-        let failed = recent.filter(|it| match it.outcome {
-            // Counted below.
-            Outcome::TooManyRequests if self.is_in_time(it) => false,
-            _ => !self.is_good(it) || self.has_expired(it),
-        });
+        let failed = recent.filter(|it| !self.is_good(it) || self.has_expired(it));
         let key = self.first.leased.as_ref().or(self.second.leased.as_ref());
         let given_back = self.history.given_back.iter().filter(|(at, leased)| {
             at.at >= self.since() && *at < self.second.began && key.is_none_or(|key| key == leased)

@@ -36,8 +36,8 @@ pub(super) fn check(plan: &Plan, history: &History) -> Vec<Violation> {
         found.extend(missed_invalidation(plan, history, read, fill));
     }
     for read in &history.reads {
-        if read.answer == Some(Answer::Shed) && !plan.may_shed() {
-            found.push(Violation::new("only the origin cap sheds", read));
+        if read.answer == Some(Answer::Shed) && !plan.may_shed() && plan.failed_fills == 0.0 {
+            found.push(Violation::new("only the cap and failures shed", read));
         }
     }
     for rejection in &history.rejections {

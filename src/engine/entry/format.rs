@@ -1,0 +1,157 @@
+//! The stored format of an entry. `docs/architecture.md` has its table.
+//!
+//! Every later release must read what any release wrote: a change takes a new version, and leaves
+//! the old one's decoder and fixture in place.
+
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{Head, Kind, Variant, lifetime::Lifetime};
+use crate::{
+    observe::Reason,
+    store::{Epoch, KeyHash, Name, Stamp, Tag},
+};
+
+const MAGIC: [u8; 2] = *b"TC";
+const VERSION: u8 = 1;
+const UNDECLARED: u64 = u64::MAX;
+
+impl Head {
+    pub fn name(&self) -> Name {
+        let mut bytes = [0; Name::LEN];
+        put_name(self, &mut &mut bytes[..]);
+        Name::of(&bytes)
+    }
+}
+
+fn put_name(head: &Head, out: &mut impl BufMut) {
+    out.put_slice(&MAGIC);
+    out.put_u8(VERSION);
+    out.put_u8(match head.kind {
+        Kind::Value => b'V',
+        Kind::Absent => b'A',
+        Kind::Error => b'E',
+        Kind::Pass(_) => b'P',
+    });
+    out.put_u64(head.id);
+}
+
+pub(in crate::engine) fn encode(key: KeyHash, head: &Head, payload: &[u8]) -> Bytes {
+    let payload = match head.kind {
+        Kind::Pass(reason) => reason.name().as_bytes(),
+        _ => payload,
+    };
+    let mut out = Vec::with_capacity(192 + size_of_val(&*head.tags) + payload.len());
+    put_name(head, &mut out);
+    out.put_u64(head.stamp.epoch.0);
+    out.put_u64(head.stamp.position);
+    let Lifetime {
+        fresh,
+        total,
+        stale,
+        stale_if_error,
+    } = head.life;
+    for span in [
+        Some(fresh),
+        Some(total),
+        stale,
+        stale_if_error,
+        Some(head.cost),
+    ] {
+        out.put_u64(span.map_or(UNDECLARED, |span| span.as_millis() as u64));
+    }
+    out.put_u32(
+        head.variant
+            .as_ref()
+            .map_or(0, |variant| variant.names.len() as u32),
+    );
+    if let Some(variant) = &head.variant {
+        out.put_slice(variant.names.as_bytes());
+        out.put_slice(&variant.hash.0);
+    }
+    out.put_u32(head.tags.len() as u32);
+    head.tags.iter().for_each(|tag| out.put_slice(&tag.0));
+    out.put_slice(payload);
+    out.put_u64(checksum(key, &out));
+    out.into()
+}
+
+/// `None` for anything but a whole entry of a known version, written for `key`.
+pub(in crate::engine) fn decode(key: KeyHash, bytes: &Bytes) -> Option<(Head, Bytes)> {
+    let (mut rest, sum) = bytes.split_last_chunk()?;
+    if u64::from_be_bytes(*sum) != checksum(key, rest) {
+        return None;
+    }
+    let input = &mut rest;
+    let [m0, m1, VERSION, kind] = array(input)? else {
+        return None;
+    };
+    let id = input.try_get_u64().ok()?;
+    let stamp = Stamp {
+        epoch: Epoch(input.try_get_u64().ok()?),
+        position: input.try_get_u64().ok()?,
+    };
+    let mut span = || {
+        input
+            .try_get_u64()
+            .ok()
+            .map(|ms| (ms != UNDECLARED).then(|| Duration::from_millis(ms)))
+    };
+    let life = Lifetime {
+        fresh: span()??,
+        total: span()??,
+        stale: span()?,
+        stale_if_error: span()?,
+    };
+    let cost = span()??;
+    let variant = match counted(input, 1)? {
+        [] => None,
+        names => Some(Variant::new(
+            str::from_utf8(names).ok()?.into(),
+            KeyHash(array(input)?),
+        )),
+    };
+    let tags = counted(input, size_of::<Tag>())?
+        .as_chunks()
+        .0
+        .iter()
+        .copied()
+        .map(Tag)
+        .collect();
+    let kind = match kind {
+        b'V' => Kind::Value,
+        b'A' => Kind::Absent,
+        b'P' => Kind::Pass(Reason::named(rest).unwrap_or(Reason::Skipped)),
+        _ => return None,
+    };
+    let head = Head {
+        id,
+        kind,
+        stamp,
+        life,
+        cost,
+        variant,
+        tags,
+    };
+    ([m0, m1] == MAGIC && life.fresh <= life.total).then(|| (head, bytes.slice_ref(rest)))
+}
+
+/// Seeded with the key, so that an entry copied under another key is unreadable.
+fn checksum(key: KeyHash, bytes: &[u8]) -> u64 {
+    xxh3_64_with_seed(bytes, (&key.0[..]).get_u64())
+}
+
+fn array<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
+    input.split_off(..N)?.try_into().ok()
+}
+
+/// A 32-bit count, and that many items of `size` bytes.
+pub(crate) fn counted<'a>(input: &mut &'a [u8], size: usize) -> Option<&'a [u8]> {
+    let count = input.try_get_u32().ok()? as usize;
+    input.split_off(..count.checked_mul(size)?)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,128 @@
+//! Keys: unambiguous bytes in the process, and their hash in the store.
+
+use smallvec::SmallVec;
+
+use crate::store::KeyHash;
+
+/// A sequence of parts, built on the stack. Not `Debug`: it may hold identities and header values.
+#[derive(Clone)]
+pub(crate) struct Key {
+    bytes: SmallVec<[u8; 256]>,
+    /// Where the parts that select a variant start, once there are some.
+    base: Option<usize>,
+}
+
+/// Ends each part. Text holds neither of these bytes; in other data they are escaped.
+const END: u8 = 0xff;
+const ESCAPE: u8 = 0xfe;
+
+impl Key {
+    /// `protocol` keeps the keys of different protocols apart.
+    #[inline]
+    pub fn new(protocol: u8) -> Self {
+        let mut bytes = SmallVec::new();
+        bytes.push(protocol);
+        Self { bytes, base: None }
+    }
+
+    /// Adds an ASCII letter or sign that says what follows.
+    #[inline]
+    pub fn mark(&mut self, mark: u8) {
+        self.bytes.push(mark);
+    }
+
+    /// Adds a part.
+    #[inline]
+    pub fn text(&mut self, text: &str) {
+        self.bytes.extend_from_slice(text.as_bytes());
+        self.end();
+    }
+
+    /// Adds to the open part.
+    #[inline]
+    pub fn extend(&mut self, bytes: &[u8]) {
+        if bytes.is_ascii() {
+            return self.bytes.extend_from_slice(bytes);
+        }
+        for &byte in bytes {
+            if byte >= ESCAPE {
+                self.bytes.extend_from_slice(&[ESCAPE, byte - ESCAPE]);
+            } else {
+                self.bytes.push(byte);
+            }
+        }
+    }
+
+    /// Adds to the open part, without regard to ASCII case.
+    #[inline]
+    pub fn extend_lowercase(&mut self, bytes: &[u8]) {
+        // One pass without branches, since a name is short and nearly always in lower case already.
+        let unusual = |byte: &u8| !byte.is_ascii() | byte.is_ascii_uppercase();
+        if bytes.iter().fold(false, |any, byte| any | unusual(byte)) {
+            let start = self.bytes.len();
+            self.extend(bytes);
+            self.bytes[start..].make_ascii_lowercase();
+        } else {
+            self.bytes.extend_from_slice(bytes);
+        }
+    }
+
+    /// Closes the open part.
+    #[inline]
+    pub fn end(&mut self) {
+        self.bytes.push(END);
+    }
+
+    /// Turns this into the key of the request's variant, among those that differ by `names`.
+    pub fn select(&mut self, names: &str, selector: &(impl Selector + ?Sized)) {
+        self.bytes
+            .truncate(*self.base.get_or_insert(self.bytes.len()));
+        // No part can start like this, so no key without a variant ends the same way.
+        self.bytes.extend_from_slice(&[ESCAPE, END]);
+        self.text(names);
+        selector.select(names, self);
+    }
+
+    pub fn is_selected(&self) -> bool {
+        self.base.is_some()
+    }
+
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// What a request has to tell apart the variants of a result.
+pub(crate) trait Selector: Send + Sync {
+    /// Adds the request's value for each of the comma-separated `names`.
+    fn select(&self, names: &str, key: &mut Key);
+}
+
+/// For a protocol without variants.
+impl Selector for () {
+    fn select(&self, _: &str, _: &mut Key) {}
+}
+
+pub(crate) struct KeyHasher([u8; 32]);
+
+impl KeyHasher {
+    pub fn new(version: &str) -> Self {
+        Self(blake3::derive_key(
+            "tower-cache-aside key",
+            version.as_bytes(),
+        ))
+    }
+
+    pub fn hash(&self, key: &Key) -> KeyHash {
+        KeyHash(first_bytes(blake3::keyed_hash(&self.0, key.as_bytes())))
+    }
+}
+
+pub(crate) fn first_bytes<const N: usize>(hash: blake3::Hash) -> [u8; N] {
+    const { assert!(N <= blake3::OUT_LEN) };
+    std::array::from_fn(|at| hash.as_bytes()[at])
+}
+
+#[cfg(test)]
+mod tests;

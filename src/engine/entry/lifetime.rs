@@ -1,0 +1,93 @@
+//! How long an entry is fresh, and how long it is kept after that.
+
+use std::time::Duration;
+
+use crate::policy::{FOREVER, Policy};
+
+/// What the origin said about a result's lifetime. It overrides the policy.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Declared {
+    pub ttl: Option<Duration>,
+    pub stale: Option<Duration>,
+    pub stale_if_error: Option<Duration>,
+}
+
+/// In whole milliseconds, as the store keeps it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Lifetime {
+    pub fresh: Duration,
+    /// Fresh and stale together: the entry's TTL in the store.
+    pub total: Duration,
+    /// Where these are `None`, the reader's policy decides, so that a mutex policy serves nothing
+    /// stale whatever policy wrote the entry.
+    pub stale: Option<Duration>,
+    pub stale_if_error: Option<Duration>,
+}
+
+impl Lifetime {
+    /// `None` for a result without a lifetime.
+    pub fn new(policy: &Policy, absent: bool, declared: Declared) -> Option<Self> {
+        if absent && declared.ttl.is_none() && !policy.stores_absence() {
+            // Still shared with those who waited for it, and still the end of a stale value.
+            let never = Self::fixed(Duration::ZERO);
+            return Some(Self {
+                fresh: Duration::ZERO,
+                total: Duration::ZERO,
+                ..never
+            });
+        }
+        let ttl = declared.ttl.unwrap_or(policy.ttl(absent));
+        if ttl.is_zero() && declared.stale.is_none_or(|stale| stale.is_zero()) {
+            return None;
+        }
+        let limit =
+            |declared: Option<Duration>| declared.or(absent.then_some(Duration::ZERO)).map(rounded);
+        let mut life = Self {
+            stale: limit(declared.stale),
+            stale_if_error: limit(declared.stale_if_error),
+            ..Self::fixed(policy.jittered(ttl))
+        };
+        let stale = life
+            .stale
+            .unwrap_or(policy.stale_limit())
+            .max(life.error_limit(policy));
+        life.total += rounded(stale);
+        Some(life)
+    }
+
+    /// Fresh for `ttl`, and never stale.
+    pub fn fixed(ttl: Duration) -> Self {
+        let fresh = rounded(ttl).max(Duration::from_millis(1));
+        Self {
+            fresh,
+            total: fresh,
+            stale: Some(Duration::ZERO),
+            stale_if_error: Some(Duration::ZERO),
+        }
+    }
+
+    /// How long past its expiry the entry is served during its refresh.
+    pub fn stale_limit(&self, policy: &Policy) -> Duration {
+        self.stale
+            .unwrap_or(policy.stale_limit())
+            .min(self.total - self.fresh)
+    }
+
+    /// How long past its expiry the entry stands in for a fill that failed.
+    pub fn fallback_limit(&self, policy: &Policy) -> Duration {
+        self.error_limit(policy)
+            .min(self.total - self.fresh)
+            .max(self.stale_limit(policy))
+    }
+
+    fn error_limit(&self, policy: &Policy) -> Duration {
+        self.stale_if_error.unwrap_or(policy.error_limit())
+    }
+}
+
+fn rounded(duration: Duration) -> Duration {
+    Duration::from_millis(duration.min(FOREVER).as_millis() as u64)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,227 @@
+//! What the cache holds: a result with its key, lifetime and tags.
+//!
+//! This file has an entry as a process keeps it, decoded and ready to serve. [`format`] turns it
+//! into the bytes that processes share, and [`local`] keeps entries in memory.
+
+pub(super) mod format;
+pub(super) mod key;
+pub(super) mod lifetime;
+pub(super) mod local;
+pub(super) mod tags;
+
+use std::{
+    any::Any,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+
+use self::{
+    key::{Key, KeyHasher},
+    lifetime::Lifetime,
+};
+use super::clock::Time;
+use crate::{
+    observe::Reason,
+    policy::Policy,
+    store::{KeyHash, Name, Stamp, Tag},
+};
+
+/// A protocol's result in the form it is served from.
+pub(crate) trait Payload: Any + Send + Sync + Sized {
+    /// `None` if the bytes are not a result of this type.
+    fn decode(bytes: Bytes) -> Option<Self>;
+
+    /// The memory it takes, given the length of its encoding.
+    fn weight(&self, encoded_len: usize) -> usize;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Value,
+    Absent,
+    /// Shared with a flight's waiters, and never stored.
+    Error,
+    /// A marker: results for this key are not shared, so callers need not wait for one another.
+    Pass(Reason),
+}
+
+/// A [`Payload`] whose type only its protocol knows.
+pub(super) struct Content {
+    value: Box<dyn Any + Send + Sync>,
+    weight: usize,
+}
+
+impl Content {
+    pub fn new<V: Payload>(value: V, encoded_len: usize) -> Self {
+        Self {
+            weight: size_of::<V>() + value.weight(encoded_len),
+            value: Box::new(value),
+        }
+    }
+}
+
+/// The type of result that a caller asks for.
+#[derive(Clone, Copy)]
+pub(super) struct Codec {
+    pub decode: fn(Bytes) -> Option<Content>,
+    is: fn(&dyn Any) -> bool,
+}
+
+impl Codec {
+    pub fn of<V: Payload>() -> Self {
+        Self {
+            decode: |bytes| {
+                let len = bytes.len();
+                V::decode(bytes).map(|value| Content::new(value, len))
+            },
+            is: |value| value.is::<V>(),
+        }
+    }
+
+    pub fn fits(self, entry: &Entry) -> bool {
+        entry
+            .content
+            .as_ref()
+            .is_none_or(|content| (self.is)(&*content.value))
+    }
+}
+
+/// Which requests an entry is for, when the result depends on more than the key.
+///
+/// The first variant filled is stored under the plain key, where it tells other requests the
+/// `names` by which to find their own. So no key needs a second write.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Variant {
+    pub names: Box<str>,
+    /// The hash of the key with the filling request's values selected.
+    pub hash: KeyHash,
+    /// That key itself, once a request has had it, to spare later ones the hashing.
+    key: OnceLock<Box<[u8]>>,
+}
+
+impl Variant {
+    pub fn new(names: Box<str>, hash: KeyHash) -> Self {
+        Self {
+            names,
+            hash,
+            key: OnceLock::new(),
+        }
+    }
+
+    pub fn is(&self, selected: &Key, hasher: &KeyHasher) -> bool {
+        if let Some(key) = self.key.get() {
+            return **key == *selected.as_bytes();
+        }
+        let same = hasher.hash(selected) == self.hash;
+        if same {
+            let _ = self.key.set(selected.as_bytes().into());
+        }
+        same
+    }
+}
+
+/// What is stored with a result.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Head {
+    pub id: u64,
+    pub kind: Kind,
+    pub stamp: Stamp,
+    pub life: Lifetime,
+    /// How long the fill took.
+    pub cost: Duration,
+    pub variant: Option<Variant>,
+    pub tags: Box<[Tag]>,
+}
+
+pub(crate) struct Entry {
+    pub(super) head: Head,
+    pub(super) key: KeyHash,
+    /// `None` in a pass marker.
+    content: Option<Content>,
+    pub(super) stored: Time,
+    pub(super) fresh_until: Time,
+    /// This process's own invalidations up to this serial came before the fill.
+    pub(super) serial: u64,
+    /// The stamp's position, moved on by each check that the entry passed.
+    position: AtomicU64,
+    /// The mirror's version at the last of those checks.
+    pub(super) checked: AtomicU64,
+}
+
+impl Entry {
+    pub(super) fn new(
+        head: Head,
+        key: KeyHash,
+        content: Option<Content>,
+        stored: Time,
+        serial: u64,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            fresh_until: stored + head.life.fresh,
+            position: AtomicU64::new(head.stamp.position),
+            checked: AtomicU64::new(0),
+            head,
+            key,
+            content,
+            stored,
+            serial,
+        })
+    }
+
+    #[inline]
+    pub fn value<V: Payload>(&self) -> Option<&V> {
+        self.content.as_ref()?.value.downcast_ref()
+    }
+
+    /// Whether it holds a result, which a pass marker does not.
+    pub(super) fn has_content(&self) -> bool {
+        self.content.is_some()
+    }
+
+    pub(super) fn name(&self) -> Name {
+        self.head.name()
+    }
+
+    pub(super) fn stamp(&self) -> Stamp {
+        Stamp {
+            epoch: self.head.stamp.epoch,
+            position: self.position.load(Relaxed),
+        }
+    }
+
+    pub(super) fn advance(&self, position: u64) {
+        self.position.fetch_max(position, Relaxed);
+    }
+
+    pub(super) fn kept_until(&self) -> Time {
+        self.stored + self.head.life.total
+    }
+
+    #[inline]
+    pub(super) fn is_servable(&self, policy: &Policy, now: Time) -> bool {
+        now < self.fresh_until || now < self.fresh_until + self.head.life.stale_limit(policy)
+    }
+
+    pub(super) fn is_fallback(&self, policy: &Policy, now: Time) -> bool {
+        self.content.is_some() && now < self.fresh_until + self.head.life.fallback_limit(policy)
+    }
+
+    /// The memory it takes under a key of `key_len` bytes.
+    pub(super) fn weight(&self, key_len: usize) -> usize {
+        // The tier's slot and index, and the allocator's share of each allocation.
+        const OVERHEAD: usize = 208;
+        // A variant keeps a longer key of its own.
+        let variant = self
+            .head
+            .variant
+            .as_ref()
+            .map_or(0, |variant| 2 * variant.names.len() + key_len + 128);
+        let content = self.content.as_ref().map_or(0, |content| content.weight);
+        OVERHEAD + size_of::<Self>() + key_len + size_of_val(&*self.head.tags) + variant + content
+    }
+}

@@ -1,0 +1,100 @@
+//! Tags, and the keys and paths that act as tags.
+//!
+//! Spellings are folded generously, because invalidating too much is safe and too little is not.
+
+use percent_encoding::percent_decode_str;
+
+use super::key::first_bytes;
+use crate::{observe::Reason, store::Tag};
+
+const MAX_TAGS: usize = 1000;
+
+fn tag(kind: u8, text: &[u8]) -> Tag {
+    Tag(first_bytes(
+        blake3::Hasher::new()
+            .update(&[kind])
+            .update(text)
+            .finalize(),
+    ))
+}
+
+pub(crate) fn key_tag(key: &str) -> Tag {
+    tag(b'k', key.as_bytes())
+}
+
+/// Takes a path, or a whole URL.
+pub(crate) fn path_tag(path: &str) -> Tag {
+    let path = path
+        .trim_ascii()
+        .split(['?', '#'])
+        .next()
+        .unwrap_or_default();
+    let path = match path.split_once("://") {
+        Some((scheme, rest)) if !scheme.contains('/') => {
+            rest.split_once('/').map_or("", |(_, path)| path)
+        }
+        _ => path.strip_prefix('/').unwrap_or(path),
+    };
+    tag(b'p', &percent_decode_str(path).collect::<Vec<_>>())
+}
+
+pub(crate) fn user_tag(text: &[u8]) -> Tag {
+    tag(b't', &bare(text).to_ascii_lowercase())
+}
+
+fn bare(text: &[u8]) -> &[u8] {
+    match text.trim_ascii() {
+        [b'"', inner @ .., b'"'] => inner.trim_ascii(),
+        text => text,
+    }
+}
+
+/// The tags of one result, as they are collected.
+#[derive(Clone, Default)]
+pub(crate) struct Tags {
+    implicit: Vec<Tag>,
+    given: Vec<Tag>,
+    over_limit: bool,
+}
+
+impl Tags {
+    /// Starts with a result's path and key, which count against no limit.
+    pub fn implicit(tags: impl IntoIterator<Item = Tag>) -> Self {
+        Self {
+            implicit: tags.into_iter().collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn extend(&mut self, tags: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+        for text in tags {
+            if self.over_limit {
+                return;
+            }
+            let tag = user_tag(bare(text.as_ref()));
+            if let Err(at) = self.given.binary_search(&tag) {
+                self.given.insert(at, tag);
+                self.over_limit = self.given.len() > MAX_TAGS;
+            }
+        }
+    }
+
+    /// Adds tags that count against no limit.
+    pub fn also(&mut self, tags: impl IntoIterator<Item = Tag>) {
+        self.implicit.extend(tags);
+        self.implicit.sort_unstable();
+        self.implicit.dedup();
+    }
+
+    pub fn check(&self) -> Result<(), Reason> {
+        if self.over_limit {
+            Err(Reason::TagLimit)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Tag> {
+        self.implicit.iter().chain(&self.given).copied()
+    }
+}

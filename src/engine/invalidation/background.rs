@@ -1,0 +1,136 @@
+//! The one task that a cache keeps running: the doorbell, the syncs and the appends.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, oneshot},
+    task::JoinHandle,
+};
+
+use super::log::Log;
+use crate::store::{Doorbell, Store};
+
+pub(super) const STALLED: &str = "the cache's background task is not running: the runtime that first used the cache is idle or blocked";
+
+pub(super) struct Background {
+    store: Arc<dyn Store>,
+    log: Arc<Log>,
+    /// Gets every ring too, for the requests that wait for a lease.
+    doorbell: Doorbell,
+    /// The longest that a running task stays silent while somebody waits for it.
+    patience: Duration,
+    running: Mutex<Option<Task>>,
+    /// Held by the task for its whole life, so that a new one waits for one that is leaving.
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+struct Task {
+    /// Dropping it, as the last handle to the cache does, stops the task.
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+impl Background {
+    pub fn new(
+        store: Arc<dyn Store>,
+        log: Arc<Log>,
+        doorbell: Doorbell,
+        patience: Duration,
+    ) -> Self {
+        Self {
+            store,
+            log,
+            doorbell,
+            patience,
+            running: Mutex::default(),
+            turn: Arc::default(),
+        }
+    }
+
+    /// Starts the task on first use, and again after a shutdown or the end of its runtime.
+    pub fn start(&self) {
+        let mut running = self.running.lock();
+        if running
+            .as_ref()
+            .is_some_and(|running| !running.task.is_finished())
+        {
+            return;
+        }
+        let Ok(runtime) = Handle::try_current() else {
+            return;
+        };
+        let (stop, stopped) = oneshot::channel();
+        let (store, log, doorbell, turn) = (
+            self.store.clone(),
+            self.log.clone(),
+            self.doorbell.clone(),
+            self.turn.clone(),
+        );
+        let task = runtime.spawn(async move {
+            let _turn = turn.lock().await;
+            run(&*store, &log, doorbell, stopped).await;
+        });
+        *running = Some(Task { stop, task });
+    }
+
+    pub async fn stop(&self) {
+        let running = self.running.lock().take();
+        if let Some(Task { stop, task }) = running {
+            drop(stop);
+            let _ = task.await;
+        }
+    }
+
+    /// Waits for something that the task brings about, and tells of through `signal`. `None` if the
+    /// task is not being run.
+    pub async fn until<T>(
+        &self,
+        signal: &Notify,
+        mut outcome: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
+        // More than once in a row, since a pause of the whole process looks the same.
+        let mut silences = 0;
+        while silences < 3 {
+            let signalled = pin!(signal.notified());
+            if let Some(outcome) = outcome() {
+                return Some(outcome);
+            }
+            self.start();
+            let silent = tokio::time::timeout(self.patience, signalled)
+                .await
+                .is_err();
+            silences = if silent { silences + 1 } else { 0 };
+        }
+        tracing::error!("{STALLED}");
+        None
+    }
+}
+
+async fn run(
+    store: &dyn Store,
+    log: &Arc<Log>,
+    doorbell: Doorbell,
+    stopped: oneshot::Receiver<()>,
+) {
+    let bell = log.clone();
+    let mut upkeep = store.run(Arc::new(move |ring| {
+        doorbell(ring);
+        bell.ring(ring);
+    }));
+    let work = async {
+        tokio::select! {
+            biased;
+            _ = stopped => {}
+            never = log.follow() => match never {},
+            never = log.append() => match never {},
+        }
+        log.leave().await;
+    };
+    tokio::select! {
+        biased;
+        never = &mut upkeep => match never {},
+        () = work => {}
+    }
+}

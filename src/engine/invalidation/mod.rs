@@ -1,0 +1,137 @@
+//! Invalidation across the fleet.
+//!
+//! One rule: an entry is valid unless one of its tags was invalidated after its fill began. Every
+//! invalidation goes to a log in the store, and every process keeps a copy of the recent part, so
+//! that a hit asks nobody. [`log`] has that copy, and [`background`] is the task that keeps it
+//! current. This file has the calls that may have to wait for that task.
+
+mod background;
+pub(super) mod log;
+
+use std::sync::Arc;
+
+use tracing::Instrument;
+
+use self::{
+    background::{Background, STALLED},
+    log::{Arrival, Log, Receipt, Verdict},
+};
+use super::{clock::Clock, entry::Entry};
+use crate::{
+    error::StoreError,
+    observe::{Count, Meter},
+    settings::Settings,
+    store::{Doorbell, Store, Tag},
+};
+
+pub(crate) struct Invalidator {
+    log: Arc<Log>,
+    background: Background,
+    clock: Clock,
+    meter: Arc<Meter>,
+}
+
+impl Invalidator {
+    pub fn new(
+        settings: &Settings,
+        store: Arc<dyn Store>,
+        log: Arc<Log>,
+        doorbell: Doorbell,
+        clock: Clock,
+        meter: Arc<Meter>,
+    ) -> Self {
+        let patience = settings.window + 4 * settings.redis_timeout;
+        Self {
+            background: Background::new(store, log.clone(), doorbell, patience),
+            log,
+            clock,
+            meter,
+        }
+    }
+
+    /// Waits until the mirror is trusted, or the process is known to be cut off.
+    pub async fn arrive(&self) -> Arrival {
+        match self.log.arrival() {
+            Some(arrival) => arrival,
+            None => Box::pin(self.arrive_after_sync()).await,
+        }
+    }
+
+    async fn arrive_after_sync(&self) -> Arrival {
+        let came = self.clock.now();
+        let mut sync = None;
+        let arrival = || {
+            // Asked for anew each time, in case a shutdown came in between.
+            let number = *sync.get_or_insert(self.log.request_sync());
+            // A sync that began after the request came is good enough, however long it took.
+            self.log.arrival().or_else(|| {
+                self.log
+                    .sync_outcome(number)
+                    .map(|()| self.log.arrival_at(came))
+            })
+        };
+        let arrival = self.background.until(&self.log.synced, arrival).await;
+        arrival.unwrap_or_else(|| self.log.arrival_at(came))
+    }
+
+    /// Finds out what the mirror lacks for a verdict on `entry`. If that fails, there is none, and
+    /// the entry is not served.
+    pub async fn examine(&self, entry: &Entry) {
+        match self.log.check(entry) {
+            Verdict::Valid | Verdict::Invalid => {}
+            open => Box::pin(self.inquire(entry, open)).await,
+        }
+    }
+
+    async fn inquire(&self, entry: &Entry, mut verdict: Verdict) {
+        if verdict == Verdict::OtherEpoch && self.log.is_trusted() {
+            let number = self.log.request_sync();
+            let ended = || {
+                self.log
+                    .sync_outcome(number)
+                    .or_else(|| (!self.log.is_trusted()).then_some(()))
+            };
+            self.background.until(&self.log.synced, ended).await;
+            verdict = self.log.check(entry);
+        }
+        if let Verdict::Unknown(tags) = verdict {
+            self.log.ask(&tags).await;
+        }
+    }
+
+    /// Takes effect in this process at once, and goes to the fleet whether or not it is awaited.
+    pub fn begin(&self, tags: &[Tag], clear: bool) -> Receipt {
+        self.meter.count(Count::Invalidations);
+        let receipt = self.log.invalidate(tags, clear);
+        self.background.start();
+        receipt
+    }
+
+    /// Waits until the invalidation is final.
+    async fn settled(&self, receipt: Receipt) -> Result<(), StoreError> {
+        self.background
+            .until(&self.log.appended, || self.log.outcome(receipt))
+            .await
+            .unwrap_or_else(|| Err(StoreError::new(STALLED)))
+    }
+
+    pub async fn invalidate(&self, tags: &[Tag], clear: bool) -> Result<(), StoreError> {
+        let span = tracing::info_span!("cache.invalidate", tags = tags.len(), clear);
+        self.settled(self.begin(tags, clear)).instrument(span).await
+    }
+
+    /// Waits until every process has applied what the log holds now.
+    pub async fn reach_fleet(&self) -> Result<(), StoreError> {
+        self.settled(self.log.invalidate(&[], false)).await
+    }
+
+    /// For a use of the store that no request comes before.
+    pub fn start(&self) {
+        self.background.start();
+    }
+
+    /// Sends what is unsent and leaves the fleet, until the next use.
+    pub async fn stop(&self) {
+        self.background.stop().await;
+    }
+}

@@ -1,0 +1,251 @@
+//! A flight: the one task per key and process that finds an entry for the key's waiters.
+//!
+//! It reads the store, waits while another process has the lease, and otherwise gives one waiter
+//! the ticket. It belongs to no caller, so no hang-up or panic strands the others.
+
+mod fill;
+
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use quick_cache::unsync::Cache;
+use tokio::time::timeout;
+
+use super::{
+    cap::{Cap, Permit},
+    context::FillContext,
+    lookup::{Lookup, Role},
+    patience::Patience,
+    queue::{Queue, Queues},
+    ticket::{Destination, Miss, Ticket},
+    waiter::{Seeker, Turn},
+};
+use crate::{
+    engine::{
+        clock::Time,
+        entry::{Entry, tags::Tags},
+        hit::Source,
+        tiers::{Found, Tiers},
+    },
+    observe::Reason,
+    store::{Claim, Epoch, KeyHash, Lease, Name, Read, Token},
+};
+
+/// What the flights of a cache have in common.
+pub(super) struct Flights {
+    pub tiers: Arc<Tiers>,
+    pub queues: Arc<Queues>,
+    pub cap: Arc<Cap>,
+    /// When each key's last fill ended, if that was inconclusive. Forgetting one costs a wait.
+    pub inconclusive: Mutex<Cache<KeyHash, Time>>,
+    pub lease: Duration,
+    pub queue_wait: Duration,
+    pub pass_ttl: Duration,
+}
+
+impl Flights {
+    pub fn start(self: &Arc<Self>, key: KeyHash, queue: Arc<Queue>) {
+        let flight = Flight {
+            shared: self.clone(),
+            key,
+            queue,
+            closed: false,
+            rejected: None,
+            patience: Patience::default(),
+            permit: None,
+        };
+        tokio::spawn(flight.fly());
+    }
+
+    /// A ticket for a fill that begins now.
+    pub fn ticket(
+        &self,
+        Seeker {
+            lookup,
+            arrival,
+            context,
+        }: Seeker,
+        miss: Miss,
+        permit: Option<Arc<Permit>>,
+        destination: Destination,
+    ) -> Ticket {
+        let awaited = matches!(destination, Destination::Flight(..)).then_some(lookup.hash);
+        Ticket {
+            miss,
+            tags: Tags::default(),
+            tiers: self.tiers.clone(),
+            lookup,
+            arrival,
+            moment: self.tiers.log.moment(),
+            began: self.tiers.clock.now(),
+            context: FillContext::new(&self.tiers, awaited, permit.as_ref(), context),
+            permit,
+            stored: None,
+            repeats: miss == Miss::Passed(Reason::Status),
+            pass_ttl: self.pass_ttl,
+            destination,
+        }
+    }
+}
+
+struct Flight {
+    shared: Arc<Flights>,
+    key: KeyHash,
+    queue: Arc<Queue>,
+    closed: bool,
+    /// The stored value that the waiters have no use for.
+    rejected: Option<Name>,
+    patience: Patience,
+    /// One that it had to queue for, until it has looked at the store again.
+    permit: Option<Arc<Permit>>,
+}
+
+impl Flight {
+    async fn fly(mut self) {
+        while let Some(first) = self.shared.queues.first_or_close(self.key, &self.queue) {
+            let permit = self.permit.take();
+            if !self.offer_at_hand(&first.lookup).await {
+                self.consult_store(&first.lookup, permit).await;
+            }
+        }
+        self.closed = true;
+    }
+
+    /// Offers what the process has without asking the store, and says whether anybody took it.
+    async fn offer_at_hand(&mut self, lookup: &Lookup) -> bool {
+        let tiers = &self.shared.tiers;
+        let local = tiers.local.get(&lookup.key).map(|it| (it, Source::Local));
+        let known = self.queue.progress().known.clone();
+        let newest = (local.into_iter().chain(known))
+            .filter(|(entry, _)| lookup.codec.fits(entry) && tiers.clock.now() < entry.kept_until())
+            .max_by_key(|(entry, _)| entry.stored);
+        let Some((entry, source)) = newest else {
+            return false;
+        };
+        self.rejected.get_or_insert(entry.name());
+        tiers.invalidator.examine(&entry).await;
+        self.offer(entry, source) > 0
+    }
+
+    /// What only a fill or a wait needs is boxed. A hit from the store would otherwise spend much
+    /// of its time in moving futures of several kilobytes.
+    async fn consult_store(&mut self, lookup: &Lookup, permit: Option<Arc<Permit>>) {
+        let (tiers, queue) = (self.shared.tiers.clone(), self.queue.clone());
+        let lease = (lookup.role != Role::ReadOnly).then(|| Lease {
+            token: Token(tiers.random.next()),
+            ttl: self.shared.lease,
+        });
+        // Listening starts before the read, or a release right after it would go unheard.
+        let released = pin!(queue.released.notified());
+        queue.failed_elsewhere.store(false, Relaxed);
+        let asked = tiers.clock.now();
+        // A process that has never synced can neither judge entries nor stamp its own.
+        let read = if tiers.log.moment().stamp.epoch == Epoch::NONE {
+            None
+        } else {
+            tiers.store.read(self.key, self.rejected, lease).await.ok()
+        };
+        let without_lease =
+            |rejected: Option<Name>| Claim::Replaces(rejected.unwrap_or(Name::of(&[])));
+        let claim = match (read, lease) {
+            (Some(Read::Granted), Some(lease)) => Some(Claim::Lease(lease.token)),
+            (Some(Read::Entry { bytes, left }), _) => {
+                let taken = self.take_stored(lookup, Found { bytes, left, asked }).await;
+                if taken || !self.patience.has_read_enough() {
+                    return;
+                }
+                Some(without_lease(self.rejected))
+            }
+            (Some(Read::Held { holder, left }), _) => {
+                match self
+                    .patience
+                    .wait_for(holder, asked, 2 * lookup.fill_timeout)
+                {
+                    Some(wait) => {
+                        drop(permit);
+                        let rang = Box::pin(timeout(left.min(wait), released)).await.is_ok();
+                        if rang && queue.failed_elsewhere.load(Relaxed) {
+                            // Waiters are shed only once this process has seen the failure too.
+                            queue.advance(|it| it.failures += u64::from(it.failing));
+                            self.fall_back(|_| None);
+                        }
+                        return;
+                    }
+                    None => Some(without_lease(self.rejected)),
+                }
+            }
+            (None, Some(_)) => None,
+            _ => return self.dismiss_read_only(),
+        };
+        Box::pin(self.fill(claim, permit)).await;
+    }
+
+    /// Offers what the store gave, and says whether anybody took it.
+    async fn take_stored(&mut self, lookup: &Lookup, found: Found) -> bool {
+        self.rejected = Some(Name::of(&found.bytes));
+        let source = match self.patience.read() {
+            true => Source::Coalesced,
+            false => Source::Shared,
+        };
+        let admitted = self
+            .shared
+            .tiers
+            .admit(&lookup.key, self.key, lookup.codec, found);
+        let Some(entry) = admitted.await else {
+            let layer = lookup.meter.name();
+            tracing::debug!(layer, "an entry is unreadable, and will be replaced");
+            return false;
+        };
+        let taken = self.offer(entry, source);
+        if taken > 1 {
+            // The key is hot. Requests that are ready to run find the entry at the queue, and so
+            // need no read of their own.
+            tokio::task::yield_now().await;
+        }
+        taken > 0
+    }
+
+    /// Makes `entry` the known one, and gives the number of waiters that took it.
+    fn offer(&mut self, entry: Arc<Entry>, source: Source) -> usize {
+        self.queue
+            .advance(|it| it.known = Some((entry.clone(), source)));
+        let taken = self
+            .queue
+            .dismiss(|it| it.offer(&self.shared.tiers, &entry, source));
+        if taken > 0 {
+            self.patience = Patience::default();
+        }
+        taken
+    }
+
+    /// After a failure: the expired entry to those who may have it, and `otherwise` to the rest. A
+    /// refresh gives up, since a later request will start another.
+    fn fall_back(&self, otherwise: impl Fn(&Seeker) -> Option<Turn>) {
+        let known = self.queue.known();
+        self.queue.dismiss(
+            |seeker| match seeker.fallback(&self.shared.tiers, known.as_ref()) {
+                Some(entry) => Some(Turn::Serve(entry, Source::Fallback)),
+                None if seeker.lookup.role.refreshes() => Some(Turn::Shed),
+                None => otherwise(seeker),
+            },
+        );
+    }
+
+    fn dismiss_read_only(&self) {
+        let passes =
+            |it: &Seeker| (it.lookup.role == Role::ReadOnly).then_some(Turn::Pass(Reason::Head));
+        self.queue.dismiss(passes);
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        if !self.closed {
+            self.shared.queues.abandon(self.key, &self.queue);
+        }
+    }
+}

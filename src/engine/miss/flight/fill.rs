@@ -1,0 +1,254 @@
+//! A flight's fill: finding a permit, giving one waiter the ticket, and acting on its report.
+
+use std::{convert::Infallible, future::pending, pin::pin, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
+
+use super::Flight;
+use crate::{
+    engine::{
+        hit::Source,
+        miss::{
+            cap::{Need, Permit},
+            decide::{Ending, Waiters},
+            lookup::{Lookup, Role},
+            patience::Patience,
+            ticket::{Destination, Miss, Report},
+            waiter::{Seeker, Turn, Waiter},
+        },
+    },
+    observe::{Count, Timed},
+    store::{Claim, Lease},
+};
+
+/// How long a waiter has to take the ticket. One that is parked, as in a buffered stream whose
+/// consumer is busy, would hold up the key for the whole fleet.
+const OFFER_WAIT: Duration = Duration::from_millis(500);
+
+impl Flight {
+    /// `claim` is what the result can be stored under: none while the store is out of reach.
+    pub(super) async fn fill(&mut self, claim: Option<Claim>, permit: Option<Arc<Permit>>) {
+        let (store, key, ttl) = (self.shared.tiers.store.clone(), self.key, self.shared.lease);
+        let renew = async {
+            while let Some(Claim::Lease(token)) = claim {
+                sleep(ttl / 3).await;
+                if matches!(store.renew(key, Lease { token, ttl }).await, Ok(false)) {
+                    break;
+                }
+            }
+            pending::<Infallible>().await
+        };
+        tokio::select! {
+            biased;
+            () = self.find_permit_and_fill(claim, permit) => {}
+            never = renew => match never {},
+        }
+    }
+
+    async fn find_permit_and_fill(&mut self, claim: Option<Claim>, permit: Option<Arc<Permit>>) {
+        let (lenders, need) = self.ways_to_a_permit();
+        let permit = match (permit, need) {
+            (Some(permit), _) => Some(permit),
+            (None, Some(_)) => self.wait_for_permit().await,
+            (None, None) if lenders.is_empty() => return self.give_up(claim).await,
+            (None, None) => self.shared.cap.borrow(&lenders).now_or_never(),
+        };
+        drop(lenders);
+        match permit {
+            Some(permit) => self.fill_with(claim, permit).await,
+            None if need.is_some() => self.release(claim, false).await,
+            // A nested fill waits for as long as it takes, so it must not hold the lease meanwhile:
+            // the fill whose permit it needs may itself be waiting for this key, through another
+            // process.
+            None => {
+                self.release(claim, false).await;
+                self.permit = self.wait_for_permit().await;
+            }
+        }
+    }
+
+    /// Nobody who could fill is waiting any more.
+    async fn give_up(&self, claim: Option<Claim>) {
+        self.dismiss_read_only();
+        self.release(claim, false).await;
+    }
+
+    /// The permits that waiters inside other fills can borrow, and what the rest would queue as.
+    fn ways_to_a_permit(&self) -> (Vec<Arc<Permit>>, Option<Need>) {
+        let (mut lenders, mut need) = (Vec::new(), None);
+        self.queue
+            .candidates(|it| match (it.lender(&self.shared.tiers), it.lookup.role) {
+                (Some(lender), _) => lenders.push(lender),
+                (None, Role::Refresh { first_try, .. }) => {
+                    _ = need.get_or_insert(Need::Refresh { first_try })
+                }
+                (None, _) => need = Some(Need::Caller),
+            });
+        (lenders, need)
+    }
+
+    /// `None` if the waiters that it began for have left, or had to be shed.
+    async fn wait_for_permit(&self) -> Option<Arc<Permit>> {
+        let (shared, queue) = (&*self.shared, &*self.queue);
+        let mut deadline = None;
+        loop {
+            let joined = pin!(queue.joined.notified());
+            let (lenders, need) = self.ways_to_a_permit();
+            if need.is_none() && (lenders.is_empty() || deadline.is_some()) {
+                return None;
+            }
+            let queued = async {
+                let (need, now) = (need?, shared.tiers.clock.now());
+                let deadline = *deadline.get_or_insert(now + shared.queue_wait);
+                Some(timeout(deadline.since(now), shared.cap.queue(need)).await)
+            };
+            tokio::select! {
+                biased;
+                permit = shared.cap.borrow(&lenders), if !lenders.is_empty() => return Some(permit),
+                Some(queued) = queued => {
+                    if queued.is_err() {
+                        self.fall_back(|it| it.lender(&shared.tiers).is_none().then_some(Turn::Shed));
+                    }
+                    return queued.ok();
+                }
+                () = queue.callers.emptied(), if !queue.callers.is_empty() => return None,
+                () = joined => {}
+            }
+        }
+    }
+
+    async fn fill_with(&mut self, claim: Option<Claim>, permit: Arc<Permit>) {
+        // A nested waiter goes first, since the permit may be the loan of its own fill.
+        let nested = self.queue.elect(|it| it.context.is_some());
+        let Some(leader) = nested.or_else(|| self.queue.elect(|_| true)) else {
+            return self.give_up(claim).await;
+        };
+        let (lookup, began) = (leader.seeker.lookup.clone(), self.shared.tiers.clock.now());
+        let report = self.hand_over(leader, permit).await;
+        if report.ending != Ending::Abandoned {
+            self.note(
+                &lookup,
+                report.ending,
+                self.shared.tiers.clock.now().since(began),
+            );
+        }
+        if let (Some(entry), Some(payload)) = (&report.entry, &report.payload) {
+            if self
+                .shared
+                .tiers
+                .keep(&lookup.key, entry, payload, claim)
+                .await
+                && claim.is_some()
+            {
+                self.rejected = Some(entry.name());
+            }
+            self.offer(entry.clone(), Source::Coalesced);
+        } else {
+            self.tell_waiters(&report);
+            self.release(claim, report.ending.is_failure()).await;
+        }
+        // The leader's response ends only as the report is dropped, so its next request finds all
+        // this done.
+    }
+
+    /// Gives `leader` the ticket, and waits for its report.
+    async fn hand_over(&self, leader: Waiter, permit: Arc<Permit>) -> Report {
+        let (shared, lookup) = (&*self.shared, leader.seeker.lookup.clone());
+        let stored = self.queue.known();
+        let miss = match stored
+            .clone()
+            .or_else(|| shared.tiers.local.get(&lookup.key))
+        {
+            Some(entry) if !shared.tiers.log.is_valid(&entry) => Miss::Invalidated,
+            Some(_) => Miss::Expired,
+            None if lookup.key.is_selected() => Miss::Variant,
+            None => Miss::Cold,
+        };
+        let (report, reported) = oneshot::channel();
+        let destination = Destination::Flight(report, self.queue.callers.clone());
+        let mut ticket = shared.ticket(leader.seeker, miss, Some(permit), destination);
+        let last = shared.inconclusive.lock().get(&self.key).copied();
+        ticket.repeats = last.is_some_and(|ended| ticket.began < ended + shared.pass_ttl);
+        ticket.stored = stored;
+
+        let offer = Arc::new(Mutex::new(Some(ticket)));
+        let offered = Arc::downgrade(&offer);
+        drop(leader.turn.send(Turn::Fill(offer)));
+        let withdraw = async {
+            sleep(OFFER_WAIT.min(lookup.fill_timeout / 2)).await;
+            drop(offered.upgrade().and_then(|offer| offer.lock().take()));
+            pending::<Infallible>().await
+        };
+        tokio::select! {
+            biased;
+            report = timeout(lookup.fill_timeout, reported) => match report {
+                Ok(report) => report.unwrap_or_else(|_| Report::empty(Ending::Abandoned)),
+                Err(_) => Report::empty(Ending::Failure),
+            },
+            never = withdraw => match never {},
+        }
+    }
+
+    /// Records how a fill ended, for the stats and for the fills after it.
+    fn note(&mut self, lookup: &Lookup, ending: Ending, took: Duration) {
+        lookup.meter.time(Timed::Fill, took);
+        if ending.is_failure() {
+            lookup.meter.count(Count::FailedFills);
+        }
+        self.patience = Patience::default();
+        self.queue.advance(|progress| {
+            progress.failing = ending.is_failure();
+            progress.failures += u64::from(progress.failing);
+        });
+        let mut inconclusive = self.shared.inconclusive.lock();
+        if ending.is_inconclusive() {
+            inconclusive.insert(self.key, self.shared.tiers.clock.now());
+        } else {
+            inconclusive.remove(&self.key);
+        }
+    }
+
+    /// Acts on a fill that stored nothing.
+    fn tell_waiters(&self, report: &Report) {
+        let send = |turn: &dyn Fn() -> Option<Turn>| {
+            self.queue.dismiss(|it| match it.lookup.role {
+                Role::Read | Role::ReadOnly => turn(),
+                Role::Refresh { .. } => Some(Turn::Shed),
+                Role::Rebuild => None,
+            });
+        };
+        // A failure is not stored, so it shows nobody the way to another variant's key.
+        let failure = |it: &Seeker| {
+            let turn = it.offer(
+                &self.shared.tiers,
+                report.entry.as_ref()?,
+                Source::Coalesced,
+            );
+            turn.filter(|turn| matches!(turn, Turn::Serve(..)))
+        };
+        match report.waiters {
+            Waiters::GoSideBySide(reason) => send(&|| Some(Turn::Pass(reason))),
+            Waiters::GoUnderCap => send(&|| Some(Turn::Alone)),
+            Waiters::ElectAgain | Waiters::GetResult => {}
+            Waiters::StaleOrResult => self.fall_back(failure),
+            Waiters::StaleOrTakeTurns => self.fall_back(|_| None),
+        }
+    }
+
+    async fn release(&self, claim: Option<Claim>, failed: bool) {
+        if let Some(Claim::Lease(token)) = claim {
+            // If this fails, the lease runs out instead.
+            let _ = self
+                .shared
+                .tiers
+                .store
+                .release(self.key, token, failed)
+                .await;
+        }
+    }
+}

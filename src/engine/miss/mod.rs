@@ -1,0 +1,295 @@
+//! What happens when the local tier has no answer.
+//!
+//! Many requests may miss one key at once, in many processes, and only one should call the origin.
+//! So each joins the key's [`queue`], which one task, the [`flight`], works off. The flight reads
+//! the store, which gives it the entry or the key's lease. With the lease and a permit from the
+//! [`cap`], it hands one waiter a [`ticket`]: the right to call the [`origin`]. When that ticket is
+//! completed, [`decide`] says what is stored and what the other waiters get.
+
+pub(super) mod cap;
+pub(super) mod context;
+pub(super) mod decide;
+mod flight;
+pub(super) mod lookup;
+pub(super) mod origin;
+mod patience;
+pub(super) mod queue;
+mod refresh;
+pub(super) mod ticket;
+mod waiter;
+
+use std::{future::pending, pin::pin, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use quick_cache::unsync::Cache;
+use tokio::time::{sleep, timeout};
+
+use self::{
+    cap::{Cap, Need},
+    context::FillContext,
+    flight::Flights,
+    lookup::{Lookup, Role},
+    origin::Origin,
+    queue::{Joined, Progress, Queue, Queues},
+    refresh::{Attempt, Refreshes, Slot},
+    ticket::{Destination, Miss, Ticket},
+    waiter::{Seeker, Turn},
+};
+use super::{
+    entry::{
+        Codec, Entry, Kind, Payload,
+        key::{Key, Selector},
+        tags::Tags,
+    },
+    hit::{Hit, MAX_HOPS, Source},
+    invalidation::log::Arrival,
+    tiers::Tiers,
+};
+use crate::{
+    observe::{Count, Meter, Reason},
+    policy::Policy,
+    settings::Settings,
+};
+
+/// A caller that is always polled too late to take a ticket goes to the origin by itself.
+const MAX_MISSED_OFFERS: usize = 3;
+
+pub(crate) struct Misses {
+    flights: Arc<Flights>,
+    refreshes: Arc<Refreshes>,
+    fill_timeout: Duration,
+}
+
+pub(crate) enum Acquired {
+    Entry(Hit),
+    Ticket(Box<Ticket>),
+    Shed,
+}
+
+/// The right to refresh an entry in the background.
+pub(crate) struct Refresh {
+    flights: Arc<Flights>,
+    arrival: Arrival,
+    attempt: Attempt,
+    slot: Slot,
+}
+
+impl Misses {
+    pub(super) fn new(settings: &Settings, tiers: Arc<Tiers>, queues: Arc<Queues>) -> Self {
+        Self {
+            refreshes: Refreshes::new(settings.refresh_pool, tiers.clock),
+            fill_timeout: settings.fill_timeout,
+            flights: Arc::new(Flights {
+                tiers,
+                queues,
+                cap: Cap::new(settings.max_origin_calls),
+                inconclusive: Mutex::new(Cache::new(1024)),
+                lease: settings.lease,
+                queue_wait: settings.queue_wait,
+                pass_ttl: settings.pass_ttl,
+            }),
+        }
+    }
+
+    /// Describes a request for a result of type `V`.
+    pub fn lookup<V: Payload>(
+        &self,
+        key: Key,
+        policy: &Policy,
+        meter: &Arc<Meter>,
+        role: Role,
+        selector: Arc<dyn Selector>,
+    ) -> Arc<Lookup> {
+        Arc::new(Lookup {
+            hash: self.flights.tiers.hasher.hash(&key),
+            key,
+            codec: Codec::of::<V>(),
+            selector,
+            fill_timeout: policy.fill_limit().unwrap_or(self.fill_timeout),
+            policy: *policy,
+            meter: meter.clone(),
+            role,
+        })
+    }
+
+    /// Gets a request an entry, or the right to call the origin. Leaves `lookup` on the variant
+    /// that it looked for last.
+    pub async fn acquire(&self, lookup: &mut Arc<Lookup>) -> Acquired {
+        let (flights, tiers) = (&self.flights, &*self.flights.tiers);
+        let mut seeker = Seeker {
+            arrival: tiers.invalidator.arrive().await,
+            lookup: lookup.clone(),
+            context: FillContext::current(),
+        };
+        let (mut hops, mut missed) = (0, 0);
+        let (reason, destination) = loop {
+            // A fill that joined its own queue would wait for itself.
+            if FillContext::is_filling(tiers, lookup.hash) {
+                break (Reason::Reentrant, Destination::Nowhere);
+            }
+            match wait(flights, &seeker, None).await {
+                Turn::Serve(entry, source) => match entry.head.kind {
+                    Kind::Pass(reason) if lookup.role == Role::ReadOnly => {
+                        break (reason, Destination::Nowhere);
+                    }
+                    Kind::Pass(reason) => break (reason, Destination::Replace(entry)),
+                    _ => {
+                        return Acquired::Entry(Hit {
+                            entry,
+                            source,
+                            now: tiers.clock.now(),
+                        });
+                    }
+                },
+                Turn::Elsewhere(key) if hops < MAX_HOPS => {
+                    let (hash, key) = (tiers.hasher.hash(&key), *key);
+                    *lookup = Arc::new(Lookup {
+                        key,
+                        hash,
+                        ..Lookup::clone(lookup)
+                    });
+                    (seeker.lookup, hops) = (lookup.clone(), hops + 1);
+                }
+                Turn::Elsewhere(_) => break (Reason::Vary, Destination::Nowhere),
+                Turn::Fill(offer) => {
+                    if let Some(ticket) = offer.lock().take() {
+                        return Acquired::Ticket(Box::new(ticket));
+                    }
+                    missed += usize::from(lookup.role != Role::Rebuild);
+                    if missed == MAX_MISSED_OFFERS {
+                        return Box::pin(self.alone(seeker)).await;
+                    }
+                }
+                Turn::Pass(reason) => break (reason, Destination::Nowhere),
+                Turn::Alone => return Box::pin(self.alone(seeker)).await,
+                Turn::Shed => return Acquired::Shed,
+            }
+        };
+        let ticket = flights.ticket(seeker, Miss::Passed(reason), None, destination);
+        Acquired::Ticket(Box::new(ticket))
+    }
+
+    /// A ticket under the cap whose result nobody else gets.
+    async fn alone(&self, seeker: Seeker) -> Acquired {
+        let Flights {
+            tiers,
+            cap,
+            queue_wait,
+            ..
+        } = &*self.flights;
+        let permit = match seeker.lender(tiers) {
+            Some(lender) => Ok(cap.borrow(&[lender]).await),
+            None => timeout(*queue_wait, cap.queue(Need::Caller)).await,
+        };
+        permit.map_or(Acquired::Shed, |permit| {
+            let ticket =
+                self.flights
+                    .ticket(seeker, Miss::Alone, Some(permit), Destination::Nowhere);
+            Acquired::Ticket(Box::new(ticket))
+        })
+    }
+
+    /// `None` if the entry is being refreshed or backs off, or the pool is full. A later request
+    /// then tries again.
+    #[cold]
+    pub fn refresh(&self, hit: &Hit) -> Option<Refresh> {
+        Some(Refresh {
+            slot: self.refreshes.slot()?,
+            attempt: self.refreshes.attempt(&hit.entry, hit.now)?,
+            arrival: self.flights.tiers.log.arrival_at(hit.now),
+            flights: self.flights.clone(),
+        })
+    }
+}
+
+impl Refresh {
+    /// Refreshes the entry, or takes over the value from the process that does.
+    pub fn spawn<O: Origin>(self, mut lookup: Arc<Lookup>, tags: Tags, origin: O) {
+        let span = tracing::info_span!("cache.refresh", layer = lookup.meter.name()).or_current();
+        let Self {
+            flights,
+            arrival,
+            attempt,
+            slot,
+        } = self;
+        Arc::make_mut(&mut lookup).role = attempt.role();
+        let seeker = Seeker {
+            lookup,
+            arrival,
+            context: None,
+        };
+        tokio::spawn(async move {
+            let mut overdue = pin!(slot.expire().fuse());
+            let mut turn = pin!(wait(&flights, &seeker, Some(&attempt.entry)));
+            let (turn, is_overdue) = tokio::select! {
+                biased;
+                turn = &mut turn => (turn, false),
+                () = &mut overdue => (turn.await, true),
+            };
+            let Turn::Fill(offer) = turn else { return };
+            let Some(mut ticket) = offer.lock().take() else {
+                return;
+            };
+            seeker.lookup.meter.count(Count::Refreshes);
+            // A loader's closure has run already, and may have read its data.
+            (ticket.moment, ticket.tags) = (arrival.moment, tags);
+            let overdue = async {
+                if !is_overdue {
+                    overdue.await;
+                }
+            };
+            ticket.run_unattended(origin, overdue, span).await;
+        });
+    }
+}
+
+/// Waits in the key's queue, and starts its flight if there is none.
+async fn wait(flights: &Arc<Flights>, seeker: &Seeker, seen: Option<&Arc<Entry>>) -> Turn {
+    let Joined {
+        queue,
+        mut turn,
+        is_first,
+    } = match flights.queues.join(&flights.tiers, seeker, seen) {
+        Ok(joined) => joined,
+        Err(turn) => return turn,
+    };
+    let role = seeker.lookup.role;
+    let _caller = (!role.refreshes()).then(|| queue.callers.join());
+    if is_first {
+        flights.start(seeker.lookup.hash, queue.clone());
+    }
+    let instead = tokio::select! {
+        biased;
+        turn = &mut turn => return turn.unwrap_or(Turn::Alone),
+        stale = too_slow(&flights.tiers, &queue, seeker) => stale,
+        () = goes_on_failing(&queue, flights.queue_wait), if role.reads() => Turn::Shed,
+    };
+    turn.close();
+    turn.try_recv().unwrap_or(instead)
+}
+
+/// Gives a stale value once the request has waited for its policy's `stale_after`.
+async fn too_slow(tiers: &Tiers, queue: &Queue, seeker: &Seeker) -> Turn {
+    let Some(limit) = seeker.lookup.policy.wait_limit() else {
+        return pending().await;
+    };
+    sleep((seeker.arrival.time + limit).since(tiers.clock.now())).await;
+    let stale = |it: &Progress| seeker.fallback(tiers, it.known.as_ref().map(|known| &known.0));
+    // As `Stale`, it makes the request a refresh, in case no fill has begun yet.
+    Turn::Serve(queue.until(stale).await, Source::Stale)
+}
+
+/// Ends `queue_wait` after the second failure from now, unless a fill has ended better since.
+async fn goes_on_failing(queue: &Queue, queue_wait: Duration) {
+    loop {
+        let second = queue.progress().failures + 2;
+        queue
+            .until(|it| (it.failures >= second).then_some(()))
+            .await;
+        sleep(queue_wait).await;
+        if queue.progress().failing {
+            return;
+        }
+    }
+}

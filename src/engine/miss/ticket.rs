@@ -1,0 +1,329 @@
+//! The right to fill one entry.
+
+use std::{convert::Infallible, mem, sync::Arc, thread, time::Duration};
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+
+use super::{
+    cap::{Crowd, Permit},
+    context::FillContext,
+    decide::{Before, Ending, Keep, MarkerLife, Waiters, decide},
+    lookup::Lookup,
+};
+use crate::{
+    directive::{Class, Directive},
+    engine::{
+        clock::Time,
+        entry::{
+            Content, Entry, Head, Kind, Payload, Variant,
+            lifetime::{Declared, Lifetime},
+            tags::Tags,
+        },
+        invalidation::log::{Arrival, Moment},
+        tiers::Tiers,
+    },
+    observe::Reason,
+    store::Claim,
+};
+
+const SHORT_MARKER: Duration = Duration::from_secs(2);
+
+/// Why a request goes to the origin.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Miss {
+    Cold,
+    Expired,
+    Invalidated,
+    /// Other variants are stored, but not its own.
+    Variant,
+    /// It could not share a fill with others, and goes by itself under the cap.
+    Alone,
+    /// It goes past the cache.
+    Passed(Reason),
+}
+
+/// What the origin's answer came to.
+pub(crate) enum Outcome {
+    Shareable(Draft),
+    Unshared(Ending),
+}
+
+/// A result that other callers may have.
+pub(crate) struct Draft {
+    content: Content,
+    payload: Bytes,
+    terms: (Kind, Lifetime),
+    vary: Option<Box<str>>,
+}
+
+impl Draft {
+    /// `payload` is the encoding of `value`, and `vary` names what selects its variant.
+    pub fn new<V: Payload>(
+        value: V,
+        payload: Bytes,
+        terms: (Kind, Lifetime),
+        vary: Option<Box<str>>,
+    ) -> Self {
+        Self {
+            content: Content::new(value, payload.len()),
+            payload,
+            terms,
+            vary,
+        }
+    }
+}
+
+impl Outcome {
+    pub fn ending(&self) -> Ending {
+        match self {
+            Self::Shareable(draft) if draft.terms.0 == Kind::Error => Ending::SharedFailure,
+            Self::Shareable(_) => Ending::Value,
+            Self::Unshared(ending) => *ending,
+        }
+    }
+}
+
+/// Where a ticket's result goes.
+pub(super) enum Destination {
+    /// To the key's flight, which stores it and answers the waiters, who are the crowd.
+    Flight(oneshot::Sender<Report>, Arc<Crowd>),
+    /// Into the store, as long as that holds nothing but this entry.
+    Replace(Arc<Entry>),
+    Nowhere,
+}
+
+/// What a ticket tells its flight.
+pub(super) struct Report {
+    pub ending: Ending,
+    pub waiters: Waiters,
+    /// The result or the marker, if there is either.
+    pub entry: Option<Arc<Entry>>,
+    /// The entry's payload, if it is to be stored.
+    pub payload: Option<Bytes>,
+    /// Dropped once the flight has acted.
+    pub _done: Option<oneshot::Sender<Infallible>>,
+}
+
+impl Report {
+    /// For a fill that brought nothing.
+    pub fn empty(ending: Ending) -> Self {
+        Self {
+            ending,
+            waiters: decide(ending, Before::default()).1,
+            entry: None,
+            payload: None,
+            _done: None,
+        }
+    }
+}
+
+/// The right to call the origin for one key. Dropping it passes the fill to the next waiter.
+pub(crate) struct Ticket {
+    pub miss: Miss,
+    pub tags: Tags,
+    pub(super) tiers: Arc<Tiers>,
+    pub(super) lookup: Arc<Lookup>,
+    pub(super) arrival: Arrival,
+    /// The invalidations that were known when the fill began, which it is stamped with.
+    pub(super) moment: Moment,
+    pub(super) began: Time,
+    pub(super) permit: Option<Arc<Permit>>,
+    pub(super) context: Arc<FillContext>,
+    /// The entry that this fill is to replace.
+    pub(super) stored: Option<Arc<Entry>>,
+    /// Whether the key's last fill was inconclusive.
+    pub(super) repeats: bool,
+    pub(super) pass_ttl: Duration,
+    pub(super) destination: Destination,
+}
+
+impl Ticket {
+    /// The expired entry for this request, unless it was invalidated.
+    pub fn previous(&self) -> Option<&Arc<Entry>> {
+        let matches = |entry: &&Arc<Entry>| self.lookup.matches(&self.tiers, &self.arrival, entry);
+        self.stored.as_ref().filter(matches)
+    }
+
+    /// What the caller gets in place of a failure, if its policy allows anything.
+    pub fn fallback(&self) -> Option<&Arc<Entry>> {
+        let allowed = |entry: &&Arc<Entry>| self.lookup.may_fall_back(&self.tiers, entry);
+        self.previous().filter(allowed)
+    }
+
+    /// Whether others wait for the result, so that it must not be shaped by this one request's
+    /// conditions or deadline.
+    pub fn is_awaited(&self) -> bool {
+        matches!(self.destination, Destination::Flight(..))
+    }
+
+    /// Whether the result could be stored.
+    pub fn is_kept(&self) -> bool {
+        !matches!(self.destination, Destination::Nowhere)
+    }
+
+    pub fn is_refresh(&self) -> bool {
+        self.lookup.role.refreshes()
+    }
+
+    /// What is left of the fill timeout.
+    pub fn time_left(&self) -> Duration {
+        (self.began + self.lookup.fill_timeout).since(self.tiers.clock.now())
+    }
+
+    /// Merges what was [applied](Directive::apply) so far into `directive`, and takes its tags.
+    pub fn collect(&mut self, directive: &mut Directive) {
+        directive.merge(self.context.take_applied());
+        self.tags.extend(directive.tags.drain(..));
+    }
+
+    /// What a result of this class would be shared as, and for how long.
+    pub fn terms(&self, class: Class, declared: Declared) -> Result<(Kind, Lifetime), Reason> {
+        let life =
+            |absent| Lifetime::new(&self.lookup.policy, absent, declared).ok_or(Reason::NoLifetime);
+        self.tags.check()?;
+        match class {
+            Class::Value => Ok((Kind::Value, life(false)?)),
+            Class::Absent => Ok((Kind::Absent, life(true)?)),
+            Class::Failed => Ok((Kind::Error, Lifetime::fixed(self.lookup.fill_timeout))),
+            Class::Skipped => Err(Reason::Skipped),
+            Class::Particular | Class::Refused => Err(Reason::Status),
+        }
+    }
+
+    /// Ends the fill. Returns once its result is stored and its waiters are woken.
+    pub async fn complete(mut self, outcome: Outcome) {
+        self.conclude(outcome).await;
+    }
+
+    /// Ends a fill that brought an error in place of an answer, and says whether it counts as a
+    /// failure. It does not if the origin marked it as its caller's alone, with a `skip`.
+    pub async fn fail(self) -> bool {
+        let failed = self.context.take_applied().class != Some(Class::Skipped);
+        let ending = if failed {
+            Ending::Failure
+        } else {
+            Ending::Ordinary
+        };
+        self.complete(Outcome::Unshared(ending)).await;
+        failed
+    }
+
+    /// Lets the waiters of a slow body go. The ticket can still be completed, if the body ends.
+    pub async fn release_waiters(&mut self) {
+        if self.is_awaited() {
+            let marker = self.conclude(Outcome::Unshared(Ending::Slow)).await;
+            let replaced = marker.or_else(|| self.stored.clone());
+            self.destination = replaced.map_or(Destination::Nowhere, Destination::Replace);
+        }
+    }
+
+    /// Gives the entry that it made, if any.
+    async fn conclude(&mut self, outcome: Outcome) -> Option<Arc<Entry>> {
+        self.permit = None;
+        match mem::replace(&mut self.destination, Destination::Nowhere) {
+            Destination::Flight(flight, _) => {
+                let (done, acted) = oneshot::channel();
+                let mut report = self.report(outcome);
+                report._done = Some(done);
+                let entry = report.entry.clone();
+                // Past the fill timeout, the flight no longer listens.
+                drop(flight.send(report));
+                let _ = acted.await;
+                entry
+            }
+            Destination::Replace(old) if self.supersedes(&old, outcome.ending()) => {
+                let Report { entry, payload, .. } = self.report(outcome);
+                let (entry, key) = (entry?, &self.lookup.key);
+                let claim = Some(Claim::Replaces(old.name()));
+                if !self.tiers.keep(key, &entry, &payload?, claim).await {
+                    // Another was first, and the next request will read it.
+                    self.tiers.local.remove(key, &old);
+                }
+                Some(entry)
+            }
+            Destination::Replace(_) | Destination::Nowhere => None,
+        }
+    }
+
+    /// A value replaces any marker. A short marker is also renewed while the answers stay the same,
+    /// or its callers would queue each time it ran out.
+    fn supersedes(&self, old: &Entry, ending: Ending) -> bool {
+        let is_running_out = || {
+            old.head.kind == Kind::Pass(Reason::Status)
+                && self.tiers.clock.now() >= old.stored + old.head.life.fresh / 4
+        };
+        ending == Ending::Value || (ending == Ending::Ordinary && is_running_out())
+    }
+
+    fn report(&self, outcome: Outcome) -> Report {
+        let (ending, now) = (outcome.ending(), self.tiers.clock.now());
+        let is_of_use = |entry: &Arc<Entry>| {
+            entry.has_content() && now < entry.kept_until() && self.tiers.log.is_valid(entry)
+        };
+        let before = Before {
+            inconclusive: self.repeats,
+            has_value: self.stored.as_ref().is_some_and(is_of_use),
+        };
+        let (keep, waiters) = decide(ending, before);
+        let (entry, payload) = match (keep, outcome) {
+            (Keep::Marker(reason, life), _) => {
+                let life = Lifetime::fixed(match life {
+                    MarkerLife::Usual => self.pass_ttl,
+                    MarkerLife::Short => self.pass_ttl.min(SHORT_MARKER),
+                    MarkerLife::WholeFill => self.pass_ttl.max(self.time_left()),
+                });
+                let marker = self.entry((Kind::Pass(reason), life), None, None);
+                (Some(marker), Bytes::new())
+            }
+            (_, Outcome::Shareable(draft)) => {
+                let entry = self.entry(draft.terms, Some(draft.content), draft.vary);
+                (Some(entry), draft.payload)
+            }
+            (_, Outcome::Unshared(_)) => (None, Bytes::new()),
+        };
+        Report {
+            ending,
+            waiters,
+            entry,
+            payload: (keep != Keep::Nothing).then_some(payload),
+            _done: None,
+        }
+    }
+
+    fn entry(
+        &self,
+        (kind, life): (Kind, Lifetime),
+        content: Option<Content>,
+        vary: Option<Box<str>>,
+    ) -> Arc<Entry> {
+        let now = self.tiers.clock.now();
+        let variant = vary.map(|names| {
+            let hash = self.tiers.hasher.hash(&self.lookup.selected(&names));
+            Variant::new(names, hash)
+        });
+        let head = Head {
+            id: self.tiers.random.next(),
+            kind,
+            stamp: self.moment.stamp,
+            life,
+            cost: now.since(self.began),
+            variant,
+            tags: self.tags.iter().collect(),
+        };
+        Entry::new(head, self.lookup.hash, content, now, self.moment.serial)
+    }
+}
+
+impl Drop for Ticket {
+    /// A panic in the origin is a failure. Any other drop is not, and needs no report.
+    fn drop(&mut self) {
+        self.permit = None;
+        if let Destination::Flight(flight, _) =
+            mem::replace(&mut self.destination, Destination::Nowhere)
+            && thread::panicking()
+        {
+            drop(flight.send(Report::empty(Ending::Failure)));
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! A request that waits for a key, and what it is told in the end.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::{
+    cap::Permit,
+    context::FillContext,
+    lookup::{Lookup, Role},
+    ticket::Ticket,
+};
+use crate::{
+    engine::{
+        entry::{Entry, key::Key},
+        hit::Source,
+        invalidation::log::Arrival,
+        tiers::Tiers,
+    },
+    observe::Reason,
+};
+
+/// How a wait ends.
+pub(super) enum Turn {
+    Serve(Arc<Entry>, Source),
+    /// The entry here is another variant; this waiter's is under that key.
+    Elsewhere(Box<Key>),
+    /// The ticket, unless the flight has taken it back because the waiter was not being polled.
+    Fill(Arc<Mutex<Option<Ticket>>>),
+    /// Go to the origin, outside the cap.
+    Pass(Reason),
+    /// Go to the origin, under the cap.
+    Alone,
+    /// There is nothing for it.
+    Shed,
+}
+
+/// A request, as far as the choice of an entry for it goes.
+#[derive(Clone)]
+pub(super) struct Seeker {
+    pub lookup: Arc<Lookup>,
+    pub arrival: Arrival,
+    /// The fill that it comes from.
+    pub context: Option<Arc<FillContext>>,
+}
+
+pub(super) struct Waiter {
+    pub seeker: Seeker,
+    pub turn: oneshot::Sender<Turn>,
+}
+
+impl Seeker {
+    /// What `entry` means for this request; `None` if it has to wait for another.
+    pub fn offer(&self, tiers: &Tiers, entry: &Arc<Entry>, source: Source) -> Option<Turn> {
+        if !self.lookup.codec.fits(entry) {
+            return None;
+        }
+        if let Some(key) = self.lookup.elsewhere(tiers, entry) {
+            return Some(Turn::Elsewhere(Box::new(key)));
+        }
+        // Judged by the time it came: what was fresh during its wait is fresh enough.
+        let came = self.arrival.time;
+        let fresh = came < entry.fresh_until;
+        let wanted = match self.lookup.role {
+            Role::Read | Role::ReadOnly => entry.is_servable(&self.lookup.policy, came),
+            Role::Refresh { replaces, .. } => fresh && entry.head.id != replaces,
+            Role::Rebuild => false,
+        };
+        (wanted && tiers.log.accepts(&self.arrival, entry))
+            .then(|| Turn::Serve(entry.clone(), if fresh { source } else { Source::Stale }))
+    }
+
+    /// The expired entry, if it may stand in for a fill that failed.
+    pub fn fallback(&self, tiers: &Tiers, entry: Option<&Arc<Entry>>) -> Option<Arc<Entry>> {
+        let allowed = |entry: &&Arc<Entry>| {
+            self.lookup.may_fall_back(tiers, entry)
+                && self.lookup.matches(tiers, &self.arrival, entry)
+        };
+        entry.filter(allowed).cloned()
+    }
+
+    /// The permit of the fill that it comes from.
+    pub fn lender(&self, tiers: &Tiers) -> Option<Arc<Permit>> {
+        self.context.as_ref()?.lender(tiers)
+    }
+}
+
+impl Waiter {
+    pub fn can_fill(&self) -> bool {
+        self.seeker.lookup.role != Role::ReadOnly && !self.turn.is_closed()
+    }
+}

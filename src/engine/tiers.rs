@@ -1,0 +1,94 @@
+//! The two places where entries are kept, this process's memory and the shared store, and the way
+//! of an entry into and out of them.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+
+use super::{
+    clock::{Clock, Time},
+    entry::{
+        Codec, Entry, Kind, format,
+        key::{Key, KeyHasher},
+        local::LocalTier,
+    },
+    invalidation::{Invalidator, log::Log},
+    random::Random,
+};
+use crate::store::{Claim, KeyHash, Store};
+
+pub(super) struct Tiers {
+    pub local: LocalTier,
+    pub store: Arc<dyn Store>,
+    pub log: Arc<Log>,
+    pub invalidator: Arc<Invalidator>,
+    pub hasher: KeyHasher,
+    pub clock: Clock,
+    pub random: Arc<Random>,
+}
+
+/// What the store gave for a key.
+pub(super) struct Found {
+    pub bytes: Bytes,
+    /// Its TTL, if it has one.
+    pub left: Option<Duration>,
+    /// When the read was sent.
+    pub asked: Time,
+}
+
+impl Tiers {
+    /// Decodes what the store gave, and keeps it in the local tier if it is valid. `None` if it is
+    /// not an entry of the type that `codec` reads.
+    pub async fn admit(
+        &self,
+        key: &Key,
+        hash: KeyHash,
+        codec: Codec,
+        found: Found,
+    ) -> Option<Arc<Entry>> {
+        let (head, payload) = format::decode(hash, &found.bytes)?;
+        let content = match head.kind {
+            Kind::Pass(_) => None,
+            _ => Some((codec.decode)(payload)?),
+        };
+        // Counted from before the read, so that this copy never outlives the store's.
+        let stored = found.asked - head.life.total.saturating_sub(found.left?);
+        let entry = Entry::new(head, hash, content, stored, 0);
+        self.invalidator.examine(&entry).await;
+        if self.log.is_valid(&entry) {
+            self.local.insert(key, &entry);
+        }
+        Some(entry)
+    }
+
+    /// Puts a new entry into both tiers, or without a claim into the local one alone. Says whether
+    /// it did, which it does not if the store refuses the claim.
+    pub async fn keep(
+        &self,
+        key: &Key,
+        entry: &Arc<Entry>,
+        payload: &[u8],
+        claim: Option<Claim>,
+    ) -> bool {
+        let mut leased = false;
+        if let Some(claim) = claim {
+            let bytes = format::encode(entry.key, &entry.head, payload);
+            let write = self
+                .store
+                .write(entry.key, claim, bytes, entry.head.life.total);
+            match write.await {
+                Ok(false) => return false,
+                written => leased = written.is_ok() && matches!(claim, Claim::Lease(_)),
+            }
+        }
+        // Without the lease, another fill may have brought a value since this one began.
+        let began = entry.stored - entry.head.cost;
+        let is_newer = |held: Arc<Entry>| {
+            held.stored > began && held.has_content() && self.log.is_valid(&held)
+        };
+        if leased || !self.local.get(key).is_some_and(is_newer) {
+            self.local.insert(key, entry);
+        }
+        true
+    }
+}
