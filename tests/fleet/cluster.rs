@@ -101,6 +101,37 @@ async fn resharding_under_load_fails_no_request_and_loses_no_entry_or_invalidati
 }
 
 #[tokio::test]
+async fn keys_are_read_leased_and_written_while_their_slot_stays_half_moved() {
+    let cluster = steady_cluster(false).await;
+    let [a, b] = fleet(settings(least_rights_url(&cluster).await).local_capacity(0));
+    let mut seen = Vec::new();
+    for (len, with_keys) in [(1, false), (2, true), (100_000, false), (100_001, true)] {
+        assert!(load_text(&a, "k", len).await);
+        for node in cluster.nodes() {
+            for key in entries(node).await {
+                if !seen.contains(&key) {
+                    cluster
+                        .begin_move(cluster.slot_of(&key).await, with_keys)
+                        .await;
+                    seen.push(key);
+                }
+            }
+        }
+        assert!(!load_text(&b, "k", len).await, "{len} is read");
+
+        a.invalidate_key(format!("k:{len}")).await.unwrap();
+        let loads = tokio::join!(load_text(&a, "k", len), load_text(&b, "k", len));
+        assert!(loads.0 != loads.1, "{len} is filled once: {loads:?}");
+        assert!(!load_text(&a, "k", len).await, "{len} is stored");
+    }
+    assert_eq!(a.stats().redis_errors + b.stats().redis_errors, 0);
+    for node in cluster.nodes() {
+        assert_eq!(leases(node).await, [""; 0]);
+        assert_nothing_denied(node).await;
+    }
+}
+
+#[tokio::test]
 async fn a_planned_failover_of_the_logs_shard_loses_no_invalidation() {
     let cluster = steady_cluster(true).await;
     let url = least_rights_url(&cluster).await;

@@ -69,6 +69,42 @@ async fn any_one_sentinel_is_enough_and_none_is_needed_once_the_primary_is_known
 }
 
 #[tokio::test]
+async fn a_sentinel_that_names_a_replica_or_a_dead_server_is_passed_over() {
+    let primary = RedisServer::start().await;
+    primary.add_user("app", "pw", RIGHTS).await;
+    let (replica, dead) = (RedisServer::start().await, RedisServer::stopped(&[]));
+    replica.add_user("app", "pw", RIGHTS).await;
+    let (right, wrong) = (sentinel_of(&primary).await, sentinel_of(&replica).await);
+    let outdated = sentinel_of(&dead).await;
+    let port = primary.port().to_string();
+    replica.run(&["REPLICAOF", "127.0.0.1", &port]).await;
+
+    let logs = Logs::capture();
+    let sentinels = [&wrong, &outdated, &right].map(RedisServer::address);
+    let a = cache(format!(
+        "redis+sentinel://app:pw@{}/cache",
+        sentinels.join(",")
+    ));
+    warm([&a, &cache(primary.url())], "k").await;
+    assert_warns_once(&logs, "names a replica").await;
+    assert_eq!(a.stats().redis_errors, 0);
+    assert_nothing_denied(&primary).await;
+}
+
+#[tokio::test]
+async fn a_primary_that_is_demoted_behind_its_sentinels_back_is_left() {
+    let (old, new) = (RedisServer::start().await, RedisServer::start().await);
+    let (wrong, right) = (sentinel_of(&old).await, sentinel_of(&new).await);
+    let sentinels = format!("{},{}", wrong.address(), right.address());
+    let a = cache(format!("redis+sentinel://{sentinels}/cache"));
+    get(&a, "k", 1).await;
+
+    let port = new.port().to_string();
+    old.run(&["REPLICAOF", "127.0.0.1", &port]).await;
+    until_in_touch(&a, &cache(new.url())).await;
+}
+
+#[tokio::test]
 async fn a_frozen_sentinel_is_passed_over() {
     let primary = RedisServer::start().await;
     let (frozen, live) = (sentinel_of(&primary).await, sentinel_of(&primary).await);

@@ -76,28 +76,63 @@ async fn a_plain_url_for_a_tls_port_fails_no_request() {
     assert_refused(&tls, plain, "cannot be reached").await;
 }
 
-#[tokio::test]
-async fn a_cluster_is_reached_through_tls() {
-    let tls = TlsServer::start_with(&["--cluster-enabled", "yes", "--tls-cluster", "yes"]).await;
-    let slots: Vec<_> = (0..16384).map(|slot| slot.to_string()).collect();
-    let mut command = vec!["CLUSTER", "ADDSLOTS"];
-    command.extend(slots.iter().map(String::as_str));
-    tls.server().run(&command).await;
-
-    let [a, b] = fleet(trusting(&tls, tls.url().replace("://", "+cluster://")));
-    until_in_touch(&a, &b).await;
+fn for_localhost_only(authority: &Authority) -> Identity {
+    authority.issue_for(&["localhost"])
 }
 
 #[tokio::test]
-async fn sentinels_and_their_primary_are_reached_through_tls() {
-    let primary = TlsServer::start().await;
-    let sentinel = TlsServer::start_with(&["--sentinel"]).await;
-    let port = primary.port().to_string();
-    let command = ["SENTINEL", "MONITOR", "cache", "127.0.0.1", &port, "1"];
-    sentinel.server().run(&command).await;
+async fn a_certificate_for_another_name_is_refused() {
+    let tls = TlsServer::start_showing(for_localhost_only, &[]).await;
+    assert_refused(&tls, trusting(&tls, tls.url()), "not valid for name").await;
+}
 
-    let url = format!("rediss+sentinel://127.0.0.1:{}/cache", sentinel.port());
-    let both = [&primary, &sentinel].map(|tls| tls.authority().certificate());
-    let [a] = fleet(settings(url).tls_ca(both.concat()));
-    warm([&a, &cache(primary.server().url())], "k").await;
+#[tokio::test]
+async fn a_self_signed_server_needs_its_certificate_pinned_or_the_url_to_say_insecure() {
+    let identity = Identity::self_signed();
+    let certificate = identity.certificate.clone();
+    let tls = TlsServer::start_showing(|_| identity, &[]).await;
+    let another = Identity::self_signed().certificate;
+    assert_refused(&tls, settings(tls.url()), "certificate").await;
+    assert_refused(&tls, settings(tls.url()).tls_ca(another), "certificate").await;
+
+    let [pinned] = fleet(settings(tls.url()).tls_ca(certificate));
+    warm([&pinned, &cache(tls.url() + "#insecure")], "k").await;
+}
+
+#[tokio::test]
+async fn a_node_that_a_cluster_announces_by_address_may_be_certified_for_the_urls_host() {
+    let args = "--cluster-enabled yes --tls-cluster yes --cluster-announce-ip 127.0.0.1";
+    let args: Vec<_> = args.split(' ').collect();
+    let tls = TlsServer::start_showing(for_localhost_only, &args).await;
+    tls.server().take_all_slots().await;
+
+    let url = format!("rediss+cluster://localhost:{}", tls.port());
+    let [a, b] = fleet(trusting(&tls, url));
+    until_in_touch(&a, &b).await;
+    until_subscribed(tls.server(), 2).await;
+}
+
+#[tokio::test]
+async fn a_primary_that_a_sentinel_announces_is_certified_for_its_address_or_the_urls_host() {
+    for (name, accepted) in [
+        ("127.0.0.1", true),
+        ("localhost", true),
+        ("other.test", false),
+    ] {
+        let primary = TlsServer::start_showing(|it| it.issue_for(&[name]), &[]).await;
+        let sentinel = TlsServer::start_with(&["--sentinel"]).await;
+        let port = primary.port().to_string();
+        let command = ["SENTINEL", "MONITOR", "cache", "127.0.0.1", &port, "1"];
+        sentinel.server().run(&command).await;
+
+        let url = format!("rediss+sentinel://localhost:{}/cache", sentinel.port());
+        let both = [&primary, &sentinel].map(|tls| tls.authority().certificate());
+        let settings = settings(url).tls_ca(both.concat());
+        if accepted {
+            let [a] = fleet(settings);
+            warm([&a, &cache(primary.server().url())], "k").await;
+        } else {
+            assert_refused(&primary, settings, "not valid for name").await;
+        }
+    }
 }

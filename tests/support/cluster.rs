@@ -142,6 +142,16 @@ impl Cluster {
         self.settle().await;
     }
 
+    /// Begins to move `slot` to another primary, and leaves it at that, with its keys or without.
+    pub async fn begin_move(&self, slot: u16, with_keys: bool) {
+        let source = self.owner_of_slot(slot).await;
+        let target = self.owner_of_slot((slot + 8192) % 16384).await;
+        begin_move(&slot.to_string(), source, target).await;
+        if with_keys {
+            move_keys(&slot.to_string(), source, target).await;
+        }
+    }
+
     /// Waits until all running nodes serve and agree on who plays which part.
     pub async fn settle(&self) {
         eventually("the cluster's nodes agree", async || {
@@ -186,17 +196,43 @@ impl Cluster {
     }
 }
 
+impl RedisServer {
+    /// Makes this cluster node a cluster of its own.
+    pub async fn take_all_slots(&self) {
+        let slots: Vec<_> = (0..16384).map(|slot| slot.to_string()).collect();
+        let mut command = vec!["CLUSTER", "ADDSLOTS"];
+        command.extend(slots.iter().map(String::as_str));
+        self.run(&command).await;
+        eventually("the node serves", async || {
+            let info: String = self.query(&["CLUSTER", "INFO"]).await;
+            info.contains("cluster_state:ok")
+        })
+        .await;
+    }
+}
+
 async fn id_of(node: &RedisServer) -> String {
     node.query(&["CLUSTER", "MYID"]).await
 }
 
 async fn move_slot(slot: &str, source: &RedisServer, target: &RedisServer) {
-    let (source_id, target_id) = (id_of(source).await, id_of(target).await);
-    let set_slot = async |node: &RedisServer, state, id| {
-        node.run(&["CLUSTER", "SETSLOT", slot, state, id]).await;
-    };
-    set_slot(target, "IMPORTING", &source_id).await;
-    set_slot(source, "MIGRATING", &target_id).await;
+    begin_move(slot, source, target).await;
+    move_keys(slot, source, target).await;
+    set_slot(target, slot, "NODE", target).await;
+    set_slot(source, slot, "NODE", target).await;
+}
+
+async fn set_slot(node: &RedisServer, slot: &str, state: &str, peer: &RedisServer) {
+    node.run(&["CLUSTER", "SETSLOT", slot, state, &id_of(peer).await])
+        .await;
+}
+
+async fn begin_move(slot: &str, source: &RedisServer, target: &RedisServer) {
+    set_slot(target, slot, "IMPORTING", source).await;
+    set_slot(source, slot, "MIGRATING", target).await;
+}
+
+async fn move_keys(slot: &str, source: &RedisServer, target: &RedisServer) {
     let port = target.port().to_string();
     loop {
         let keys: Vec<Vec<u8>> = source
@@ -214,8 +250,6 @@ async fn move_slot(slot: &str, source: &RedisServer, target: &RedisServer) {
             .await
             .expect("migrate keys");
     }
-    set_slot(target, "NODE", &target_id).await;
-    set_slot(source, "NODE", &target_id).await;
 }
 
 /// A line of `CLUSTER NODES`.

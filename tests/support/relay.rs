@@ -1,6 +1,12 @@
 //! A network fault between one client and a server that stays up for everyone else.
 
-use std::{future::pending, io, net::Ipv4Addr};
+use std::{
+    future::pending,
+    io,
+    net::Ipv4Addr,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -8,22 +14,28 @@ use tokio::{
         TcpListener, TcpStream,
         tcp::{ReadHalf, WriteHalf},
     },
+    runtime::{Builder, Runtime},
     sync::watch,
-    task::{JoinHandle, JoinSet},
+    task::JoinSet,
+    time::{Instant, sleep_until},
 };
 
-/// A TCP relay on loopback whose traffic a test can stop and resume.
+/// A TCP relay on loopback whose traffic a test can stop, slow down or send elsewhere.
 #[derive(Debug)]
 pub struct Relay {
     port: u16,
     link: watch::Sender<Link>,
-    task: JoinHandle<()>,
+    /// Its own, since a network goes on while the test's thread is busy.
+    runtime: Option<Runtime>,
 }
 
 /// Connections are numbered as they arrive, so that a fault still finds the ones it hit when it is
 /// healed before their tasks have run.
 #[derive(Clone, Copy, Debug, Default)]
 struct Link {
+    upstream: u16,
+    bytes_per_second: Option<u32>,
+    rewrite: Option<[&'static str; 2]>,
     accepted: u64,
     cut_below: u64,
     stranded_below: u64,
@@ -34,12 +46,24 @@ struct Link {
 impl Relay {
     /// Starts relaying to `port` on loopback.
     pub async fn to(port: u16) -> Self {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await;
-        let listener = listener.expect("bind the relay");
-        let link = watch::Sender::new(Link::default());
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build();
+        let runtime = runtime.expect("build the relay's runtime");
+        let listener = runtime
+            .spawn(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))
+            .await;
+        let listener = listener.unwrap().expect("bind the relay");
+        let link = watch::Sender::new(Link {
+            upstream: port,
+            ..Link::default()
+        });
+        let port = listener.local_addr().expect("the relay's address").port();
+        runtime.spawn(accept(listener, link.clone()));
         Self {
-            port: listener.local_addr().expect("the relay's address").port(),
-            task: tokio::spawn(accept(listener, port, link.clone())),
+            port,
+            runtime: Some(runtime),
             link,
         }
     }
@@ -79,6 +103,23 @@ impl Relay {
             .send_modify(|link| link.stranded_below = link.accepted);
     }
 
+    /// Leads new connections to `port`, as a name does once its address has changed.
+    pub fn redirect(&self, port: u16) {
+        self.link.send_modify(|link| link.upstream = port);
+    }
+
+    /// Makes all connections share this rate in each direction.
+    pub fn throttle(&self, bytes_per_second: u32) {
+        self.link
+            .send_modify(|link| link.bytes_per_second = Some(bytes_per_second));
+    }
+
+    /// Replaces text, where one read holds all of it, with another of the same length.
+    pub fn rewrite(&self, from: &'static str, to: &'static str) {
+        self.link
+            .send_modify(|link| link.rewrite = Some([from, to]));
+    }
+
     /// Ends a black hole or a cut.
     pub fn heal(&self) {
         self.link.send_modify(|link| {
@@ -90,20 +131,25 @@ impl Relay {
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        self.task.abort();
+        self.runtime.take().unwrap().shutdown_background();
     }
 }
 
-async fn accept(listener: TcpListener, upstream: u16, link: watch::Sender<Link>) {
+async fn accept(listener: TcpListener, link: watch::Sender<Link>) {
     // Owned by this task, so that aborting it closes every connection.
     let mut connections = JoinSet::new();
+    let free_at = Arc::new([(); 2].map(|()| Mutex::new(Instant::now())));
     loop {
         let (client, _) = listener.accept().await.expect("accept at the relay");
         let number = link.borrow().accepted;
         link.send_modify(|link| link.accepted += 1);
         if !link.borrow().refusing {
-            let link = link.subscribe();
-            connections.spawn(Connection { number, link }.run(client, upstream));
+            let connection = Connection {
+                number,
+                link: link.subscribe(),
+                free_at: free_at.clone(),
+            };
+            connections.spawn(connection.run(client));
         }
         while connections.try_join_next().is_some() {}
     }
@@ -112,47 +158,73 @@ async fn accept(listener: TcpListener, upstream: u16, link: watch::Sender<Link>)
 struct Connection {
     number: u64,
     link: watch::Receiver<Link>,
+    /// When each direction will have carried what it has been given.
+    free_at: Arc<[Mutex<Instant>; 2]>,
 }
 
 impl Connection {
-    async fn run(self, client: TcpStream, upstream: u16) {
+    async fn run(self, client: TcpStream) {
         tokio::select! {
             biased;
             () = self.until(|link| self.number < link.cut_below) => {}
             // An error closes both sides, which is all that a client could learn of it.
-            _ = self.relay(client, upstream) => {}
+            _ = self.relay(client) => {}
         }
     }
 
-    async fn relay(&self, mut client: TcpStream, upstream: u16) -> io::Result<()> {
+    async fn relay(&self, mut client: TcpStream) -> io::Result<()> {
         self.until_open().await;
+        let upstream = self.link.borrow().upstream;
         let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream)).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
         let (from_client, to_client) = client.split();
         let (from_server, to_server) = server.split();
         tokio::try_join!(
-            self.copy(from_client, to_server),
-            self.copy(from_server, to_client),
+            self.copy(from_client, to_server, &self.free_at[0]),
+            self.copy(from_server, to_client, &self.free_at[1]),
         )?;
         Ok(())
     }
 
-    async fn copy(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
-        let mut buffer = vec![0; 16 * 1024];
+    async fn copy(
+        &self,
+        mut from: ReadHalf<'_>,
+        mut to: WriteHalf<'_>,
+        free_at: &Mutex<Instant>,
+    ) -> io::Result<()> {
+        let mut buffer = vec![0; 64 * 1024];
         loop {
             let read = from.read(&mut buffer).await;
             // The end of a connection is traffic too.
             self.until_open().await;
-            match read? {
-                0 => return to.shutdown().await,
-                length => to.write_all(&buffer[..length]).await?,
+            let (bytes, link) = (&mut buffer[..read?], *self.link.borrow());
+            if bytes.is_empty() {
+                return to.shutdown().await;
             }
+            if let Some([from, to]) = link.rewrite {
+                while let Some(at) = bytes
+                    .windows(from.len())
+                    .position(|it| it == from.as_bytes())
+                {
+                    bytes[at..at + from.len()].copy_from_slice(to.as_bytes());
+                }
+            }
+            if let Some(rate) = link.bytes_per_second {
+                let takes = Duration::from_secs(bytes.len() as u64) / rate;
+                let arrives = {
+                    let mut free_at = free_at.lock().unwrap();
+                    *free_at = Instant::now().max(*free_at) + takes;
+                    *free_at
+                };
+                sleep_until(arrives).await;
+            }
+            to.write_all(bytes).await?;
         }
     }
 
     async fn until_open(&self) {
-        self.until(|link| !link.holding && self.number >= link.stranded_below)
+        self.until(|link| !link.holding && self.number >= link.stranded_below.max(link.cut_below))
             .await;
     }
 

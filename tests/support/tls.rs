@@ -37,13 +37,28 @@ impl Authority {
 
     /// Issues a certificate for `localhost` and `127.0.0.1`, good for a server or a client.
     pub fn issue(&self) -> Identity {
-        let names = ["localhost", "127.0.0.1"].map(String::from);
+        self.issue_for(&["localhost", "127.0.0.1"])
+    }
+
+    pub fn issue_for(&self, names: &[&str]) -> Identity {
+        let names: Vec<_> = names.iter().map(|&name| name.to_owned()).collect();
         let params = CertificateParams::new(names).expect("valid names");
         let key = KeyPair::generate().expect("generate a key");
         let certificate = params.signed_by(&key, &self.0).expect("sign a certificate");
         Identity {
             certificate: certificate.pem(),
             key: key.serialize_pem(),
+        }
+    }
+}
+
+impl Identity {
+    /// Like the certificate that `openssl req -x509` makes: its own authority, and for no host.
+    pub fn self_signed() -> Self {
+        let authority = Authority::generate();
+        Self {
+            certificate: authority.certificate(),
+            key: authority.0.key().serialize_pem(),
         }
     }
 }
@@ -69,8 +84,13 @@ impl TlsServer {
 
     /// Starts a server with more command-line arguments, such as `["--requirepass", "secret"]`.
     pub async fn start_with(args: &[&str]) -> Self {
+        Self::start_showing(Authority::issue, args).await
+    }
+
+    /// Starts a server with the certificate that `issue` gives.
+    pub async fn start_showing(issue: impl FnOnce(&Authority) -> Identity, args: &[&str]) -> Self {
         let authority = Authority::generate();
-        let identity = authority.issue();
+        let identity = issue(&authority);
         let certificates = TempDir::with_prefix("redis-tls-").expect("create a directory");
         let write = |name: &str, pem: &str| {
             let path = certificates.path().join(name);

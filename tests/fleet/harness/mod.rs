@@ -8,7 +8,10 @@ mod protocol;
 
 use std::{
     convert::Infallible,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -89,6 +92,24 @@ pub async fn get_with(
     let load = || async move { Ok::<_, Infallible>(row) };
     let answer = cache.get_or_load_with(key, policy, load, |_| directive);
     ends(answer).await.expect("no request fails")
+}
+
+/// Asks for `len` bytes of text under the key `name:len`, and says whether this call loaded them.
+pub async fn load_text(cache: &Cache, name: &str, len: usize) -> bool {
+    let key = format!("{name}:{len}");
+    // No two parts of it are alike, wherever it is cut.
+    let blocks = (0..=len / 1000).map(|block| format!("{block}{key}").repeat(250));
+    let mut text: String = blocks.map(|block| block[..1000].to_owned()).collect();
+    text.truncate(len);
+    let loaded = Arc::new(AtomicBool::new(false));
+    let (flag, row) = (loaded.clone(), text.clone());
+    let load = async move || {
+        flag.store(true, Relaxed);
+        Ok::<_, Infallible>(row)
+    };
+    let answer = ends(cache.get_or_load(&key, MUTEX, load)).await;
+    assert!(answer.unwrap() == text, "{key} got another value");
+    loaded.load(Relaxed)
 }
 
 /// Has the first cache fill `key` with 1, and the others copy it.

@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::traffic::Traffic;
 use crate::store::redis::fault::{Cause, Fault};
 
 const SLEEPS_PER_TIMEOUT: u32 = 8;
-/// The bytes that a connection has to move within one timeout to earn its calls another.
+/// The bytes that have to move within one timeout to earn a call another.
 const BYTES_PER_TIMEOUT: u64 = 32 << 10;
 
 /// Gives `work` one timeout.
@@ -19,22 +18,22 @@ pub(super) async fn within<T>(
     timeout: Duration,
     work: impl Future<Output = Result<T, Fault>>,
 ) -> Result<T, Fault> {
-    while_moving(timeout, 1, &Traffic::default(), work).await
+    while_moving(timeout, 1, || 0, work).await
 }
 
-/// Gives `work` one timeout, and up to `most` of them while its connection is busy moving data.
+/// Gives `work` one timeout, and up to `most` of them while the bytes `moved` keep growing.
 /// Time cannot be saved up, so a server that stops is noticed one timeout later.
 pub(super) async fn while_moving<T>(
     timeout: Duration,
     most: u32,
-    traffic: &Traffic,
+    moved: impl Fn() -> u64,
     work: impl Future<Output = Result<T, Fault>>,
 ) -> Result<T, Fault> {
     let runs_out = async {
-        let (mut credit, mut seen) = (BYTES_PER_TIMEOUT, traffic.total());
+        let (mut credit, mut seen) = (BYTES_PER_TIMEOUT, moved());
         for _ in 0..most * SLEEPS_PER_TIMEOUT {
             sleep(timeout / SLEEPS_PER_TIMEOUT).await;
-            let total = traffic.total();
+            let total = moved();
             credit = (credit + total - seen)
                 .saturating_sub(BYTES_PER_TIMEOUT / u64::from(SLEEPS_PER_TIMEOUT))
                 .min(BYTES_PER_TIMEOUT);
@@ -57,7 +56,7 @@ mod tests {
 
     use tokio::time::{Instant, advance};
 
-    use super::*;
+    use super::{super::traffic::Traffic, *};
 
     const TIMEOUT: Duration = Duration::from_millis(800);
 
@@ -71,7 +70,9 @@ mod tests {
             }
             pending::<Result<(), _>>().await
         };
-        while_moving(TIMEOUT, 10, &traffic, work).await.unwrap_err();
+        while_moving(TIMEOUT, 10, || traffic.total(), work)
+            .await
+            .unwrap_err();
         began.elapsed().as_millis()
     }
 

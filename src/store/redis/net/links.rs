@@ -10,65 +10,17 @@ use parking_lot::Mutex;
 use redis::{Arg, AsyncConnectionConfig, Cmd, RedisError, Value, aio::MultiplexedConnection};
 use tokio::{sync::Notify, time::Instant};
 
-use super::{
-    Dialer,
-    deadline::{while_moving, within},
-    thread::Task,
-    traffic::Traffic,
-};
+use super::{Dialer, Lane, deadline::while_moving, thread::Task, traffic::Traffic};
 use crate::store::redis::{
     fault::{Cause, Fault},
     url::Address,
 };
 
-/// Which connection a call takes. Replies come in order, so a call waits for all before it on its
-/// connection, and should share one only with calls of about its own size.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::store::redis) enum Lane {
-    /// Leases and small values.
-    Entries,
-    /// The log, so that no heartbeat waits behind entries.
-    Log,
-    /// Values that are not small, on their way to Redis. They go in parts, which take turns.
-    Uploads,
-    MediumDownloads,
-    LargeDownloads,
-}
-
-impl Lane {
-    const COUNT: usize = 5;
-    /// The most bytes of a small value.
-    pub const SMALL: usize = 16 << 10;
-    const MEDIUM: usize = 256 << 10;
-
-    pub fn to_send(bytes: usize) -> Self {
-        match bytes {
-            ..=Self::SMALL => Self::Entries,
-            _ => Self::Uploads,
-        }
-    }
-
-    pub fn to_fetch(bytes: usize) -> Self {
-        match bytes {
-            ..=Self::SMALL => Self::Entries,
-            bytes if bytes <= Self::MEDIUM => Self::MediumDownloads,
-            _ => Self::LargeDownloads,
-        }
-    }
-
-    /// The most timeouts that a call waits while data is moving.
-    fn most_timeouts(self) -> u32 {
-        match self {
-            Self::Entries | Self::Log => 8,
-            _ => 120,
-        }
-    }
-}
-
 pub(in crate::store::redis) struct Links {
     pub(super) dialer: Dialer,
     pub(super) address: Address,
-    slots: Mutex<[Slot; Lane::COUNT]>,
+    slots: Mutex<[Slot; Lane::ALL.len()]>,
+    traffic: [Traffic; Lane::ALL.len()],
     /// The server turned out to be a replica, and its name may lead to a new primary by now.
     pub(super) demoted: Notify,
 }
@@ -97,6 +49,7 @@ impl Links {
             dialer,
             address,
             slots: Mutex::default(),
+            traffic: Default::default(),
             demoted: Notify::new(),
         })
     }
@@ -128,12 +81,15 @@ impl Links {
         lane: Lane,
         asking: bool,
     ) -> Result<Result<Value, Fault>, Fault> {
-        let timeout = self.dialer.timeout;
+        let (timeout, most) = (self.dialer.timeout, lane.most_timeouts());
+        let moved = || {
+            let lanes = Lane::ALL.into_iter().filter(|&other| lane.waits_for(other));
+            lanes.map(|lane| self.traffic[lane as usize].total()).sum()
+        };
         let (number, connecting) = self.connecting(lane);
-        let mut connection = within(timeout, connecting).await?;
-        let (sent, traffic) = (Instant::now(), connection.traffic.clone());
-        let exchange = connection.exchange(cmd, asking);
-        let reply = while_moving(timeout, lane.most_timeouts(), &traffic, exchange).await;
+        let mut connection = while_moving(timeout, most, moved, connecting).await?;
+        let sent = Instant::now();
+        let reply = while_moving(timeout, most, moved, connection.exchange(cmd, asking)).await;
 
         let mut slots = self.slots.lock();
         let slot = &mut slots[lane as usize];
@@ -162,10 +118,10 @@ impl Links {
         let number = slot.number;
         let connecting = slot.connecting.get_or_insert_with(|| {
             let (dialer, address) = (self.dialer.clone(), self.address.clone());
-            let links = Arc::downgrade(self);
+            let (links, traffic) = (Arc::downgrade(self), self.traffic[lane as usize].clone());
             // A task of its own, so that a handshake that outlasts its callers' deadlines completes.
             let task = Task::spawn(async move {
-                let connected = Connection::open(&dialer, &address).await;
+                let connected = Connection::open(&dialer, &address, lane, traffic).await;
                 if let (Err(_), Some(links)) = (&connected, links.upgrade()) {
                     let slot = &mut links.slots.lock()[lane as usize];
                     if slot.number == number {
@@ -191,10 +147,17 @@ impl Slot {
 }
 
 impl Connection {
-    async fn open(dialer: &Dialer, address: &Address) -> Result<Self, Fault> {
-        let traffic = Traffic::default();
+    async fn open(
+        dialer: &Dialer,
+        address: &Address,
+        lane: Lane,
+        traffic: Traffic,
+    ) -> Result<Self, Fault> {
         let log_in = |login, stream| async move {
-            let config = AsyncConnectionConfig::new().set_response_timeout(None);
+            let mut config = AsyncConnectionConfig::new().set_response_timeout(None);
+            if let Some(calls) = lane.most_calls() {
+                config = config.set_concurrency_limit(calls);
+            }
             let (commands, driver) =
                 MultiplexedConnection::new_with_config(&login, stream, config).await?;
             Ok((commands, Task::spawn(driver)))

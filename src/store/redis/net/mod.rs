@@ -11,6 +11,7 @@
 mod credentials;
 mod deadline;
 mod dialer;
+mod lane;
 mod links;
 mod subscription;
 mod thread;
@@ -19,8 +20,4 @@ mod tls;
 mod traffic;
 
 pub(crate) use self::{credentials::Credentials, dialer::Access};
-pub(super) use self::{
-    dialer::Dialer,
-    links::{Lane, Links},
-    subscription::Subscription,
-};
+pub(super) use self::{dialer::Dialer, lane::Lane, links::Links, subscription::Subscription};
