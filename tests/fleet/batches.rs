@@ -1,8 +1,8 @@
-//! Reads that share a call to Redis, with values in its reply or fetched after it.
+//! Reads that share a call to Redis, with values from the script, beside it or fetched after it.
 
 use std::convert::Infallible;
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all};
 use tower_cache_aside::Cache;
 
 use crate::harness::*;
@@ -22,7 +22,7 @@ pub async fn ask_all(cache: &Cache, len: usize) -> u64 {
     cache.stats().fills - before
 }
 
-/// A cache without a local tier, whose reads share calls.
+/// A cache without a local tier, whose reads share calls, and take their values past Lua.
 async fn reading(redis: &RedisServer) -> Cache {
     let [cache] = fleet(settings(redis.url()).local_capacity(0));
     assert_eq!(ask_all(&cache, 1024).await, 100);
@@ -47,6 +47,20 @@ async fn each_read_gets_its_own_value_whatever_the_sizes_before_it() {
         assert_eq!(ask_all(&cache, len).await, 0, "{len}");
     }
     assert!(cache.stats().redis_errors == 0 && leases(&redis).await.is_empty());
+}
+
+#[tokio::test]
+async fn values_of_a_steady_size_do_not_pass_through_lua() {
+    let redis = RedisServer::start().await;
+    let cache = reading(&redis).await;
+    let monitor = redis::Client::open(redis.url()).unwrap();
+    let commands = monitor.get_async_monitor().await.unwrap();
+    assert_eq!(ask_all(&cache, 1024).await, 0);
+
+    let fetches = commands.into_on_message::<String>();
+    let fetches = fetches.filter(|line| std::future::ready(line.contains("GETRANGE")));
+    let fetches: Vec<_> = ends(fetches.take(KEYS).collect()).await;
+    assert!(!fetches.iter().any(|line| line.contains(" lua]")));
 }
 
 #[tokio::test]

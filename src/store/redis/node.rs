@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use redis::{Cmd, Value};
+use redis::Value;
 
 use super::{
     breaker::Breaker,
@@ -41,8 +41,8 @@ impl Node {
 
     /// Sends a command that is about the server, not about a key.
     pub async fn ask(&self, words: &[&str]) -> Result<Value, Fault> {
-        let mut cmd = Cmd::new();
-        cmd.arg(words);
+        let mut cmd = redis::pipe();
+        cmd.add_command(redis::Cmd::new()).arg(words);
         self.links.send(cmd.into(), Lane::Log, false).await
     }
 
@@ -60,8 +60,8 @@ impl Node {
 
     /// Closes the breaker if the server takes a write. `DEL` is one that a full server takes too.
     pub async fn probe(&self) {
-        let mut delete = redis::cmd("DEL");
-        delete.arg(self.breaker.probe_key());
+        let mut delete = redis::pipe();
+        delete.cmd("DEL").arg(self.breaker.probe_key());
         match self.links.send(delete.into(), Lane::Entries, false).await {
             Err(fault) if fault.cause.trips_breaker() => self.report(&fault),
             _ => {

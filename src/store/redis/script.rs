@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use redis::{Cmd, ToRedisArgs, Value};
+use redis::{Cmd, Pipeline, ToRedisArgs, Value};
 
 pub(super) struct Script {
     text: &'static str,
@@ -43,7 +43,7 @@ scripts! {
 /// A script with its keys and arguments, or a plain command on one key.
 pub(super) struct Call {
     script: Option<&'static Script>,
-    cmd: Arc<Cmd>,
+    commands: Arc<Pipeline>,
     divisible: bool,
 }
 
@@ -54,26 +54,33 @@ impl Script {
         for key in keys {
             cmd.arg(key.as_ref());
         }
-        Call {
-            script: Some(self),
-            cmd: cmd.into(),
-            divisible: false,
-        }
+        Call::new(Some(self), cmd)
     }
 }
 
 impl Call {
-    pub fn plain(command: &str, key: &str) -> Self {
-        let call = Self {
-            script: None,
-            cmd: redis::cmd(command).into(),
+    fn new(script: Option<&'static Script>, first: Cmd) -> Self {
+        let mut commands = Pipeline::with_capacity(1);
+        commands.add_command(first);
+        Self {
+            script,
+            commands: commands.into(),
             divisible: false,
-        };
-        call.arg(key)
+        }
+    }
+
+    pub fn plain(command: &str, key: &str) -> Self {
+        Self::new(None, redis::cmd(command)).arg(key)
+    }
+
+    /// Begins another command that is sent along. The reply is then an array of all their replies.
+    pub fn then(mut self, command: &str) -> Self {
+        Arc::make_mut(&mut self.commands).cmd(command);
+        self
     }
 
     pub fn arg(mut self, arg: impl ToRedisArgs) -> Self {
-        Arc::make_mut(&mut self.cmd).arg(arg);
+        Arc::make_mut(&mut self.commands).arg(arg);
         self
     }
 
@@ -99,28 +106,36 @@ impl Call {
         self.words().nth(at).unwrap_or_default()
     }
 
-    pub fn by_sha(&self) -> Arc<Cmd> {
-        self.cmd.clone()
+    pub fn by_sha(&self) -> Arc<Pipeline> {
+        self.commands.clone()
     }
 
     /// For a server that lacks the script. Unlike `SCRIPT LOAD`, this needs no other node.
-    pub fn by_text(&self) -> Arc<Cmd> {
+    pub fn by_text(&self) -> Arc<Pipeline> {
         let Some(script) = self.script else {
-            return self.cmd.clone();
+            return self.commands.clone();
         };
-        let mut cmd = redis::cmd("EVAL");
-        cmd.arg(script.text);
+        let mut commands = redis::pipe();
+        commands.cmd("EVAL").arg(script.text);
         for word in self.words().skip(2) {
-            cmd.arg(word);
+            commands.arg(word);
         }
-        cmd.into()
+        for later in self.commands.cmd_iter().skip(1) {
+            commands.add_command(later.clone());
+        }
+        commands.into()
     }
 
+    /// Of the first command.
     fn words(&self) -> impl Iterator<Item = &[u8]> {
-        self.cmd.args_iter().filter_map(|arg| match arg {
-            redis::Arg::Simple(word) => Some(word),
-            _ => None,
-        })
+        self.commands
+            .cmd_iter()
+            .take(1)
+            .flat_map(Cmd::args_iter)
+            .filter_map(|arg| match arg {
+                redis::Arg::Simple(word) => Some(word),
+                _ => None,
+            })
     }
 }
 

@@ -7,7 +7,9 @@ use futures_util::{
     future::{BoxFuture, Shared},
 };
 use parking_lot::Mutex;
-use redis::{Arg, AsyncConnectionConfig, Cmd, RedisError, Value, aio::MultiplexedConnection};
+use redis::{
+    Arg, AsyncConnectionConfig, Cmd, Pipeline, RedisError, Value, aio::MultiplexedConnection,
+};
 use tokio::{sync::Notify, time::Instant};
 
 use super::{Dialer, Lane, deadline::while_moving, thread::Task, traffic::Traffic};
@@ -38,7 +40,7 @@ type Connecting = Shared<BoxFuture<'static, Result<Connection, Fault>>>;
 
 #[derive(Clone)]
 struct Connection {
-    commands: MultiplexedConnection,
+    multiplexed: MultiplexedConnection,
     traffic: Traffic,
     _driver: Arc<Task<()>>,
 }
@@ -54,19 +56,21 @@ impl Links {
         })
     }
 
+    /// Gives the reply of one command, or an array of those of several. An error of the first fails all.
+    ///
     /// `asking` is for a key whose slot is still on its way to the server.
     pub async fn send(
         self: &Arc<Self>,
-        cmd: Arc<Cmd>,
+        commands: Arc<Pipeline>,
         lane: Lane,
         asking: bool,
     ) -> Result<Value, Fault> {
         let this = self.clone();
         let send = async move {
             // That an idle connection was closed, or its server demoted, shows only now.
-            match this.attempt(&cmd, lane, asking).await? {
+            match this.attempt(&commands, lane, asking).await? {
                 Err(fault) if fault.cause.ends_connection() => {
-                    this.attempt(&cmd, lane, asking).await?
+                    this.attempt(&commands, lane, asking).await?
                 }
                 reply => reply,
             }
@@ -77,7 +81,7 @@ impl Links {
     /// The outer error is a failure to connect.
     async fn attempt(
         self: &Arc<Self>,
-        cmd: &Cmd,
+        commands: &Pipeline,
         lane: Lane,
         asking: bool,
     ) -> Result<Result<Value, Fault>, Fault> {
@@ -89,7 +93,7 @@ impl Links {
         let (number, connecting) = self.connecting(lane);
         let mut connection = while_moving(timeout, most, moved, connecting).await?;
         let sent = Instant::now();
-        let reply = while_moving(timeout, most, moved, connection.exchange(cmd, asking)).await;
+        let reply = while_moving(timeout, most, moved, connection.exchange(commands, asking)).await;
 
         let mut slots = self.slots.lock();
         let slot = &mut slots[lane as usize];
@@ -158,35 +162,44 @@ impl Connection {
             if let Some(calls) = lane.most_calls() {
                 config = config.set_concurrency_limit(calls);
             }
-            let (commands, driver) =
+            let (multiplexed, driver) =
                 MultiplexedConnection::new_with_config(&login, stream, config).await?;
-            Ok((commands, Task::spawn(driver)))
+            Ok((multiplexed, Task::spawn(driver)))
         };
-        let (commands, driver) = dialer.dial(address, traffic.clone(), log_in).await?;
+        let (multiplexed, driver) = dialer.dial(address, traffic.clone(), log_in).await?;
         Ok(Self {
-            commands,
+            multiplexed,
             traffic,
             _driver: Arc::new(driver),
         })
     }
 
-    async fn exchange(&mut self, cmd: &Cmd, asking: bool) -> Result<Value, Fault> {
-        let reply = if asking {
-            let mut both = redis::pipe();
-            both.cmd("ASKING").add_command(cmd.clone());
-            let mut last = self.commands.send_packed_commands(&both, 1, 1).await?;
-            last.pop().unwrap_or(Value::Nil)
+    async fn exchange(&mut self, commands: &Pipeline, asking: bool) -> Result<Value, Fault> {
+        let count = commands.len();
+        let mut replies = if asking {
+            let mut all = redis::pipe();
+            all.cmd("ASKING");
+            for command in commands.cmd_iter() {
+                all.add_command(command.clone());
+            }
+            self.multiplexed
+                .send_packed_commands(&all, 1, count)
+                .await?
         } else {
-            self.commands.send_packed_command(cmd).await?
+            self.multiplexed
+                .send_packed_commands(commands, 0, count)
+                .await?
         };
-        let lens = cmd.args_iter().map(|arg| match arg {
+        let words = commands.cmd_iter().flat_map(Cmd::args_iter);
+        let lens = words.map(|word| match word {
             Arg::Simple(word) => word.len(),
             _ => 0,
         });
         self.traffic.add(lens.sum());
-        match reply {
-            Value::ServerError(error) => Err(RedisError::from(error).into()),
-            reply => Ok(reply),
+        match &replies[..] {
+            [Value::ServerError(error), ..] => Err(RedisError::from(error.clone()).into()),
+            [_] => Ok(replies.swap_remove(0)),
+            _ => Ok(Value::Array(replies)),
         }
     }
 }

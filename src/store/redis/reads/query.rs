@@ -1,0 +1,139 @@
+//! One call of `read.lua`, and what its reply says.
+
+use std::time::Duration;
+
+use redis::Value;
+
+use crate::store::{
+    KeyHash, Lease, Name, Read, Token,
+    redis::{
+        codec::{self, Keys},
+        fault::{Cause, Fault},
+        script::{self, Call},
+    },
+};
+
+#[derive(Clone, Copy)]
+pub(in crate::store::redis) struct Wanted {
+    pub key: KeyHash,
+    pub rejected: Option<Name>,
+    pub lease: Option<Lease>,
+}
+
+/// What a call does about one read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    /// The script gives the entry, or tries for the lease.
+    Whole,
+    /// The same, but a `GETRANGE` of at most so many bytes follows the script and gives the value. Lua
+    /// copies and hashes every value that it handles, which can more than double Redis's time for a read.
+    PastLua(usize),
+    EntryOnly,
+    LeaseOnly,
+}
+
+pub(super) enum Found {
+    Read(Read),
+    Large {
+        name: Name,
+        len: usize,
+        left: Option<Duration>,
+    },
+    /// There is an entry, but the `GETRANGE` did not give it whole.
+    Cut,
+}
+
+pub(super) type Outcome = Result<Found, Fault>;
+
+/// The script gives no value that is longer than `longest`.
+pub(super) fn call(keys: &Keys, reads: &[(Wanted, Step)], longest: usize) -> Call {
+    let keys_of = |(wanted, step): &(Wanted, Step)| match (step, keys.entry(wanted.key)) {
+        (Step::EntryOnly, [entry, _]) => [entry.clone(), entry],
+        (Step::LeaseOnly, [_, lease]) => [lease.clone(), lease],
+        (_, both) => both,
+    };
+    let keys: Vec<_> = reads.iter().map(keys_of).collect();
+    let mut call = script::READ.call(keys.as_flattened()).divisible();
+    for (wanted, step) in reads {
+        call = call.arg(match step {
+            Step::PastLua(_) => b"+",
+            Step::LeaseOnly => b"*",
+            _ => wanted.rejected.as_ref().map_or(&[][..], Name::as_bytes),
+        });
+        call = match wanted.lease.filter(|_| *step != Step::EntryOnly) {
+            Some(lease) => call
+                .arg(codec::hex(lease.token.0))
+                .arg(codec::millis(lease.ttl)),
+            None => call.arg("").arg(""),
+        };
+    }
+    call = call.arg(longest);
+    for ((_, step), [entry, _]) in reads.iter().zip(&keys) {
+        if let Step::PastLua(most) = step {
+            call = call.then("GETRANGE").arg(entry).args([0, *most]);
+        }
+    }
+    call
+}
+
+/// One outcome for each read.
+///
+/// An entry may be replaced between the script and its `GETRANGE`. The new one then seems as old as the
+/// one before it, or as old as the read, and so never fresher than it is.
+pub(super) fn parse(reads: &[(Wanted, Step)], reply: Value) -> Vec<Outcome> {
+    let items = |reply: Value| reply.into_sequence().unwrap_or_default().into_iter();
+    let (mut script, mut values) = (items(reply), items(Value::Nil));
+    if reads
+        .iter()
+        .any(|(_, step)| matches!(step, Step::PastLua(_)))
+    {
+        values = script;
+        script = items(values.next().unwrap_or(Value::Nil));
+    }
+    let outcomes = reads.iter().map(|(_, step)| {
+        let found = parse_one(script.next(), script.next());
+        let Step::PastLua(most) = *step else {
+            return found;
+        };
+        Ok(match (values.next(), found?) {
+            (Some(Value::BulkString(value)), Found::Read(Read::Entry { left, .. }))
+                if (1..=most).contains(&value.len()) =>
+            {
+                let bytes = value.into();
+                Found::Read(Read::Entry { bytes, left })
+            }
+            (_, Found::Read(Read::Entry { .. })) => Found::Cut,
+            (_, found) => found,
+        })
+    });
+    outcomes.collect()
+}
+
+fn parse_one(what: Option<Value>, left: Option<Value>) -> Outcome {
+    let Some(Value::Int(left)) = left else {
+        return Err(Cause::Unexpected.into());
+    };
+    let left = u64::try_from(left).ok().map(Duration::from_millis);
+    Ok(Found::Read(match what {
+        Some(Value::BulkString(bytes)) => Read::Entry {
+            bytes: bytes.into(),
+            left,
+        },
+        Some(Value::Int(0)) => Read::Missing,
+        Some(Value::Int(1)) => Read::Granted,
+        Some(Value::Array(items)) => match &items[..] {
+            [Value::BulkString(name), Value::Int(len)] => {
+                let (name, len) = (Name::of(name), usize::try_from(*len).unwrap_or(0));
+                return Ok(Found::Large { name, len, left });
+            }
+            [Value::BulkString(holder)] => Read::Held {
+                holder: Token(codec::from_hex(holder).unwrap_or(0)),
+                // Redis rounds down, and a waiter that comes back early would have to ask again.
+                left: left.unwrap_or_default() + Duration::from_millis(1),
+            },
+            _ => return Err(Cause::Unexpected.into()),
+        },
+        Some(Value::ServerError(error)) => return Err(redis::RedisError::from(error).into()),
+        _ => return Err(Cause::Unexpected.into()),
+    }))
+}
