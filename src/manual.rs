@@ -12,6 +12,9 @@ mod benchmarks {}
 #[doc = include_str!("../docs/grpc.md")]
 mod grpc {}
 
+#[doc = include_str!("../docs/hosts.md")]
+mod hosts {}
+
 #[doc = include_str!("../docs/http.md")]
 mod http {}
 

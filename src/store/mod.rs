@@ -1,6 +1,7 @@
 //! What the processes of a fleet share: entries with their leases, the log, and guards' bitmaps.
 //!
-//! Each method of [`Store`] is one atomic step, ends within a deadline, and is safe to repeat.
+//! Each method of [`Store`] is one atomic step, is safe to repeat, and ends within a deadline
+//! that this process's own lag does not use up.
 
 pub(crate) mod bitmap;
 mod entries;
