@@ -3,12 +3,13 @@
 //! redis-rs would open it too, but would neither show how much has arrived, nor check a certificate
 //! against a name other than the address, nor ask for new credentials when it subscribes.
 
-use std::{sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
+use futures_util::future::select_ok;
 use redis::{RedisConnectionInfo, RedisError, Value};
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
-    net::TcpStream,
+    net::{TcpStream, lookup_host},
 };
 
 #[cfg(feature = "tls")]
@@ -104,7 +105,7 @@ impl Dialer {
     async fn open(&self, address: &Address, traffic: Traffic) -> Result<Box<dyn Stream>, Fault> {
         match address {
             Address::Tcp { host, port } => {
-                let stream = TcpStream::connect((host.as_str(), *port)).await?;
+                let stream = connect_to_any(host, *port).await?;
                 stream.set_nodelay(true)?;
                 let stream = Counted { stream, traffic };
                 #[cfg(feature = "tls")]
@@ -120,6 +121,16 @@ impl Dialer {
             }
         }
     }
+}
+
+/// Tries all addresses of `host` at once, since one that does not answer would use up the deadline.
+async fn connect_to_any(host: &str, port: u16) -> io::Result<TcpStream> {
+    let addresses = lookup_host((host, port)).await?;
+    let attempts: Vec<_> = addresses.map(TcpStream::connect).map(Box::pin).collect();
+    if attempts.is_empty() {
+        return Err(io::Error::other("its name has no address"));
+    }
+    Ok(select_ok(attempts).await?.0)
 }
 
 /// A server that turns a client away says why, unasked, and hangs up. redis-rs drops a reply that no

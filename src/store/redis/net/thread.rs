@@ -85,3 +85,23 @@ impl<T> Drop for Task<T> {
         self.0.abort();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn work_runs_on_the_thread_whose_tasks_end_with_it() {
+        let (io, (held, dropped)) = (IoThread::default(), oneshot::channel::<()>());
+        let work = async {
+            tokio::spawn(async move {
+                let _held = held;
+                std::future::pending::<()>().await;
+            });
+            Ok(thread::current().name().map(str::to_owned))
+        };
+        assert_eq!(io.run(work).await.unwrap().unwrap(), "cache-redis");
+        drop(io);
+        dropped.await.unwrap_err();
+    }
+}
