@@ -188,10 +188,19 @@ pub(crate) struct Binding<P> {
     pub engine: Arc<Engine>,
     pub policy: Policy,
     pub meter: Arc<Meter>,
+    pub partition: Option<Arc<str>>,
     pub protocol: P,
 }
 
 impl<P> Binding<P> {
+    #[inline]
+    pub fn add_partition(&self, key: &mut Key) {
+        if let Some(name) = &self.partition {
+            key.mark(b'%');
+            key.text(name);
+        }
+    }
+
     #[inline]
     pub fn pipeline(&self) -> Pipeline<'_> {
         Pipeline {

@@ -14,7 +14,8 @@ use crate::{
     engine::{Key, Origin, Selector, Served, Tags, key_tag, path_tag},
     future::ResponseFuture,
     http::{
-        self as plain, BoxError, Exchange, Overloaded, ResponseBody, Stored, add_field, bypass,
+        self as plain, BoxError, Exchange, Overloaded, RequestHead, ResponseBody, Stored,
+        add_field, bypass,
     },
     observe::{Meter, Reason},
     pipeline::{Begun, Binding, Bound, Pipeline, Query},
@@ -34,6 +35,7 @@ where
 {
     let (bound, (parts, body)) = (bound.clone(), request.into_parts());
     let mut key = Key::new(b'g');
+    bound.binding.add_partition(&mut key);
     let method = match listed(&bound.binding, &mut key, &parts) {
         Ok(method) => method,
         Err(reason) => {
@@ -55,7 +57,10 @@ where
             Err(unread) => Err(unread),
         };
         let call = match unary {
-            Ok(unary) => UnaryCall { parts, unary },
+            Ok(unary) => UnaryCall {
+                head: RequestHead(parts),
+                unary,
+            },
             Err((reason, body)) => {
                 return Box::pin(bypass(bound, Request::from_parts(parts, body), reason)).await;
             }
@@ -73,7 +78,7 @@ where
 }
 
 struct UnaryCall {
-    parts: Parts,
+    head: RequestHead,
     unary: Unary,
 }
 
@@ -89,7 +94,7 @@ where
     type Output = Result<Response<ResponseBody>, S::Error>;
 
     fn selector(&self) -> &(impl Selector + Clone + 'static) {
-        &self.parts.headers
+        &self.head
     }
 
     fn tags(&self) -> Tags {
@@ -119,7 +124,7 @@ where
     ) -> impl Origin<Output = Self::Output> + use<S, ResBody> {
         Exchange {
             bound: bound.clone(),
-            request: Request::from_parts(self.parts, replay(self.unary.framed)),
+            request: Request::from_parts(self.head.0, replay(self.unary.framed)),
         }
     }
 }
@@ -166,7 +171,7 @@ fn listed(
             header("grpc-accept-encoding"),
         ]
     } {
-        add_field(key, &parts.headers, name);
+        add_field(key, parts, name.as_str());
     }
     Ok(method.clone())
 }

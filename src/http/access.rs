@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderName, HeaderValue, header::AsHeaderName, request::Parts};
+use http::{HeaderName, HeaderValue, Request, header::HOST, request::Parts};
 
 use super::fields;
 use crate::{
@@ -75,7 +75,7 @@ impl Access {
         for name in &self.key_headers {
             key.mark(b'h');
             key.text(name.as_str());
-            add_field(key, &parts.headers, name);
+            add_field(key, parts, name.as_str());
         }
         Ok(())
     }
@@ -83,8 +83,8 @@ impl Access {
 
 /// Adds a field so that repeated lines and spaces around commas make no difference. A missing field
 /// differs from an empty one.
-pub(crate) fn add_field(key: &mut Key, headers: &HeaderMap, name: impl AsHeaderName) {
-    for line in headers.get_all(name) {
+pub(crate) fn add_field(key: &mut Key, request: &Parts, name: &str) {
+    for line in request.headers.get_all(name) {
         let line = line.as_bytes();
         // Inside quotes, spaces count.
         if line.contains(&b'"') {
@@ -94,6 +94,16 @@ pub(crate) fn add_field(key: &mut Key, headers: &HeaderMap, name: impl AsHeaderN
                 .for_each(|member| add_member(key, member.trim_ascii()));
         }
     }
+    // HTTP/2 has the host in the URI. Where both are given, the service may go by either.
+    if name == HOST
+        && let Some(authority) = request.uri.authority().map(|it| it.as_str())
+        && request
+            .headers
+            .get(HOST)
+            .is_none_or(|host| host != authority)
+    {
+        add_member(key, authority.as_bytes());
+    }
     key.end();
 }
 
@@ -102,8 +112,22 @@ fn add_member(key: &mut Key, member: &[u8]) {
     key.extend(member);
 }
 
-impl Selector for HeaderMap {
+/// A request's head, as what selects its variant.
+pub(crate) struct RequestHead(pub Parts);
+
+impl Selector for RequestHead {
     fn select(&self, names: &str, key: &mut Key) {
-        names.split(',').for_each(|name| add_field(key, self, name));
+        names
+            .split(',')
+            .for_each(|name| add_field(key, &self.0, name));
+    }
+}
+
+/// A copy only selects, so it is spared the extensions.
+impl Clone for RequestHead {
+    fn clone(&self) -> Self {
+        let (mut copy, ()) = Request::new(()).into_parts();
+        (copy.uri, copy.headers) = (self.0.uri.clone(), self.0.headers.clone());
+        Self(copy)
     }
 }

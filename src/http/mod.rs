@@ -28,7 +28,7 @@ pub(crate) use self::{
     stored::Stored,
 };
 pub(crate) use self::{
-    access::{Access, FromParts, Scope},
+    access::{Access, FromParts, RequestHead, Scope},
     body::BoxError,
     serve::call,
 };

@@ -10,8 +10,8 @@ use http_body::Body;
 use tower_service::Service;
 
 use super::{
-    BoxError, Http, Overloaded, ResponseBody, cache_status, conditional, exchange::Exchange,
-    request::Cacheable, stored::Stored, write,
+    BoxError, Http, Overloaded, RequestHead, ResponseBody, cache_status, conditional,
+    exchange::Exchange, request::Cacheable, stored::Stored, write,
 };
 use crate::{
     engine::{Key, Origin, Role, Selector, Served, Tags},
@@ -42,14 +42,13 @@ where
     } = &*bound.binding;
     let (parts, body) = request.into_parts();
     let mut key = Key::new(b'h');
+    bound.binding.add_partition(&mut key);
     let cacheable = match parts.method {
-        Method::POST | Method::PUT | Method::PATCH | Method::DELETE
-            if protocol.invalidates_on_write =>
-        {
-            return ResponseFuture::running(write(bound.clone(), parts, body));
-        }
         Method::GET | Method::HEAD if engine.is_enabled() => protocol.key(&mut key, &parts, &body),
         Method::GET | Method::HEAD => Err(Reason::Disabled),
+        _ if protocol.invalidates_on_write && write::is_write(&parts.method) => {
+            return ResponseFuture::running(write(bound.clone(), parts, body));
+        }
         _ => Err(Reason::Method),
     };
     let cacheable = match cacheable {
@@ -63,7 +62,7 @@ where
         }
     };
     let read = Get {
-        parts,
+        head: RequestHead(parts),
         body,
         cacheable,
     };
@@ -78,18 +77,18 @@ where
 
 /// A GET or HEAD request that may use the cache.
 struct Get<B> {
-    parts: Parts,
+    head: RequestHead,
     body: B,
     cacheable: Cacheable,
 }
 
 impl<B> Get<B> {
     fn is_head(&self) -> bool {
-        self.parts.method == Method::HEAD
+        self.head.0.method == Method::HEAD
     }
 
     fn conditions(&self) -> Option<&HeaderMap> {
-        self.cacheable.conditional.then_some(&self.parts.headers)
+        self.cacheable.conditional.then_some(&self.head.0.headers)
     }
 }
 
@@ -116,11 +115,11 @@ where
 
     #[inline]
     fn selector(&self) -> &(impl Selector + Clone + 'static) {
-        &self.parts.headers
+        &self.head
     }
 
     fn tags(&self) -> Tags {
-        self.cacheable.tags(&self.parts)
+        self.cacheable.tags(&self.head.0)
     }
 
     fn responder(
@@ -138,7 +137,7 @@ where
     fn rejection(&self, bound: &Arc<Bound<S, Http>>, meter: &Meter) -> Option<Self::Output> {
         let guard = bound.binding.protocol.guard.as_ref()?;
         let not_found = || Ok(made_up(StatusCode::NOT_FOUND, cache_status::REJECTED));
-        guard.rejects(&self.parts, meter).then(not_found)
+        guard.rejects(&self.head.0, meter).then(not_found)
     }
 
     fn overloaded() -> Self::Output {
@@ -156,7 +155,7 @@ where
     ) -> impl Origin<Output = Self::Output> + use<S, B, ResBody> {
         Exchange {
             bound: bound.clone(),
-            request: Request::from_parts(self.parts, self.body),
+            request: Request::from_parts(self.head.0, self.body),
         }
     }
 }

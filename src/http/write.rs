@@ -3,7 +3,7 @@
 use std::{future::poll_fn, mem, sync::Arc, task::Poll, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use http::Response;
+use http::{Method, Response};
 
 use super::location::Base;
 use crate::{
@@ -13,6 +13,15 @@ use crate::{
 
 /// How long a write's response waits for the fleet, so that a stuck process stalls no write.
 const FLEET_WAIT: Duration = Duration::from_millis(100);
+
+/// Every method that is not registered as safe. `CONNECT` is not, but changes no resource.
+pub(super) fn is_write(method: &Method) -> bool {
+    !method.is_safe()
+        && !matches!(
+            method.as_str(),
+            "CONNECT" | "PRI" | "PROPFIND" | "QUERY" | "REPORT" | "SEARCH"
+        )
+}
 
 /// What a write invalidates, as far as its request says.
 pub(super) struct Written {

@@ -70,9 +70,11 @@ where
         });
     }
     let key = (binding.protocol.key)(&request);
+    let mut stored_as = engine_key(&key);
+    binding.add_partition(&mut stored_as);
     match binding
         .pipeline()
-        .begin(&mut engine_key(&key), KeyedCall { key, request }, bound)
+        .begin(&mut stored_as, KeyedCall { key, request }, bound)
     {
         Begun::Answered(answer) => ResponseFuture::ready(answer),
         Begun::Missed(pending) => {

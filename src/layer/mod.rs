@@ -36,6 +36,15 @@ impl<P: Clone> CacheLayer<P> {
         self
     }
 
+    /// Shares entries only with the layers of this cache that have the same partition. Without
+    /// one, two layers that see the same key share its entry, even in front of different services.
+    ///
+    /// An invalidation reaches every partition.
+    pub fn partition(mut self, name: &str) -> Self {
+        Arc::make_mut(&mut self.binding).partition = Some(name.into());
+        self
+    }
+
     fn bind(cache: &Cache, policy: Policy, name: &str, protocol: P) -> Self {
         let engine = cache.engine.clone();
         Self {
@@ -43,6 +52,7 @@ impl<P: Clone> CacheLayer<P> {
                 meter: engine.meter.named(name),
                 engine,
                 policy,
+                partition: None,
                 protocol,
             }),
         }

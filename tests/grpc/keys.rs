@@ -185,3 +185,22 @@ async fn a_method_may_be_named_as_protobuf_names_it() {
         assert_eq!(client.get(7).await.source(), (INVALIDATED, 2), "{name}");
     }
 }
+
+#[tokio::test]
+async fn servers_that_share_a_cache_are_told_apart_by_host_or_partition() {
+    type Options = fn(CacheLayer<Grpc>, &str) -> CacheLayer<Grpc>;
+    let cases: [(Options, _); 3] = [
+        (|it, _| it, HIT),
+        // Each listens on a port of its own.
+        (|it, _| it.key_header(http::header::HOST), MISS),
+        (|it, name| it.partition(name), MISS),
+    ];
+    for (options, via) in cases {
+        let cache = new_cache();
+        let (a, _) = start(options(layer(&cache), "a")).await;
+        let (b, _) = start(options(layer(&cache), "b")).await;
+        a.get(7).await;
+        assert_eq!(b.get(7).await.via, via);
+        assert_eq!(a.get(7).await.via, HIT);
+    }
+}

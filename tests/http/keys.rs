@@ -192,3 +192,36 @@ async fn a_clients_no_cache_is_honored_only_on_request() {
         assert_eq!(app.ask(&format!("/ | {header}")).await, answer, "{header}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_host_in_a_uri_counts_as_the_host_header() {
+    let rows = [
+        ("http://a.test/", "http://b.test/", false),
+        ("http://a.test/", "/", false),
+        ("http://a.test/", "/ | host: a.test", true),
+        ("http://a.test/", "http://a.test/ | host: a.test", true),
+        ("/ | host: a.test", "http://b.test/ | host: a.test", false),
+    ];
+    check(|it| it.ignore_host().key_header(http::header::HOST), &rows).await;
+    for (first, second, shared) in rows {
+        let app = App::with(CacheLayer::ignore_host, [reply("200 | vary: Host")]);
+        let (first, second) = app.both(first, second).await;
+        assert_eq!(first.body == second.body, shared, "{first}, {second}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn partitions_share_invalidations_and_no_entries() {
+    let app = App::new(MUTEX, [reply("200")]);
+    let ask = async |name| {
+        let layer = CacheLayer::new(&app.cache, MUTEX).partition(name);
+        let service = tower::Layer::layer(&layer, app.origin.clone());
+        Client::new(service).ask("/").await
+    };
+    app.ask("/").await;
+    assert_eq!(ask("a").await, "200 #2 fwd=uri-miss");
+    assert_eq!(ask("b").await, "200 #3 fwd=uri-miss");
+    assert_eq!(ask("a").await, "200 #2 hit");
+    app.ask("PUT /").await;
+    assert_eq!(ask("a").await, "200 #5 fwd=miss; detail=invalidated");
+}

@@ -108,3 +108,20 @@ async fn another_process_fills_at_once_after_an_error_or_a_panic() {
         assert_eq!(waiter.await.unwrap(), Ok(Some(2)));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn partitions_share_invalidations_and_no_entries() {
+    let (cache, origin) = (Cache::memory(), Origin::default());
+    let ask = async |name| {
+        let layer = CacheLayer::keyed(&cache, MUTEX, |key: &&str| key.to_string()).partition(name);
+        let origin = origin.clone();
+        let service = layer.layer(service_fn(move |_| origin.clone().load()));
+        service.oneshot("shop:7").await.unwrap()
+    };
+    assert_eq!(
+        [ask("a").await, ask("b").await, ask("a").await],
+        [1, 2, 1].map(Some)
+    );
+    cache.invalidate_key("shop:7").await.unwrap();
+    assert_eq!(ask("a").await, Some(3));
+}
