@@ -61,7 +61,7 @@ enum Target {
 }
 
 /// A title, one of the server's prefixes, and a target.
-const HERDS: [(&str, &str, Target); 10] = [
+const HERDS: [(&str, &str, Target); 12] = [
     ("no cache", "uncached", Target::Cold),
     ("mutex, cold key", "mutex", Target::Cold),
     ("mutex, expired key", "mutex", Target::Expired),
@@ -72,6 +72,8 @@ const HERDS: [(&str, &str, Target); 10] = [
     ("distinct absent ids, guard", "guarded", Target::AllAbsent),
     ("failing database, 500", "failing", Target::Cold),
     ("failing database, 429", "refusing", Target::Cold),
+    ("slow database, cold key", "slow", Target::Cold),
+    ("slow database, expired key", "slow", Target::Expired),
 ];
 
 #[tokio::main]

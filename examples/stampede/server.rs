@@ -9,7 +9,7 @@ use axum::{
     routing::{MethodRouter, get},
     serve::ListenerExt,
 };
-use tokio::{io, net::TcpListener};
+use tokio::{io, net::TcpListener, time::sleep};
 use tower_cache_aside::{CacheLayer, Policy};
 
 use crate::{
@@ -38,6 +38,17 @@ pub async fn run(options: &Options) -> Result<(), BoxError> {
     // Those who waited get the same 500. A 429 may be about its caller alone, so they take turns.
     let failing = fails_with(StatusCode::INTERNAL_SERVER_ERROR).layer(mutex.clone());
     let refusing = fails_with(StatusCode::TOO_MANY_REQUESTS).layer(mutex.clone());
+    // Five times the usual query. Whoever has waited for half of the usual gets the expired value.
+    let delay = options.delay;
+    let slowly = async move |db, id| {
+        let shop = read::shop(db, id).await;
+        sleep(4 * delay).await;
+        shop
+    };
+    let impatient = Policy::mutex(TTL)
+        .stale_if_error(30 * TTL)
+        .stale_after(delay / 2);
+    let slow = get(slowly).layer(CacheLayer::new(&cache, impatient));
     let router = Router::new()
         .route("/uncached/shops/{id}", get(read::shop))
         .route("/mutex/shops/{id}", get(read::shop).layer(mutex))
@@ -45,6 +56,7 @@ pub async fn run(options: &Options) -> Result<(), BoxError> {
         .route("/guarded/shops/{id}", get(read::shop).layer(guarded))
         .route("/failing/shops/{id}", failing)
         .route("/refusing/shops/{id}", refusing)
+        .route("/slow/shops/{id}", slow)
         .route("/queries", get(read::queries))
         .with_state(db);
 
