@@ -27,3 +27,32 @@ impl Directive {
         }
     }
 }
+
+/// Carries the running fill into a task, as `in_current_span` does a span.
+pub trait InCurrentFill: Future + Sized {
+    /// Makes this future part of the fill that is running the current code, wherever it is polled.
+    /// The fill then inherits the tags of the entries that it reads, gets the directives that it
+    /// [applies](Directive::apply), and shares its place under the origin cap with it. Outside a
+    /// fill this changes nothing.
+    ///
+    /// ```
+    /// use tower_cache_aside::{Directive, InCurrentFill};
+    ///
+    /// async fn page() -> String {
+    ///     let part = tokio::spawn(sidebar().in_current_fill());
+    ///     part.await.unwrap_or_default()
+    /// }
+    ///
+    /// async fn sidebar() -> String {
+    ///     Directive::new().tag("offers").apply();
+    ///     "Tea at half price".into()
+    /// }
+    /// ```
+    fn in_current_fill(self) -> impl Future<Output = Self::Output>;
+}
+
+impl<F: Future> InCurrentFill for F {
+    fn in_current_fill(self) -> impl Future<Output = F::Output> {
+        FillContext::scope(FillContext::current(), self)
+    }
+}

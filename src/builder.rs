@@ -163,6 +163,10 @@ impl CacheBuilder {
         /// The distinct invalidations that the log keeps. Entries older than all of them are
         /// invalid. Default: 250,000.
         log_capacity: usize;
+        /// How long after a commit the origin may still read the old data, as from a read replica.
+        /// What this process fills within that time of an invalidation of one of its tags lives
+        /// only until the time is over. Set it in every process that reads. Default: zero.
+        replica_lag: Duration;
     }
 
     /// Builds the cache, without any I/O.

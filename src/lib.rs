@@ -71,6 +71,7 @@ mod tests;
 #[cfg(feature = "tonic")]
 pub use self::grpc::{Grpc, GrpcMethod};
 pub use self::{
+    applied::InCurrentFill,
     builder::CacheBuilder,
     cache::Cache,
     directive::Directive,

@@ -5,8 +5,7 @@ use crate::{
     directive::Directive,
     engine::Role,
     error::LoadError,
-    keyed::{CacheValue, Loader, engine_key},
-    observe::Reason,
+    keyed::{CacheValue, Loader, engine_key, uncached},
     pipeline::{Begun, Pipeline},
     policy::Policy,
 };
@@ -149,15 +148,15 @@ impl Cache {
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
         let (engine, meter) = (&self.engine, &self.engine.meter);
-        if !engine.is_enabled() {
-            meter.bypass(Reason::Disabled);
-            return Box::pin((loader.load)()).await.map_err(LoadError::Origin);
-        }
         let pipeline = Pipeline {
             engine,
             policy,
             meter,
         };
+        if !engine.is_enabled() {
+            let load = uncached(pipeline, loader.key, (loader.load)());
+            return Box::pin(load).await.map_err(LoadError::Origin);
+        }
         let pending = match pipeline.begin(&mut engine_key(loader.key), loader, engine) {
             Begun::Answered(answer) => return answer,
             // Boxed, so that a hit does not pay for the size of the slow path.

@@ -98,6 +98,7 @@ impl Pipeline<'_> {
             }
             return Begun::Answered(answer);
         }
+        self.engine.depend_on(|| query.tags());
         match query.rejection(context, self.meter) {
             Some(rejection) => Begun::Answered(rejection),
             None => Begun::Missed(Pending {

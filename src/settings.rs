@@ -26,6 +26,7 @@ pub(crate) struct Settings {
     pub heartbeat: Duration,
     pub outage_ttl: Duration,
     pub log_capacity: usize,
+    pub replica_lag: Duration,
 }
 
 impl Default for Settings {
@@ -48,6 +49,7 @@ impl Default for Settings {
             heartbeat: Duration::from_millis(250),
             outage_ttl: Duration::from_secs(10),
             log_capacity: 250_000,
+            replica_lag: Duration::ZERO,
         }
     }
 }
@@ -65,6 +67,7 @@ impl Settings {
         within("lease", self.lease, 10 * tick, day)?;
         within("fill_timeout", self.fill_timeout, tick, day)?;
         within("queue_wait", self.queue_wait, Duration::ZERO, day)?;
+        within("replica_lag", self.replica_lag, Duration::ZERO, day)?;
         within("redis_timeout", self.redis_timeout, tick, day)?;
         within("window", self.window, 10 * tick, day)?;
         // The log reads a silence of half a window as a restart, so heartbeats must come sooner.

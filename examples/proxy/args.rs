@@ -41,6 +41,15 @@ pub struct Args {
     /// How long entries are served while Redis is unreachable
     #[arg(long, value_parser = parse_duration)]
     outage_ttl: Option<Duration>,
+    /// How long past its expiry a response may stand in for a fill that failed
+    #[arg(long, value_parser = parse_duration)]
+    stale_if_error: Option<Duration>,
+    /// How long a request waits for a fill if such a response is at hand
+    #[arg(long, value_parser = parse_duration)]
+    stale_after: Option<Duration>,
+    /// How long after a write the origin may still give the old data
+    #[arg(long, value_parser = parse_duration)]
+    replica_lag: Option<Duration>,
     /// The most that a lifetime is shortened by, from 0 to 1
     #[arg(long, value_name = "FRACTION", value_parser = fraction, allow_negative_numbers = true)]
     jitter: Option<f64>,
@@ -66,6 +75,7 @@ impl Args {
                 cache.namespace(name)
             })
             .set(self.lease, |cache, lease| cache.lease(lease))
+            .set(self.replica_lag, |cache, lag| cache.replica_lag(lag))
             .set(self.outage_ttl, |cache, ttl| cache.outage_ttl(ttl))
             .set(self.no_local.then_some(0), |cache, bytes| {
                 cache.local_capacity(bytes)
@@ -83,6 +93,8 @@ impl Args {
         };
         policy
             .set(self.null_ttl, Policy::null_ttl)
+            .set(self.stale_if_error, Policy::stale_if_error)
+            .set(self.stale_after, Policy::stale_after)
             .set(self.jitter, Policy::jitter)
     }
 }

@@ -44,7 +44,8 @@ pub(crate) use self::{
         decide::Ending,
         lookup::{Lookup, Role},
         origin::{Filled, Origin, Presence, Responder},
-        ticket::{Draft, Miss, Outcome, Ticket},
+        outcome::{Draft, Outcome},
+        ticket::{Miss, Ticket},
     },
 };
 use self::{
@@ -129,8 +130,20 @@ impl Engine {
     #[inline]
     pub fn hit(&self, key: &mut Key, policy: &Policy, selector: &impl Selector) -> Option<Hit> {
         let hit = self.tiers.hit(key, policy, selector)?;
-        // A refresh that was answered with the entry it replaces would give that a new life.
-        (!FillContext::is_filling(&self.tiers, hit.entry.key)).then_some(hit)
+        FillContext::takes(&self.tiers, &hit.entry).then_some(hit)
+    }
+
+    /// Makes the fills that the current task runs inside of depend on these tags, if there are any.
+    pub fn depend_on(&self, tags: impl FnOnce() -> Tags) {
+        FillContext::inherit(&self.tiers, || Vec::from_iter(tags().iter()));
+    }
+
+    /// Runs a call that goes past the cache. A fill around it gets the tags that the call applies,
+    /// but no verdict or lifetime, since those are about another result.
+    pub fn pass<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
+        let outer = FillContext::current();
+        let own = outer.map(|outer| FillContext::new(&self.tiers, None, None, Some(outer)));
+        FillContext::scope(own, call)
     }
 
     /// Takes effect in this process at once, and goes on to the fleet without being awaited.

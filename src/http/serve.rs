@@ -209,7 +209,8 @@ where
     ResBody: Body<Error: Into<BoxError>> + Send + 'static,
 {
     bound.binding.meter.bypass(reason);
-    Ok(passed(bound.call(request).await?, reason))
+    let response = bound.binding.engine.pass(bound.call(request)).await?;
+    Ok(passed(response, reason))
 }
 
 fn passed(

@@ -13,7 +13,7 @@ use crate::{
     },
     error::LoadError,
     observe::Reason,
-    pipeline::Query,
+    pipeline::{Pipeline, Query},
 };
 
 #[inline]
@@ -21,6 +21,18 @@ pub(crate) fn engine_key(text: &str) -> Key {
     let mut key = Key::new(b'k');
     key.text(text);
     key
+}
+
+/// Runs a load while the cache is turned off.
+pub(crate) fn uncached<F: Future>(
+    pipeline: Pipeline<'_>,
+    key: &str,
+    load: F,
+) -> impl Future<Output = F::Output> + use<F> {
+    pipeline.meter.bypass(Reason::Disabled);
+    // A fill around it may have begun while the cache was still on.
+    pipeline.engine.depend_on(|| Tags::implicit([key_tag(key)]));
+    pipeline.engine.pass(load)
 }
 
 /// A call of `get_or_load` or `refresh`.

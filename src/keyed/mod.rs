@@ -9,7 +9,7 @@ use std::{fmt, sync::Arc};
 use tower_service::Service;
 
 use self::load::Loading;
-pub(crate) use self::load::{Loader, engine_key};
+pub(crate) use self::load::{Loader, engine_key, uncached};
 pub use self::value::CacheValue;
 use self::value::Value;
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
     error::LoadError,
     future::ResponseFuture,
     guard::Check,
-    observe::{Meter, Reason},
+    observe::Meter,
     pipeline::{Begun, Bound, Query},
 };
 
@@ -62,14 +62,12 @@ where
     Res: CacheValue,
 {
     let binding = &*bound.binding;
-    if !binding.engine.is_enabled() {
-        binding.meter.bypass(Reason::Disabled);
-        let bound = bound.clone();
-        return ResponseFuture::running(async move {
-            bound.call(request).await.map_err(LoadError::Origin)
-        });
-    }
     let key = (binding.protocol.key)(&request);
+    if !binding.engine.is_enabled() {
+        let bound = bound.clone();
+        let call = async move { bound.call(request).await.map_err(LoadError::Origin) };
+        return ResponseFuture::running(uncached(binding.pipeline(), &key, call));
+    }
     let mut stored_as = engine_key(&key);
     binding.add_partition(&mut stored_as);
     match binding

@@ -65,6 +65,8 @@ pub(crate) struct Follow {
 pub(crate) struct Page {
     pub head: Stamp,
     pub horizon: Position,
+    /// How long ago the epoch began.
+    pub age: Duration,
     /// `None` if the log cannot continue from where the process is: it skips to the head.
     pub records: Option<Vec<(Record, Position)>>,
     /// Where the next page starts, unless this one reaches the head.

@@ -7,6 +7,7 @@
 mod scripted;
 
 mod access;
+mod applied;
 mod bodies;
 mod cache_control;
 mod cap;

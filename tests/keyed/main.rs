@@ -13,7 +13,9 @@ mod support;
 
 mod failures;
 mod harness;
+mod inheritance;
 mod invalidation;
+mod lag;
 mod nesting;
 mod pair;
 mod policies;

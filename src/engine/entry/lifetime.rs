@@ -66,6 +66,15 @@ impl Lifetime {
         }
     }
 
+    /// Over after `limit` at the latest, fresh or stale.
+    pub fn at_most(self, limit: Duration) -> Self {
+        Self {
+            fresh: self.fresh.min(rounded(limit)),
+            total: self.total.min(rounded(limit)),
+            ..self
+        }
+    }
+
     /// How long past its expiry the entry is served during its refresh.
     pub fn stale_limit(&self, policy: &Policy) -> Duration {
         self.stale

@@ -4,6 +4,7 @@
 //! into the bytes that processes share, and [`local`] keeps entries in memory.
 
 pub(super) mod format;
+pub(super) mod inherited;
 pub(super) mod key;
 pub(super) mod lifetime;
 pub(super) mod local;

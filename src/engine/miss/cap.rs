@@ -82,7 +82,7 @@ pub(super) enum Need {
 }
 
 /// The right to call the origin.
-pub(super) struct Permit {
+pub(in crate::engine) struct Permit {
     /// Places under the cap, or the loan of `lender`.
     held: [Option<OwnedSemaphorePermit>; 2],
     lender: Option<Arc<Self>>,
@@ -202,7 +202,10 @@ impl Cap {
 impl Permit {
     /// Ends once the fill that holds this permit should stop: none of its `callers` is left, and
     /// another fill needs the place. It does not keep the permit alive.
-    pub fn gives_way(self: &Arc<Self>, callers: Arc<Crowd>) -> impl Future<Output = ()> + use<> {
+    pub(super) fn gives_way(
+        self: &Arc<Self>,
+        callers: Arc<Crowd>,
+    ) -> impl Future<Output = ()> + use<> {
         let (cap, permit) = (self.cap.clone(), Arc::downgrade(self));
         let for_refresh = self.for_refresh;
         async move {

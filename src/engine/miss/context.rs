@@ -1,11 +1,25 @@
 //! What a fill shares with the code that runs inside it, such as a handler that uses the cache.
+//!
+//! A fill depends on every entry that such code asks for, so it gets their tags. It was stamped
+//! before those reads, so whatever invalidates one of them later invalidates it too.
 
-use std::sync::{Arc, Weak};
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
+use futures_util::future::Either;
 use parking_lot::Mutex;
 
 use super::cap::Permit;
-use crate::{directive::Directive, engine::tiers::Tiers, store::KeyHash};
+use crate::{
+    directive::Directive,
+    engine::{
+        entry::{Entry, inherited::Inherited, tags::user_tag},
+        tiers::Tiers,
+    },
+    store::{KeyHash, Tag},
+};
 
 /// The fill that a task is running, and through `outer` those around it.
 pub(crate) struct FillContext {
@@ -15,13 +29,16 @@ pub(crate) struct FillContext {
     key: Option<KeyHash>,
     permit: Weak<Permit>,
     outer: Option<Arc<Self>>,
+    /// A task that the fill spawned may outlive it.
+    closed: AtomicBool,
     applied: Mutex<Directive>,
+    inherited: Mutex<Inherited>,
 }
 
 tokio::task_local!(static CONTEXT: Arc<FillContext>);
 
 impl FillContext {
-    pub(super) fn new(
+    pub(in crate::engine) fn new(
         tiers: &Tiers,
         key: Option<KeyHash>,
         permit: Option<&Arc<Permit>>,
@@ -32,7 +49,9 @@ impl FillContext {
             key,
             permit: permit.map(Arc::downgrade).unwrap_or_default(),
             outer,
+            closed: AtomicBool::new(false),
             applied: Mutex::default(),
+            inherited: Mutex::default(),
         })
     }
 
@@ -40,36 +59,93 @@ impl FillContext {
         CONTEXT.try_with(Arc::clone).ok()
     }
 
-    pub fn scope<F: Future>(self: Arc<Self>, fill: F) -> impl Future<Output = F::Output> {
-        CONTEXT.scope(self, fill)
+    pub fn scope<F: Future>(
+        context: Option<Arc<Self>>,
+        work: F,
+    ) -> impl Future<Output = F::Output> {
+        match context {
+            Some(context) => Either::Left(CONTEXT.scope(context, work)),
+            None => Either::Right(work),
+        }
     }
 
     /// Whether the current task runs inside the fill of `key`.
-    #[inline]
-    pub(in crate::engine) fn is_filling(tiers: &Tiers, key: KeyHash) -> bool {
-        let search = |context: &Arc<Self>| context.fills(tiers).any(|fill| fill.key == Some(key));
-        CONTEXT.try_with(search).unwrap_or(false)
+    pub(super) fn is_filling(tiers: &Tiers, key: KeyHash) -> bool {
+        CONTEXT
+            .try_with(|it| it.fills_key(tiers, key))
+            .unwrap_or(false)
     }
 
-    /// The permit that a fill inside this one may borrow.
-    pub(super) fn lender(&self, tiers: &Tiers) -> Option<Arc<Permit>> {
-        self.fills(tiers).find_map(|fill| fill.permit.upgrade())
+    /// Whether the current task may be given `entry`, whose tags its fills then inherit. A refresh
+    /// that was answered with the entry it replaces would give that a new life.
+    #[inline]
+    pub(in crate::engine) fn takes(tiers: &Tiers, entry: &Entry) -> bool {
+        CONTEXT.try_with(|it| it.take(tiers, entry)).unwrap_or(true)
+    }
+
+    fn take(&self, tiers: &Tiers, entry: &Entry) -> bool {
+        let allowed = !self.fills_key(tiers, entry.key);
+        if allowed {
+            self.add(address(tiers), entry.head.tags.iter().copied());
+        }
+        allowed
+    }
+
+    /// Gives tags to the fills that the current task runs inside of.
+    pub(in crate::engine) fn inherit<I: IntoIterator<Item = Tag>>(
+        tiers: &Tiers,
+        tags: impl FnOnce() -> I,
+    ) {
+        let _ = CONTEXT.try_with(|it| it.add(address(tiers), tags()));
+    }
+
+    /// Gives tags to the fills around this one.
+    pub(super) fn hand_up<I: IntoIterator<Item = Tag>>(&self, tags: impl FnOnce() -> I) {
+        if let Some(outer) = &self.outer {
+            outer.add(self.cache, tags());
+        }
     }
 
     pub fn apply(&self, directive: Directive) {
-        self.applied.lock().merge(directive);
+        self.hand_up(|| directive.tags.iter().map(|tag| user_tag(tag.as_bytes())));
+        if !self.closed.load(Relaxed) {
+            self.applied.lock().merge(directive);
+        }
     }
 
     pub(super) fn take_applied(&self) -> Directive {
         std::mem::take(&mut self.applied.lock())
     }
 
+    pub(super) fn inherited(&self) -> Inherited {
+        self.inherited.lock().clone()
+    }
+
+    /// The permit that a fill inside this one may borrow.
+    pub(super) fn lender(&self, tiers: &Tiers) -> Option<Arc<Permit>> {
+        self.fills(address(tiers))
+            .find_map(|fill| fill.permit.upgrade())
+    }
+
+    pub(super) fn close(&self) {
+        self.closed.store(true, Relaxed);
+    }
+
+    fn add(&self, cache: usize, tags: impl IntoIterator<Item = Tag>) {
+        let tags = Vec::from_iter(tags);
+        for fill in self.fills(cache) {
+            fill.inherited.lock().extend(tags.iter().copied());
+        }
+    }
+
+    fn fills_key(&self, tiers: &Tiers, key: KeyHash) -> bool {
+        self.fills(address(tiers)).any(|fill| fill.key == Some(key))
+    }
+
     /// The running fills of one cache, innermost first.
-    #[inline]
-    fn fills(&self, tiers: &Tiers) -> impl Iterator<Item = &Self> {
-        let cache = address(tiers);
+    fn fills(&self, cache: usize) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |fill| fill.outer.as_deref())
-            .filter(move |fill| fill.cache == cache)
+            .filter(move |fill| fill.cache == cache && !fill.closed.load(Relaxed))
     }
 }
 

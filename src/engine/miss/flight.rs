@@ -74,6 +74,7 @@ impl Flights {
         destination: Destination,
     ) -> Ticket {
         let awaited = matches!(destination, Destination::Flight(..)).then_some(lookup.hash);
+        let began = self.tiers.clock.now();
         Ticket {
             miss,
             tags: Tags::default(),
@@ -81,7 +82,8 @@ impl Flights {
             lookup,
             arrival,
             moment: self.tiers.log.moment(),
-            began: self.tiers.clock.now(),
+            stamped: began,
+            began,
             context: FillContext::new(&self.tiers, awaited, permit.as_ref(), context),
             permit,
             stored: None,

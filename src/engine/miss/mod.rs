@@ -12,6 +12,7 @@ pub(super) mod decide;
 mod flight;
 pub(super) mod lookup;
 pub(super) mod origin;
+pub(super) mod outcome;
 mod patience;
 pub(super) mod queue;
 mod refresh;
@@ -135,6 +136,7 @@ impl Misses {
                     }
                     Kind::Pass(reason) => break (reason, Destination::Replace(entry)),
                     _ => {
+                        FillContext::inherit(tiers, || entry.head.tags.iter().copied());
                         return Acquired::Entry(Hit {
                             entry,
                             source,
@@ -233,7 +235,7 @@ impl Refresh {
             };
             seeker.lookup.meter.count(Count::Refreshes);
             // A loader's closure has run already, and may have read its data.
-            (ticket.moment, ticket.tags) = (arrival.moment, tags);
+            (ticket.moment, ticket.stamped, ticket.tags) = (arrival.moment, arrival.time, tags);
             let overdue = async {
                 if !is_overdue {
                     overdue.await;

@@ -10,7 +10,10 @@ use std::{
 use tokio::{sync::oneshot, time::sleep};
 use tracing::{Instrument, Span};
 
-use super::ticket::{Destination, Ticket};
+use super::{
+    context::FillContext,
+    ticket::{Destination, Ticket},
+};
 use crate::engine::hit::{Hit, Source};
 
 /// A caller's request with the service to send it to.
@@ -63,6 +66,7 @@ impl Ticket {
         let fallback = self.fallback().cloned();
         let fall_back = || {
             let entry = fallback.clone()?;
+            FillContext::inherit(&tiers, || entry.head.tags.iter().copied());
             let (source, now) = (Source::Fallback, tiers.clock.now());
             let allowed = lookup.may_fall_back(&tiers, &entry);
             allowed.then_some(Filled::Stale(Hit { entry, source, now }))
@@ -150,6 +154,6 @@ impl Ticket {
                 () = unwanted => {}
             }
         };
-        context.scope(call).instrument(span.or_current())
+        FillContext::scope(Some(context), call).instrument(span.or_current())
     }
 }

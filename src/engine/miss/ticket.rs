@@ -1,6 +1,6 @@
 //! The right to fill one entry.
 
-use std::{convert::Infallible, mem, sync::Arc, thread, time::Duration};
+use std::{mem, sync::Arc, thread, time::Duration};
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
@@ -8,15 +8,16 @@ use tokio::sync::oneshot;
 use super::{
     cap::{Crowd, Permit},
     context::FillContext,
-    decide::{Before, Ending, Keep, MarkerLife, Waiters, decide},
-    lookup::Lookup,
+    decide::{Before, Ending, Keep, MarkerLife, decide},
+    lookup::{Lookup, Role},
+    outcome::{Outcome, Report},
 };
 use crate::{
     directive::{Class, Directive},
     engine::{
         clock::Time,
         entry::{
-            Content, Entry, Head, Kind, Payload, Variant,
+            Entry, Head, Kind, Variant,
             lifetime::{Declared, Lifetime},
             tags::Tags,
         },
@@ -43,47 +44,6 @@ pub(crate) enum Miss {
     Passed(Reason),
 }
 
-/// What the origin's answer came to.
-pub(crate) enum Outcome {
-    Shareable(Draft),
-    Unshared(Ending),
-}
-
-/// A result that other callers may have.
-pub(crate) struct Draft {
-    content: Content,
-    payload: Bytes,
-    terms: (Kind, Lifetime),
-    vary: Option<Box<str>>,
-}
-
-impl Draft {
-    /// `payload` is the encoding of `value`, and `vary` names what selects its variant.
-    pub fn new<V: Payload>(
-        value: V,
-        payload: Bytes,
-        terms: (Kind, Lifetime),
-        vary: Option<Box<str>>,
-    ) -> Self {
-        Self {
-            content: Content::new(value, payload.len()),
-            payload,
-            terms,
-            vary,
-        }
-    }
-}
-
-impl Outcome {
-    pub fn ending(&self) -> Ending {
-        match self {
-            Self::Shareable(draft) if draft.terms.0 == Kind::Error => Ending::SharedFailure,
-            Self::Shareable(_) => Ending::Value,
-            Self::Unshared(ending) => *ending,
-        }
-    }
-}
-
 /// Where a ticket's result goes.
 pub(super) enum Destination {
     /// To the key's flight, which stores it and answers the waiters, who are the crowd.
@@ -91,31 +51,6 @@ pub(super) enum Destination {
     /// Into the store, as long as that holds nothing but this entry.
     Replace(Arc<Entry>),
     Nowhere,
-}
-
-/// What a ticket tells its flight.
-pub(super) struct Report {
-    pub ending: Ending,
-    pub waiters: Waiters,
-    /// The result or the marker, if there is either.
-    pub entry: Option<Arc<Entry>>,
-    /// The entry's payload, if it is to be stored.
-    pub payload: Option<Bytes>,
-    /// Dropped once the flight has acted.
-    pub _done: Option<oneshot::Sender<Infallible>>,
-}
-
-impl Report {
-    /// For a fill that brought nothing.
-    pub fn empty(ending: Ending) -> Self {
-        Self {
-            ending,
-            waiters: decide(ending, Before::default()).1,
-            entry: None,
-            payload: None,
-            _done: None,
-        }
-    }
 }
 
 /// The right to call the origin for one key. Dropping it passes the fill to the next waiter.
@@ -127,6 +62,8 @@ pub(crate) struct Ticket {
     pub(super) arrival: Arrival,
     /// The invalidations that were known when the fill began, which it is stamped with.
     pub(super) moment: Moment,
+    /// The time of `moment`.
+    pub(super) stamped: Time,
     pub(super) began: Time,
     pub(super) permit: Option<Arc<Permit>>,
     pub(super) context: Arc<FillContext>,
@@ -175,6 +112,7 @@ impl Ticket {
     pub fn collect(&mut self, directive: &mut Directive) {
         directive.merge(self.context.take_applied());
         self.tags.extend(directive.tags.drain(..));
+        self.context.hand_up(|| self.tags.iter());
     }
 
     /// What a result of this class would be shared as, and for how long.
@@ -224,7 +162,7 @@ impl Ticket {
         match mem::replace(&mut self.destination, Destination::Nowhere) {
             Destination::Flight(flight, _) => {
                 let (done, acted) = oneshot::channel();
-                let mut report = self.report(outcome);
+                let mut report = self.report(outcome).await;
                 report._done = Some(done);
                 let entry = report.entry.clone();
                 // Past the fill timeout, the flight no longer listens.
@@ -233,7 +171,7 @@ impl Ticket {
                 entry
             }
             Destination::Replace(old) if self.supersedes(&old, outcome.ending()) => {
-                let Report { entry, payload, .. } = self.report(outcome);
+                let Report { entry, payload, .. } = self.report(outcome).await;
                 let (entry, key) = (entry?, &self.lookup.key);
                 let claim = Some(Claim::Replaces(old.name()));
                 if !self.tiers.keep(key, &entry, &payload?, claim).await {
@@ -256,62 +194,74 @@ impl Ticket {
         ending == Ending::Value || (ending == Ending::Ordinary && is_running_out())
     }
 
-    fn report(&self, outcome: Outcome) -> Report {
-        let (ending, now) = (outcome.ending(), self.tiers.clock.now());
+    async fn report(&self, outcome: Outcome) -> Report {
+        let (tiers, ending) = (&*self.tiers, outcome.ending());
         let is_of_use = |entry: &Arc<Entry>| {
-            entry.has_content() && now < entry.kept_until() && self.tiers.log.is_valid(entry)
+            entry.has_content()
+                && tiers.clock.now() < entry.kept_until()
+                && tiers.log.is_valid(entry)
         };
         let before = Before {
             inconclusive: self.repeats,
             has_value: self.stored.as_ref().is_some_and(is_of_use),
         };
         let (keep, waiters) = decide(ending, before);
-        let (entry, payload) = match (keep, outcome) {
+        let ((kind, life), content, vary, payload) = match (keep, outcome) {
             (Keep::Marker(reason, life), _) => {
                 let life = Lifetime::fixed(match life {
                     MarkerLife::Usual => self.pass_ttl,
                     MarkerLife::Short => self.pass_ttl.min(SHORT_MARKER),
                     MarkerLife::WholeFill => self.pass_ttl.max(self.time_left()),
                 });
-                let marker = self.entry((Kind::Pass(reason), life), None, None);
-                (Some(marker), Bytes::new())
+                ((Kind::Pass(reason), life), None, None, Bytes::new())
             }
-            (_, Outcome::Shareable(draft)) => {
-                let entry = self.entry(draft.terms, Some(draft.content), draft.vary);
-                (Some(entry), draft.payload)
+            (_, Outcome::Shareable(it)) => (it.terms, Some(it.content), it.vary, it.payload),
+            (_, Outcome::Unshared(_)) => {
+                return Report {
+                    waiters,
+                    ..Report::empty(ending)
+                };
             }
-            (_, Outcome::Unshared(_)) => (None, Bytes::new()),
         };
-        Report {
-            ending,
-            waiters,
-            entry,
-            payload: (keep != Keep::Nothing).then_some(payload),
-            _done: None,
-        }
-    }
 
-    fn entry(
-        &self,
-        (kind, life): (Kind, Lifetime),
-        content: Option<Content>,
-        vary: Option<Box<str>>,
-    ) -> Arc<Entry> {
-        let now = self.tiers.clock.now();
-        let variant = vary.map(|names| {
-            let hash = self.tiers.hasher.hash(&self.lookup.selected(&names));
-            Variant::new(names, hash)
-        });
+        // A rebuild knows less about the entry than the code that filled it, so its tags stay.
+        let rebuilt = self
+            .stored
+            .as_ref()
+            .filter(|_| self.lookup.role == Role::Rebuild);
+        let kept = rebuilt.map_or(&[][..], |entry| &entry.head.tags);
+        let tags = self.context.inherited().joined(&self.tags, kept);
+        let ends = match keep {
+            Keep::Result => tiers.log.lag_ends(&tags, self.stamped).await,
+            _ => None,
+        };
+        let now = tiers.clock.now();
         let head = Head {
-            id: self.tiers.random.next(),
+            id: tiers.random.next(),
             kind,
             stamp: self.moment.stamp,
-            life,
+            life: ends.map_or(life, |ends| life.at_most(ends.since(now))),
             cost: now.since(self.began),
-            variant,
-            tags: self.tags.iter().collect(),
+            variant: vary.map(|names| {
+                let hash = tiers.hasher.hash(&self.lookup.selected(&names));
+                Variant::new(names, hash)
+            }),
+            tags,
         };
-        Entry::new(head, self.lookup.hash, content, now, self.moment.serial)
+        // If it is over already, it is only for the waiters who came before that.
+        let stored = ends.map_or(now, |ends| ends.min(now));
+        Report {
+            entry: Some(Entry::new(
+                head,
+                self.lookup.hash,
+                content,
+                stored,
+                self.moment.serial,
+            )),
+            payload: (keep != Keep::Nothing && stored == now).then_some(payload),
+            waiters,
+            ..Report::empty(ending)
+        }
     }
 }
 
@@ -319,6 +269,7 @@ impl Drop for Ticket {
     /// A panic in the origin is a failure. Any other drop is not, and needs no report.
     fn drop(&mut self) {
         self.permit = None;
+        self.context.close();
         if let Destination::Flight(flight, _) =
             mem::replace(&mut self.destination, Destination::Nowhere)
             && thread::panicking()

@@ -106,6 +106,7 @@ impl Life {
         let page = Page {
             head: self.head,
             horizon: self.horizon,
+            age: self.began.elapsed(),
             records,
             more,
         };

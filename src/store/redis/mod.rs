@@ -152,7 +152,7 @@ impl Store for RedisStore {
         Box::pin(async move {
             // A process counts as cut off when this fails, so an open breaker is not enough: the
             // server may be back, or have failed only calls for entries.
-            let (name, position, horizon, page): (String, _, _, Option<Vec<Scored>>) =
+            let (name, position, horizon, age, page): (String, _, _, _, Option<Vec<Scored>>) =
                 self.client.run(call, Lane::Log, Urgency::Insist).await?;
             let more = page
                 .as_ref()
@@ -167,6 +167,7 @@ impl Store for RedisStore {
                     position,
                 },
                 horizon,
+                age: Duration::from_millis(age),
                 records,
                 more,
             })

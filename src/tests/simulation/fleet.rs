@@ -133,7 +133,7 @@ impl Process {
             let layer = CacheLayer::new(&cache, plan.terms(route).policy);
             let key = move |id| Resource { route, id }.key();
             match route {
-                Route::Plain | Route::Varied => layer,
+                Route::Plain | Route::Varied | Route::Page => layer,
                 Route::PerUser => layer.per_user(user),
                 Route::Keyed => layer.key(move |parts| id(parts).map(key)),
                 Route::Guarded => layer.guard(&guard, id),
@@ -148,16 +148,16 @@ impl Process {
     }
 
     pub async fn send(
-        &self,
+        self: &Arc<Self>,
         resource: Resource,
         request: http::request::Builder,
     ) -> Result<Response<ResponseBody>, Failed> {
-        let link = self.link.clone();
-        let origin = service_fn(move |request| origin::serve(link.clone(), request));
+        let process = self.clone();
+        let origin = service_fn(move |request| origin::serve(process.clone(), request));
         let request: Request<Empty<Bytes>> =
             request.uri(resource.path()).body(Empty::new()).unwrap();
         let service = self.layers[resource.route as usize].layer(origin);
-        service.oneshot(request).await
+        service.oneshot(request).boxed().await
     }
 
     pub async fn invalidate(&self, target: Target) {
@@ -181,7 +181,7 @@ impl Process {
     }
 
     /// Makes a request and records it. The caller hangs up after `patience`.
-    pub async fn read(&self, query: Query, patience: Option<Duration>) {
+    pub async fn read(self: &Arc<Self>, query: Query, patience: Option<Duration>) -> Answer {
         let world = &self.link.world;
         let (number, began) = world.record(|history, began| {
             history.reads.push(Read {
@@ -204,7 +204,10 @@ impl Process {
             Some(Ok(answer)) => answer,
             Some(Err(panic)) => match panic.downcast::<Failed>() {
                 Ok(failed) => (Answer::Fill(failed.0), String::new()),
-                Err(_) => return world.violate("no panic", number),
+                Err(_) => {
+                    world.violate("no panic", number);
+                    return Answer::HungUp;
+                }
             },
         };
         world.record(|history, now| {
@@ -215,9 +218,10 @@ impl Process {
                 history.rejections.push(Rejection { id, asked });
             }
         });
+        answer
     }
 
-    async fn answer(&self, number: usize, query: Query) -> (Answer, String) {
+    async fn answer(self: &Arc<Self>, number: usize, query: Query) -> (Answer, String) {
         let method = if query.head {
             Method::HEAD
         } else {
@@ -245,6 +249,8 @@ impl Process {
 
         let world = &self.link.world;
         let body = body.collect().await.ok().map(|body| body.to_bytes());
+        let body =
+            body.map(|body| body.slice(body.len().saturating_sub(origin::body(fill).len())..));
         let whole = match world.record(|history, _| history.fills[fill].outcome) {
             Outcome::Torn => None,
             _ if query.head => Some(Bytes::new()),

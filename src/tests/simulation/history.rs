@@ -70,6 +70,9 @@ pub(super) struct Fill {
     pub query: Query,
     pub tag: u8,
     pub outcome: Outcome,
+    pub pace: Pace,
+    /// The fills whose results a page was built from.
+    pub parts: Vec<usize>,
     pub began: Moment,
     pub ended: Moment,
     /// When the store took its result.
@@ -92,6 +95,19 @@ impl Fill {
     pub fn stored(&self) -> Duration {
         self.written.unwrap_or(self.ended).at
     }
+
+    pub fn may_leave_a_marker(&self) -> bool {
+        matches!(self.outcome, Outcome::Private | Outcome::Redirect)
+            || self.pace == Pace::SlowWithoutLength
+    }
+}
+
+/// How a body comes. A slow one outlasts `body_timeout`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pace {
+    Prompt,
+    SlowWithLength,
+    SlowWithoutLength,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -99,7 +115,10 @@ pub(super) enum Outcome {
     Value,
     Absent,
     Private,
+    Redirect,
     ServerError,
+    /// A 503 with `no-store`.
+    PrivateError,
     TooManyRequests,
     Error,
     Panic,
@@ -108,7 +127,17 @@ pub(super) enum Outcome {
     Dropped,
 }
 
-#[derive(Debug, Clone, Copy)]
+impl Outcome {
+    pub fn is_failure(self) -> bool {
+        use Outcome::*;
+        matches!(
+            self,
+            ServerError | PrivateError | TooManyRequests | Error | Panic | Torn
+        )
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Target {
     Path(Resource),
     Key(Resource),
@@ -181,8 +210,8 @@ pub(super) struct History {
     pub ticks: u64,
     pub reads: Vec<Read>,
     pub fills: Vec<Fill>,
-    /// Leases that ended in neither an entry nor a failure: the fill was shed, its status was
-    /// particular to its request, or all who could lead it had hung up.
+    /// Leases that ended in neither an entry nor a failure: the fill was shed or gave way,
+    /// its status was particular to its request, or all who could lead it had hung up.
     pub given_back: Vec<(Moment, Leased)>,
     pub invalidations: Vec<Invalidation>,
     pub rows: Vec<Row>,
@@ -196,6 +225,16 @@ pub(super) struct History {
 }
 
 impl History {
+    pub fn number_of(&self, read: &Read) -> usize {
+        self.reads.partition_point(|it| it.began < read.began)
+    }
+
+    /// A fill, and those that it was built from.
+    pub fn sources<'a>(&'a self, fill: &'a Fill) -> impl Iterator<Item = &'a Fill> {
+        let parts = fill.parts.iter().map(|&part| &self.fills[part]);
+        [fill].into_iter().chain(parts)
+    }
+
     /// Each read that got the result of a fill, with its number and that fill.
     pub fn served(&self) -> impl Iterator<Item = (usize, &Read, &Fill)> {
         let reads = self.reads.iter().enumerate();

@@ -3,6 +3,7 @@
 //! On the memory store and under paused time, a run depends on nothing but its seed.
 //! `SIM_SEED=7` runs one seed and prints its history; `SIM_SEEDS=100000` sets how many are run.
 
+mod bounds;
 mod fleet;
 mod history;
 mod link;
@@ -13,6 +14,7 @@ mod promises;
 mod rare;
 #[cfg(feature = "redis")]
 mod real_redis;
+mod stale;
 mod workload;
 
 use std::{collections::BTreeMap, env, panic, sync::Arc, thread};
@@ -59,7 +61,7 @@ fn simulate(seed: u64) -> (Plan, History) {
         .build()
         .unwrap();
     let history = runtime.block_on(async {
-        let store = Arc::new(MemoryStore::new(&plan.settings, 1 << 20));
+        let store = Arc::new(MemoryStore::new(&plan.settings, 16 << 20));
         workload::run(World::new(plan.clone()), store).await
     });
     (plan, history)
@@ -148,6 +150,8 @@ fn the_workload_reaches_every_way_to_answer() {
         "fwd=stale",
         "detail=invalidated",
         "detail=set-cookie",
+        "fwd=bypass; detail=status",
+        "fwd=bypass; detail=streaming",
         "detail=credentials",
         "detail=overloaded",
     ];

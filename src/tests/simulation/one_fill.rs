@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    history::{Fill, History, Outcome},
+    history::{Fill, History, Outcome, Pace},
     plan::{Plan, Route},
     promises::Violation,
 };
@@ -73,7 +73,13 @@ impl Pair<'_> {
 
     fn has_expired(&self, fill: &Fill) -> bool {
         let shortest = self.plan.terms(fill.query.resource.route).shortest;
+        // Soon after an invalidation, `replica_lag` cuts a life short.
+        let lag = self.plan.settings.replica_lag;
+        let mut invalidations = self.history.invalidations.iter().filter(|_| !lag.is_zero());
         self.second.began.at + self.plan.slack >= fill.ended.at + shortest
+            || invalidations.any(|it| {
+                it.called < fill.ended && fill.began.at <= it.returned.at + lag + self.plan.slack
+            })
     }
 
     /// An invalidation also voids a fill that began just after it, in a process yet to hear of it.
@@ -84,8 +90,13 @@ impl Pair<'_> {
         let mut invalidations = self.history.invalidations.iter();
         (plan.trims_log() && guarded)
             || invalidations.any(|it| {
-                let heard = it.returned.at + plan.settings.heartbeat + plan.slack;
-                (plan.trims_log() || it.target.covers(first))
+                let heard = it.returned.at
+                    + plan.settings.heartbeat
+                    + plan.settings.replica_lag
+                    + plan.slack;
+                (plan.trims_log()
+                    || first.query.resource.route == Route::Page
+                    || it.target.covers(first))
                     && it.called < self.second.began
                     && first.began.at <= heard
             })
@@ -129,8 +140,17 @@ impl Pair<'_> {
     /// Under a pass marker, callers go to the origin side by side.
     fn follows_pass_marker(&self) -> bool {
         let pass_ttl = self.plan.settings.pass_ttl;
-        self.earlier()
-            .any(|it| it.outcome == Outcome::Private && it.ended.at + pass_ttl >= self.since())
+        let redirects = self.earlier().filter(|it| it.outcome == Outcome::Redirect);
+        let marked_until = |it: &Fill| match (it.outcome, it.pace) {
+            (_, Pace::SlowWithoutLength) => Some(it.began.at + self.plan.settings.fill_timeout),
+            (Outcome::Private, _) => Some(it.ended.at),
+            _ => None,
+        };
+        let mut ends = self
+            .earlier()
+            .filter_map(marked_until)
+            .chain(redirects.skip(1).map(|it| it.ended.at));
+        ends.any(|ended| ended + pass_ttl >= self.since())
     }
 
     /// Variants are found through the entry under the plain key. Once that has expired, the next

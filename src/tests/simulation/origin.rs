@@ -1,20 +1,26 @@
 //! The service behind every cache. Whatever it gives, a panic included, names the fill it came from.
 
-use std::{io, panic};
+use std::{io, panic, sync::Arc, time::Duration};
 
+use axum::body::Body;
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, join_all},
+    stream,
+};
 use http::{Method, Request, Response, StatusCode};
-use http_body::Frame;
-use http_body_util::{BodyExt, Empty, Full, StreamBody, combinators::BoxBody};
+use http_body_util::Empty;
+use tokio::time::sleep;
 
 use super::{
-    history::{Fill, Outcome, Query},
-    link::Link,
-    plan::{Route, pick},
+    fleet::{Process, World},
+    history::{Answer, Fill, Outcome, Pace, Query},
+    plan::{Route, ms, pick},
 };
 
 const MARK: &str = "fill#";
+static PADDING: [u8; 2048] = [b' '; 2048];
 
 /// The extension that tells which read a request belongs to.
 #[derive(Clone, Copy)]
@@ -23,6 +29,7 @@ pub(super) struct Asker(pub usize, pub Query);
 /// The origin's error, and the payload of its panic.
 pub(super) struct Failed(pub usize);
 
+/// What a body ends in, after any spaces.
 pub(super) fn body(fill: usize) -> String {
     format!("{MARK}{fill:06}")
 }
@@ -35,74 +42,95 @@ pub(super) fn fill_in(bytes: &[u8]) -> Option<usize> {
 }
 
 /// Records a fill's end, however it comes.
-struct Running {
-    link: Link,
-    fill: usize,
-    outcome: Outcome,
+pub(super) struct Running {
+    world: Arc<World>,
+    pub fill: usize,
+    pub outcome: Outcome,
+}
+
+impl Running {
+    pub fn begin(process: &Process, read: usize, query: Query) -> Self {
+        let world = process.link.world.clone();
+        let tag = world.rng().u8(..2);
+        let fill = world.record(|history, now| {
+            history.fills.push(Fill {
+                process: process.link.process,
+                read,
+                query,
+                tag,
+                outcome: Outcome::Dropped,
+                pace: Pace::Prompt,
+                parts: Vec::new(),
+                began: now,
+                ended: now,
+                written: None,
+                leased: None,
+            });
+            history.fills.len() - 1
+        });
+        let outcome = Outcome::Dropped;
+        Self {
+            world,
+            fill,
+            outcome,
+        }
+    }
+
+    /// Some fills outlast the lease, and with failures on, a few hang.
+    pub async fn work(&self, process: &Process) {
+        let world = &self.world;
+        let slowest = if world.chance(world.plan.failed_fills / 4.0) {
+            pick(&mut world.rng(), &[2000, 5000])
+        } else {
+            pick(&mut world.rng(), &[0, 20, 100, 100, 600])
+        };
+        world.idle(slowest).await;
+        process.link.awake().await;
+    }
+
+    pub fn tag(&self) -> String {
+        let tag = self.world.record(|history, _| history.fills[self.fill].tag);
+        format!("tag-{tag}")
+    }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.link.world.record(|history, now| {
+        self.world.record(|history, now| {
             let fill = &mut history.fills[self.fill];
             (fill.outcome, fill.ended) = (self.outcome, now);
         });
     }
 }
 
-pub(super) async fn serve(
-    link: Link,
+/// Boxed, since a page's fill comes back here for its parts.
+pub(super) fn serve(
+    process: Arc<Process>,
     request: Request<Empty<Bytes>>,
-) -> Result<Response<BoxBody<Bytes, io::Error>>, Failed> {
-    if request.method() == Method::PUT {
-        return Ok(Response::default());
+) -> BoxFuture<'static, Result<Response<Body>, Failed>> {
+    async move {
+        match request.extensions().get() {
+            Some(&Asker(read, query)) => fill(process, read, query).await,
+            None if request.method() == Method::PUT => Ok(Response::default()),
+            None => Ok(Response::new(frames(24, None, async { Ok(Bytes::new()) }))),
+        }
     }
-    let (world, &Asker(read, query)) = (link.world.clone(), request.extensions().get().unwrap());
-    let tag = world.rng().u8(..2);
-    let fill = world.record(|history, now| {
-        history.fills.push(Fill {
-            process: link.process,
-            read,
-            query,
-            tag,
-            outcome: Outcome::Dropped,
-            began: now,
-            ended: now,
-            written: None,
-            leased: None,
-        });
-        history.fills.len() - 1
-    });
-    let mut running = Running {
-        link,
-        fill,
-        outcome: Outcome::Dropped,
-    };
+    .boxed()
+}
 
-    let outcome = if world.chance(world.plan.failed_fills) {
-        use Outcome::*;
-        let failures = [ServerError, TooManyRequests, Error, Panic, Torn];
-        pick(&mut world.rng(), &failures)
-    } else if world.chance(world.plan.private_fills) {
-        Outcome::Private
-    } else if world.chance(0.15) {
-        Outcome::Absent
+async fn fill(process: Arc<Process>, read: usize, query: Query) -> Result<Response<Body>, Failed> {
+    let mut running = Running::begin(&process, read, query);
+    let (world, fill) = (running.world.clone(), running.fill);
+    let outcome = draw_outcome(&world);
+    if query.resource.route == Route::Page {
+        read_parts(&process, fill).await;
     } else {
-        Outcome::Value
-    };
-    // Some outlast the lease, and with failures on, a few the fill timeout.
-    let slowest = if world.chance(world.plan.failed_fills / 4.0) {
-        2000
-    } else {
-        pick(&mut world.rng(), &[0, 20, 100, 100, 600])
-    };
-    world.idle(slowest).await;
-    running.link.awake().await;
-    running.outcome = outcome;
+        running.work(&process).await;
+    }
 
     let mut response = Response::builder()
         .header("fill", fill)
-        .header("cache-tag", format!("tag-{tag}"));
+        .header("cache-tag", running.tag());
     response = match query.resource.route {
         Route::Varied => response.header("vary", "accept-language"),
         Route::PerUser => response.header("cache-control", "private"),
@@ -113,21 +141,117 @@ pub(super) async fn serve(
     } else {
         body(fill)
     });
+    let padding = if world.plan.has_downloads() && !query.head {
+        9
+    } else {
+        0
+    };
+    if outcome == Outcome::Value && !query.head && world.chance(world.plan.slow_bodies) {
+        let pace = pick(
+            &mut world.rng(),
+            &[Pace::SlowWithLength, Pace::SlowWithoutLength],
+        );
+        world.record(|history, _| history.fills[fill].pace = pace);
+        if pace == Pace::SlowWithLength {
+            response = response.header("content-length", padding * PADDING.len() + text.len());
+        }
+        let pause = world.plan.settings.body_timeout + ms(world.rng().u64(50..300));
+        let end = async move {
+            let mut running = running;
+            running.outcome = outcome;
+            Ok(text)
+        };
+        return Ok(response.body(frames(padding, Some(pause), end)).unwrap());
+    }
+
+    running.outcome = outcome;
     response = match outcome {
         Outcome::Value | Outcome::Dropped => response,
         Outcome::Absent => response.status(StatusCode::NOT_FOUND),
         Outcome::Private => response.header("set-cookie", "session=1"),
+        Outcome::Redirect => response.status(StatusCode::SEE_OTHER),
         Outcome::ServerError => response.status(StatusCode::BAD_GATEWAY),
+        Outcome::PrivateError => response.status(503).header("cache-control", "no-store"),
         Outcome::TooManyRequests => response.status(StatusCode::TOO_MANY_REQUESTS),
         Outcome::Error => return Err(Failed(fill)),
         // Unlike `panic!`, this prints nothing.
         Outcome::Panic => panic::resume_unwind(Box::new(Failed(fill))),
         Outcome::Torn => {
-            let frames = [Ok(Frame::data(text)), Err(io::Error::other("torn"))];
-            let body = StreamBody::new(stream::iter(frames));
-            return Ok(response.body(BoxBody::new(body)).unwrap());
+            let torn = frames(1, None, async { Err(io::Error::other("torn")) });
+            return Ok(response.body(torn).unwrap());
         }
     };
-    let body = Full::new(text).map_err(|never| match never {});
-    Ok(response.body(body.boxed()).unwrap())
+    let body = match padding {
+        0 => Body::from(text),
+        _ => frames(padding, None, async { Ok(text) }),
+    };
+    Ok(response.body(body).unwrap())
+}
+
+fn draw_outcome(world: &World) -> Outcome {
+    use Outcome::*;
+    if world.chance(world.plan.failed_fills) {
+        let failures = [
+            ServerError,
+            PrivateError,
+            TooManyRequests,
+            Error,
+            Panic,
+            Torn,
+        ];
+        pick(&mut world.rng(), &failures)
+    } else if world.chance(world.plan.private_fills) {
+        Private
+    } else if world.chance(world.plan.redirects) {
+        Redirect
+    } else if world.chance(0.15) {
+        Absent
+    } else {
+        Value
+    }
+}
+
+/// A page is built from the other resources, which it reads through the cache, all at once.
+async fn read_parts(process: &Arc<Process>, page: usize) {
+    let world = &process.link.world;
+    let resources = world
+        .plan
+        .resources
+        .iter()
+        .filter(|it| it.route != Route::Page);
+    let reads = resources.map(|&resource| {
+        let user = (resource.route == Route::PerUser).then_some(0);
+        process.read(
+            Query {
+                resource,
+                user,
+                language: 0,
+                head: false,
+            },
+            None,
+        )
+    });
+    for answer in join_all(reads).await {
+        if let Answer::Fill(part) = answer {
+            world.record(|history, _| {
+                if matches!(
+                    history.fills[part].outcome,
+                    Outcome::Value | Outcome::Absent
+                ) {
+                    history.fills[page].parts.push(part);
+                }
+            });
+        }
+    }
+}
+
+/// A body of unknown length: a pause, so many frames of padding, and its end.
+fn frames(
+    padding: usize,
+    pause: Option<Duration>,
+    end: impl Future<Output = io::Result<Bytes>> + Send + 'static,
+) -> Body {
+    let pause = stream::iter(pause).then(sleep).map(|()| Ok(Bytes::new()));
+    let padding = stream::repeat_with(|| Ok(Bytes::from_static(&PADDING))).take(padding);
+    Body::from_stream(pause.chain(padding).chain(stream::once(end)))
 }

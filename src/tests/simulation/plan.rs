@@ -24,15 +24,18 @@ pub(super) enum Route {
     Keyed,
     /// Its rows come to exist during the run.
     Guarded,
+    /// It is built from the other resources.
+    Page,
 }
 
 impl Route {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Plain,
         Self::Varied,
         Self::PerUser,
         Self::Keyed,
         Self::Guarded,
+        Self::Page,
     ];
 }
 
@@ -60,6 +63,8 @@ pub(super) struct Terms {
     pub shortest: Duration,
     /// No entry is served past this age.
     pub longest: Duration,
+    /// How long it is served during a refresh, under logical expiry.
+    pub stale_for: Option<Duration>,
 }
 
 impl Terms {
@@ -67,16 +72,23 @@ impl Terms {
         let (ttl, stale) = (ms(pick(rng, &[200, 700, 20_000, 20_000])), ms(600));
         let (mutex, jittered) = (Policy::mutex(ttl), ttl.mul_f64(0.9));
         let logical = Policy::logical_expire(ttl).stale_for(stale);
-        let (policy, shortest, longest) = match rng.u8(..8) {
+        let kind = rng.u8(..9);
+        let (policy, shortest, longest) = match kind {
             0..3 => (mutex, jittered, ttl),
             3..6 => (logical, jittered, ttl + stale),
             6 => (mutex.stale_if_error(stale), jittered, ttl + stale),
+            7 => (
+                mutex.stale_if_error(stale).stale_after(ms(50)),
+                jittered,
+                ttl + stale,
+            ),
             _ => (mutex.early_refresh(1.0), Duration::ZERO, ttl),
         };
         Self {
             policy,
             shortest,
             longest,
+            stale_for: (3..6).contains(&kind).then_some(stale),
         }
     }
 }
@@ -84,6 +96,8 @@ impl Terms {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
     Herd,
+    /// A client asks for more than `max_body`, and stops reading.
+    Download,
     Invalidate,
     Put,
     CreateRow,
@@ -116,6 +130,8 @@ pub(super) struct Plan {
     pub failed_calls: f64,
     pub failed_fills: f64,
     pub private_fills: f64,
+    pub redirects: f64,
+    pub slow_bodies: f64,
     pub hang_ups: f64,
 }
 
@@ -123,8 +139,11 @@ impl Plan {
     pub fn draw(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
         let settings = Settings {
-            local_capacity: 64 << 10,
-            max_body: 1 << 10,
+            local_capacity: 1 << 20,
+            max_body: 32 << 10,
+            fill_buffers: 64 << 10,
+            body_timeout: ms(200),
+            replica_lag: ms(pick(rng, &[0, 0, 0, 200])),
             pass_ttl: ms(300),
             lease: ms(300),
             fill_timeout: ms(1200),
@@ -134,7 +153,7 @@ impl Plan {
             heartbeat: ms(150),
             outage_ttl: ms(700),
             refresh_pool: pick(rng, &[1, 10]),
-            max_origin_calls: pick(rng, &[1, 512, 512, 512, 512, 512]),
+            max_origin_calls: pick(rng, &[1, 2, 512, 512, 512, 512]),
             log_capacity: pick(rng, &[2, 1000, 1000, 1000]),
             ..Settings::default()
         };
@@ -150,6 +169,9 @@ impl Plan {
         menu.extend(vec![Step::Invalidate; pick(rng, &[0, 2, 4, 6])]);
         if resources.iter().any(|it| it.route == Route::Guarded) {
             menu.extend([Step::CreateRow, Step::CreateRow, Step::Rebuild].repeat(2));
+        }
+        if rng.u8(..12) == 0 {
+            menu.extend([Step::Download; 5]);
         }
         let mut troubles = vec![
             Step::Put,
@@ -182,8 +204,10 @@ impl Plan {
             slack: ms(4 * latency + 2),
             lost_rings: pick(rng, &[0.0, 0.0, 0.3, 1.0]),
             failed_calls: roughness * pick(rng, &[0.0, 0.0, 0.2]),
-            failed_fills: pick(rng, &[0.0, 0.0, 0.1, 0.5]),
+            failed_fills: pick(rng, &[0.0, 0.0, 0.1, 0.5, 0.9]),
             private_fills: pick(rng, &[0.0, 0.0, 0.0, 0.3]),
+            redirects: pick(rng, &[0.0, 0.0, 0.0, 0.0, 0.3, 1.0]),
+            slow_bodies: pick(rng, &[0.0, 0.0, 0.0, 0.5]),
             hang_ups: pick(rng, &[0.0, 0.1, 0.4]),
         }
     }
@@ -194,6 +218,15 @@ impl Plan {
 
     pub fn trims_log(&self) -> bool {
         self.settings.log_capacity < 1000
+    }
+
+    pub fn has_downloads(&self) -> bool {
+        self.menu.contains(&Step::Download)
+    }
+
+    /// Whether requests may have good reason to call the origin together, and outside the cap.
+    pub fn may_go_side_by_side(&self) -> bool {
+        self.private_fills + self.redirects + self.slow_bodies > 0.0
     }
 
     pub fn may_shed(&self) -> bool {

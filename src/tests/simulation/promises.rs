@@ -3,10 +3,12 @@
 use std::fmt::Debug;
 
 use super::{
+    bounds,
     fleet::Part,
-    history::{Answer, Cause, Contact, Fill, History, Outcome, Read, Row},
+    history::{Cause, Contact, Fill, History, Outcome, Read, Row},
     one_fill,
     plan::{Plan, Step},
+    stale,
 };
 
 #[derive(Debug, Clone)]
@@ -24,7 +26,9 @@ impl Violation {
 
 pub(super) fn check(plan: &Plan, history: &History) -> Vec<Violation> {
     let mut found = history.violations.clone();
-    found.extend(one_fill::check(plan, history));
+    for check in [one_fill::check, bounds::check, stale::check] {
+        found.extend(check(plan, history));
+    }
     for (number, read, fill) in history.served() {
         if fill.read != number && !may_share(plan, read, fill) {
             found.push(Violation::new("no leak", (read, fill)));
@@ -34,11 +38,7 @@ pub(super) fn check(plan: &Plan, history: &History) -> Vec<Violation> {
             found.push(Violation::new("no tier extends a life", (read, fill)));
         }
         found.extend(missed_invalidation(plan, history, read, fill));
-    }
-    for read in &history.reads {
-        if read.answer == Some(Answer::Shed) && !plan.may_shed() && plan.failed_fills == 0.0 {
-            found.push(Violation::new("only the cap and failures shed", read));
-        }
+        found.extend(outlived_the_lag(plan, history, read, fill));
     }
     for rejection in &history.rejections {
         let mut rows = history.rows.iter();
@@ -83,7 +83,10 @@ fn missed_invalidation(
     fill: &Fill,
 ) -> Option<Violation> {
     let invalidations = history.invalidations.iter();
-    let mut later = invalidations.filter(|it| fill.began < it.called && it.target.covers(fill));
+    let mut later = invalidations.filter(|it| {
+        let mut sources = history.sources(fill);
+        sources.any(|source| source.began < it.called && it.target.covers(source))
+    });
     later.find_map(|it| {
         let promise = if it.process == read.process && it.returned < read.began {
             // Whatever it returned, and cut off or not.
@@ -95,6 +98,42 @@ fn missed_invalidation(
         };
         Some(Violation::new(promise, (read, fill, it)))
     })
+}
+
+/// With `replica_lag`, the origin is taken to give the old data for that long after each write.
+fn outlived_the_lag(plan: &Plan, history: &History, read: &Read, fill: &Fill) -> Option<Violation> {
+    let lag = plan.settings.replica_lag;
+    let mut invalidations = history
+        .invalidations
+        .iter()
+        .filter(|_| !lag.is_zero() && !plan.trims_log());
+    let outlived = invalidations.find(|it| {
+        // The log keeps only a tag's last invalidation, so the time runs from that.
+        let mut others = history.invalidations.iter();
+        if others.any(|other| {
+            it.called.at < other.returned.at
+                && other.called < fill.ended
+                && other.called != it.called
+                && other.target == it.target
+        }) {
+            return false;
+        }
+        let mut sources = history.sources(fill);
+        // Trouble can delay a write to the store, and with it the entry's end there.
+        let mut troubles = history.troubles.iter();
+        it.settled
+            .is_some_and(|settled| settled.at + lag + plan.slack < read.began.at)
+            && sources
+                .any(|source| source.began.at < it.called.at + lag && it.target.covers(source))
+            && !troubles.any(|trouble| {
+                trouble.from <= read.began.at
+                    && trouble.until + plan.settings.window >= it.called.at
+            })
+    })?;
+    Some(Violation::new(
+        "replica lag is outlived",
+        (read, fill, outlived),
+    ))
 }
 
 /// The one exemption from finality here: a process whose syncs fail serves on for `outage_ttl`,

@@ -25,12 +25,13 @@ const QUERY: Query = Query {
 const ITS_PATH: Target = Target::Path(QUERY.resource);
 
 /// Plays `script` on a reader and a writer, with the entry stored and many different delays.
-async fn keeps_the_promises(script: impl AsyncFn(&Process, &Process)) {
+async fn keeps_the_promises(script: impl AsyncFn(&Arc<Process>, &Arc<Process>)) {
     let ttl = Duration::from_secs(60);
     let terms = Terms {
         policy: Policy::mutex(ttl).jitter(0.0),
         shortest: ttl,
         longest: ttl,
+        stale_for: None,
     };
     for seed in 1..=30 {
         let plan = Plan {
@@ -41,6 +42,8 @@ async fn keeps_the_promises(script: impl AsyncFn(&Process, &Process)) {
             failed_calls: 0.0,
             failed_fills: 0.0,
             private_fills: 0.0,
+            redirects: 0.0,
+            slow_bodies: 0.0,
             ..Plan::draw(seed)
         };
         let store = Arc::new(MemoryStore::new(&plan.settings, 1 << 20));

@@ -98,6 +98,8 @@ fn keeps_the_promises(seed: u64, troubles: &[Step]) {
         failed_calls: 0.0,
         failed_fills: 0.05,
         private_fills: 0.02,
+        redirects: 0.02,
+        slow_bodies: 0.02,
         hang_ups: 0.1,
         ..drawn
     };

@@ -8,6 +8,7 @@ use std::{
 
 use futures_util::{StreamExt, future::join_all, stream};
 use http::{Method, Request};
+use http_body_util::BodyExt;
 use tokio::{
     runtime::Handle,
     task::JoinSet,
@@ -87,6 +88,7 @@ impl<B: Backend> Run<B> {
                     self.clients.spawn(read(any(&fleet), resource));
                 }
             }
+            Step::Download => _ = self.clients.spawn(download(process)),
             Step::Invalidate => _ = self.clients.spawn(invalidate(process, fleet, resource)),
             Step::Put => _ = self.clients.spawn(put(process, resource)),
             Step::CreateRow => {
@@ -225,6 +227,24 @@ async fn read(process: Arc<Process>, resource: Resource) {
     let hangs_up = world.chance(world.plan.hang_ups);
     let patience = hangs_up.then(|| ms(world.rng().u64(..120)));
     process.read(query, patience).await;
+}
+
+/// Holds a response unread for longer than the run's steps take.
+async fn download(process: Arc<Process>) {
+    let world = &process.link.world;
+    let (route, id) = (Route::Plain, 1000 + world.moment().tick as usize);
+    let response = process
+        .send(Resource { route, id }, Request::builder())
+        .await;
+    sleep(ms(5000)).await;
+    if let Ok(response) = response
+        && response.status().is_success()
+    {
+        let body = response.into_body().collect().await;
+        if body.ok().map(|body| body.to_bytes().len()) != Some(48 << 10) {
+            world.violate("a response is whole", id);
+        }
+    }
 }
 
 /// Reads straight after the return, which is when a stale answer is likeliest.

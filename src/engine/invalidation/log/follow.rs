@@ -92,6 +92,7 @@ impl Log {
                 "the store was flushed or rolled back, or evicted the log: every entry is invalid"
             );
         }
+        self.epoch_began.set(self.clock.now() - page.age);
         let news = page.head != seen;
         if news || page.records.is_none() {
             let records = page.records.is_some().then_some(&records[..]);

@@ -4,7 +4,7 @@ use std::mem;
 
 use crate::{
     engine::{
-        entry::Entry,
+        entry::{Entry, inherited::ANY_TAG},
         random::{Map, hasher},
     },
     store::{Epoch, Position, Record, Stamp, Tag},
@@ -23,6 +23,8 @@ pub(super) struct Mirror {
     horizon: Position,
     /// A tag in neither map was not invalidated after this position.
     from: Position,
+    /// No tag at all was invalidated after this position.
+    latest: Position,
     young: Map<Tag, Position>,
     old: Map<Tag, Position>,
     /// Where the log stood when `young` began.
@@ -70,6 +72,7 @@ impl Mirror {
             retired: Epoch::NONE,
             horizon: 0,
             from: 0,
+            latest: 0,
             young: Map::with_hasher(hasher(seed)),
             old: Map::with_hasher(hasher(seed)),
             young_from: 0,
@@ -109,7 +112,7 @@ impl Mirror {
         let mut unknown = Vec::new();
         for tag in &entry.head.tags {
             let last = self.last(tag);
-            if last > Some(position) || self.own.get(tag) > Some(&entry.serial) {
+            if last > Some(position) || self.own_serial(tag) > Some(entry.serial) {
                 return Verdict::Invalid;
             }
             if last.is_none() && position < self.from {
@@ -151,10 +154,11 @@ impl Mirror {
             self.young.clear();
             self.old.clear();
             (self.from, self.young_from) = (head.position, head.position);
+            self.latest = head.position;
         }
         for &(record, position) in records.unwrap_or_default() {
             if let Record::Invalidated(tag) = record {
-                self.stamp.position = position;
+                (self.stamp.position, self.latest) = (position, position);
                 self.insert(tag, position);
             }
         }
@@ -220,8 +224,35 @@ impl Mirror {
         }
     }
 
+    /// The position from which it knows every invalidation, and the tags that had none since.
+    pub fn unknown(&self, tags: &[Tag]) -> (Position, Vec<Tag>) {
+        let unknown = tags.iter().filter(|tag| self.last(tag).is_none());
+        (self.from, unknown.copied().collect())
+    }
+
+    /// For each of `tags`, and for `clear`, a position after which the log does not have it.
+    pub fn positions(&self, tags: &[Tag]) -> impl Iterator<Item = Position> {
+        let positions = tags.iter().map(|tag| self.last(tag).unwrap_or(self.from));
+        positions.chain([self.horizon])
+    }
+
+    /// Whether an own invalidation that is not in the mirror yet covers any of `tags`.
+    pub fn has_own(&self, tags: &[Tag]) -> bool {
+        self.own_clear > 0 || tags.iter().any(|tag| self.own_serial(tag).is_some())
+    }
+
     fn last(&self, tag: &Tag) -> Option<Position> {
-        self.young.get(tag).or_else(|| self.old.get(tag)).copied()
+        match *tag {
+            ANY_TAG => Some(self.latest),
+            _ => self.young.get(tag).or_else(|| self.old.get(tag)).copied(),
+        }
+    }
+
+    fn own_serial(&self, tag: &Tag) -> Option<u64> {
+        match *tag {
+            ANY_TAG => (!self.own.is_empty()).then_some(self.serial),
+            _ => self.own.get(tag).copied(),
+        }
     }
 
     fn insert(&mut self, tag: Tag, position: Position) {

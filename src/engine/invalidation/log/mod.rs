@@ -5,6 +5,7 @@
 
 mod append;
 mod follow;
+mod lag;
 mod mirror;
 
 use std::{
@@ -15,6 +16,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
@@ -29,7 +31,7 @@ use crate::{
     },
     observe::Meter,
     settings::Settings,
-    store::{Epoch, Position, Record, Ring, Store, Tag, Token, View},
+    store::{Epoch, PAGE, Position, Record, Ring, Store, Tag, Token, View},
 };
 
 /// Something else in the process that is kept current through the log.
@@ -47,6 +49,7 @@ pub(crate) struct Log {
     heartbeat: Duration,
     call_timeout: Duration,
     outage_ttl: Duration,
+    replica_lag: Duration,
 
     mirror: RwLock<Mirror>,
     /// Changes, under the mirror's write lock, whenever a verdict may.
@@ -59,6 +62,8 @@ pub(crate) struct Log {
     process: Mutex<Token>,
     /// When the last sync that caught up was sent.
     contact: AtomicTime,
+    /// The time of the log's position zero, or a little later.
+    epoch_began: AtomicTime,
     trusted_until: AtomicTime,
     /// A failed sync counts only for a while: a process that was paused since must try again.
     cut_off_until: AtomicTime,
@@ -100,6 +105,8 @@ impl Log {
             heartbeat: settings.heartbeat,
             call_timeout: settings.redis_timeout,
             outage_ttl: settings.outage_ttl,
+            replica_lag: settings.replica_lag,
+            epoch_began: AtomicTime::new(Time::DAWN),
             version: AtomicU64::new(1),
             followers: Mutex::default(),
             following: AtomicBool::new(false),
@@ -197,6 +204,11 @@ impl Log {
 
     /// Asks the store about tags that were last invalidated, if ever, before the mirror starts.
     pub async fn ask(&self, tags: &[Tag]) {
+        // In parts, each of which keeps Redis busy for about a millisecond.
+        join_all(tags.chunks(PAGE).map(|tags| self.ask_once(tags))).await;
+    }
+
+    async fn ask_once(&self, tags: &[Tag]) {
         let view = self.view();
         if let Ok((epoch, positions)) = self.store.ask(view, tags).await {
             if epoch == view.seen.epoch {

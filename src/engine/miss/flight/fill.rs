@@ -17,8 +17,9 @@ use crate::{
             cap::{Need, Permit},
             decide::{Ending, Waiters},
             lookup::{Lookup, Role},
+            outcome::Report,
             patience::Patience,
-            ticket::{Destination, Miss, Report},
+            ticket::{Destination, Miss},
             waiter::{Seeker, Turn, Waiter},
         },
     },
@@ -222,8 +223,8 @@ impl Flight {
                 Role::Rebuild => None,
             });
         };
-        // A failure is not stored, so it shows nobody the way to another variant's key.
-        let failure = |it: &Seeker| {
+        // What is not stored shows nobody the way to another variant's key.
+        let result = |it: &Seeker| {
             let turn = it.offer(
                 &self.shared.tiers,
                 report.entry.as_ref()?,
@@ -234,8 +235,9 @@ impl Flight {
         match report.waiters {
             Waiters::GoSideBySide(reason) => send(&|| Some(Turn::Pass(reason))),
             Waiters::GoUnderCap => send(&|| Some(Turn::Alone)),
-            Waiters::ElectAgain | Waiters::GetResult => {}
-            Waiters::StaleOrResult => self.fall_back(failure),
+            Waiters::ElectAgain => {}
+            Waiters::GetResult => _ = self.queue.dismiss(result),
+            Waiters::StaleOrResult => self.fall_back(result),
             Waiters::StaleOrTakeTurns => self.fall_back(|_| None),
         }
     }

@@ -1,7 +1,8 @@
 -- Registers a process for one more window at the position it has seen, and gives a page of the log.
 -- KEYS: as log.lua
 -- ARGV: 8 the process; 9 the position the page starts after, or -1 to skip to the head; 10 its size
--- Result: epoch, head, horizon, {record, position, ...} or false if the process skips to the head
+-- Result: epoch, head, horizon, the epoch's age in ms,
+--         {record, position, ...} or false if the process skips to the head
 local process, after = ARGV[8], tonumber(ARGV[9])
 local known = epoch == seen_epoch
 local applied = known and seen or head
@@ -20,4 +21,4 @@ if not before or before < applied then
 end
 
 local continues = known and after >= trimmed
-return {epoch, head, horizon, continues and (after < head and records_after(log, after, ARGV[10]) or {})}
+return {epoch, head, horizon, now, continues and (after < head and records_after(log, after, ARGV[10]) or {})}

@@ -1,0 +1,47 @@
+//! The tags that an entry takes over from others: from those it was built from, and from the one it
+//! replaces.
+
+use std::collections::BTreeSet;
+
+use super::tags::Tags;
+use crate::store::Tag;
+
+/// Stands for the tags that did not fit. Every invalidation counts as one of it.
+pub(crate) const ANY_TAG: Tag = Tag([0xff; 16]);
+
+const MAX_INHERITED: usize = 20_000;
+/// An entry's own tags come first, and this many cover them.
+const OWN: usize = 1024;
+
+#[derive(Clone, Default)]
+pub(crate) struct Inherited(BTreeSet<Tag>);
+
+impl Inherited {
+    pub fn extend(&mut self, tags: impl IntoIterator<Item = Tag>) {
+        for tag in tags {
+            if self.0.len() < MAX_INHERITED {
+                self.0.insert(tag);
+            } else if !self.0.contains(&tag) {
+                self.0.insert(ANY_TAG);
+                return;
+            }
+        }
+    }
+
+    /// All the tags of an entry that has `own`, and keeps those of the entry it `replaces`.
+    ///
+    /// What the old entry was built from is kept only if the new one was built from nothing.
+    /// Otherwise an entry that is replaced again and again would gather tags without end.
+    pub fn joined(mut self, own: &Tags, replaces: &[Tag]) -> Box<[Tag]> {
+        if self.0.is_empty() && replaces.is_empty() {
+            return own.iter().collect();
+        }
+        let (kept, built_from) = replaces.split_at(replaces.len().min(OWN));
+        if self.0.is_empty() {
+            self.extend(built_from.iter().copied());
+        }
+        let mut seen = BTreeSet::new();
+        let all = own.iter().chain(kept.iter().copied()).chain(self.0);
+        all.filter(|&tag| seen.insert(tag)).collect()
+    }
+}

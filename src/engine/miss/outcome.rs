@@ -1,0 +1,75 @@
+//! What a fill brought: as its protocol tells the ticket, and as the ticket tells its flight.
+
+use std::{convert::Infallible, sync::Arc};
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+
+use super::decide::{Before, Ending, Waiters, decide};
+use crate::engine::entry::{Content, Entry, Kind, Payload, lifetime::Lifetime};
+
+/// What the origin's answer came to.
+pub(crate) enum Outcome {
+    Shareable(Draft),
+    Unshared(Ending),
+}
+
+/// A result that other callers may have.
+pub(crate) struct Draft {
+    pub(super) content: Content,
+    pub(super) payload: Bytes,
+    pub(super) terms: (Kind, Lifetime),
+    pub(super) vary: Option<Box<str>>,
+}
+
+impl Draft {
+    /// `payload` is the encoding of `value`, and `vary` names what selects its variant.
+    pub fn new<V: Payload>(
+        value: V,
+        payload: Bytes,
+        terms: (Kind, Lifetime),
+        vary: Option<Box<str>>,
+    ) -> Self {
+        Self {
+            content: Content::new(value, payload.len()),
+            payload,
+            terms,
+            vary,
+        }
+    }
+}
+
+impl Outcome {
+    pub fn ending(&self) -> Ending {
+        match self {
+            Self::Shareable(draft) if draft.terms.0 == Kind::Error => Ending::SharedFailure,
+            Self::Shareable(_) => Ending::Value,
+            Self::Unshared(ending) => *ending,
+        }
+    }
+}
+
+/// What a ticket tells its flight.
+pub(super) struct Report {
+    pub ending: Ending,
+    pub waiters: Waiters,
+    /// The result or the marker, if there is either.
+    pub entry: Option<Arc<Entry>>,
+    /// The entry's payload, if it is to be stored.
+    pub payload: Option<Bytes>,
+    /// Dropped once the flight has acted.
+    pub _done: Option<oneshot::Sender<Infallible>>,
+}
+
+impl Report {
+    /// For a fill that brought nothing.
+    pub fn empty(ending: Ending) -> Self {
+        Self {
+            ending,
+            waiters: decide(ending, Before::default()).1,
+            entry: None,
+            payload: None,
+            _done: None,
+        }
+    }
+}
