@@ -1,6 +1,6 @@
 //! Header fields as people write them: in any case, spaced, quoted, and over several lines.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, header::AsHeaderName};
 
@@ -23,7 +23,10 @@ pub(crate) fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// A quote that is never closed hides nothing.
-fn split<'a>(line: &'a [u8], separators: &'static [u8]) -> impl Iterator<Item = &'a [u8]> {
+pub(crate) fn split<'a>(
+    line: &'a [u8],
+    separators: &'static [u8],
+) -> impl Iterator<Item = &'a [u8]> {
     let balanced = !line
         .iter()
         .scan(Quotes::default(), |quotes, &byte| Some(quotes.inside(byte)))
@@ -70,10 +73,6 @@ pub(crate) fn number(text: &[u8]) -> Option<u64> {
 
 pub(crate) fn seconds(text: &[u8]) -> Option<Duration> {
     number(text).map(Duration::from_secs)
-}
-
-pub(crate) fn date(value: &HeaderValue) -> Option<SystemTime> {
-    httpdate::parse_http_date(value.to_str().ok()?).ok()
 }
 
 /// Whether a `Content-Type` is `essence`, whatever its parameters.

@@ -78,7 +78,7 @@ pub use self::{
     error::{ConfigError, RebuildError, StoreError},
     future::ResponseFuture,
     guard::Guard,
-    http::{Http, Overloaded, ResponseBody},
+    http::{Http, Overloaded, Queries, RequestBody, ResponseBody},
     invalidation::Invalidation,
     layer::CacheLayer,
     observe::Stats,

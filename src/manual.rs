@@ -9,6 +9,9 @@ mod architecture {}
 #[doc = include_str!("../docs/benchmarks.md")]
 mod benchmarks {}
 
+#[doc = include_str!("../docs/browsers.md")]
+mod browsers {}
+
 #[doc = include_str!("../docs/grpc.md")]
 mod grpc {}
 
@@ -30,8 +33,14 @@ mod observability {}
 #[doc = include_str!("../docs/policies.md")]
 mod policies {}
 
+#[doc = include_str!("../docs/queries.md")]
+mod queries {}
+
 #[doc = include_str!("../docs/redis.md")]
 mod redis {}
+
+#[doc = include_str!("../docs/rfc9111.md")]
+mod rfc9111 {}
 
 #[doc = include_str!("../docs/settings.md")]
 mod settings {}

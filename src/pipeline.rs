@@ -11,7 +11,7 @@ use crate::{
         Acquired, Engine, Filled, Hit, Key, Lookup, Miss, Origin, Payload, Role, Selector, Served,
         Tags,
     },
-    observe::{Count, Meter},
+    observe::{Count, Meter, Reason},
     policy::Policy,
 };
 
@@ -24,6 +24,16 @@ pub(crate) trait Query<C>: Sized {
 
     fn role(&self) -> Role {
         Role::Read
+    }
+
+    /// Why it goes to the origin, if its role is read-only and there is no entry.
+    fn passes_as(&self) -> Reason {
+        Reason::Head
+    }
+
+    /// Whether a refresh can be made of it.
+    fn can_refresh(&self) -> bool {
+        self.role() == Role::Read
     }
 
     fn selector(&self) -> &(impl Selector + Clone + 'static) {
@@ -124,7 +134,7 @@ fn refresh<C, Q: Query<C>>(
     query: Q,
     context: &C,
 ) {
-    if query.role() == Role::Read
+    if query.can_refresh()
         && let Some(refresh) = engine.misses.refresh(hit)
     {
         refresh.spawn(lookup(&query), query.tags(), query.into_origin(context));
@@ -158,6 +168,9 @@ impl<Q> Pending<Q> {
             Acquired::Shed => return shed::<C, Q>(meter),
         };
         ticket.tags = query.tags();
+        if ticket.miss == Miss::Passed(Reason::Head) {
+            ticket.miss = Miss::Passed(query.passes_as());
+        }
         let miss = ticket.miss;
         let respond = query.responder();
         // Boxed, so that a hit from the store does not pay for the size of a fill.

@@ -25,6 +25,7 @@ pub struct Policy {
     stale_if_error: Duration,
     stale_after: Option<Duration>,
     fill_timeout: Option<Duration>,
+    revalidate_for: Option<Duration>,
     null_ttl: Option<Duration>,
     jitter: f64,
     early_refresh: f64,
@@ -41,6 +42,7 @@ impl Policy {
             stale_if_error: Duration::ZERO,
             stale_after: None,
             fill_timeout: None,
+            revalidate_for: None,
             null_ttl: None,
             jitter: 0.1,
             early_refresh: 0.0,
@@ -85,6 +87,15 @@ impl Policy {
     /// the next caller takes its turn. Clamped to 1 ms to a day.
     pub const fn fill_timeout(mut self, limit: Duration) -> Self {
         self.fill_timeout = Some(limit);
+        self
+    }
+
+    /// How long past its expiry an HTTP response with an `ETag` or `Last-Modified` is kept, though
+    /// not served. The fill then asks the origin whether it changed, and a 304 renews the entry.
+    /// An invalidated entry is always fetched whole. Default: zero, or an hour under
+    /// [`rfc9111`](crate::CacheLayer::rfc9111).
+    pub const fn revalidate_for(mut self, limit: Duration) -> Self {
+        self.revalidate_for = Some(limit);
         self
     }
 
@@ -138,6 +149,10 @@ impl Policy {
     pub(crate) fn fill_limit(&self) -> Option<Duration> {
         let (tick, day) = (Duration::from_millis(1), Duration::from_secs(24 * 3600));
         self.fill_timeout.map(|limit| limit.clamp(tick, day))
+    }
+
+    pub(crate) fn retention(&self) -> Option<Duration> {
+        self.revalidate_for
     }
 
     pub(crate) fn jittered(&self, ttl: Duration) -> Duration {

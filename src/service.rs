@@ -12,7 +12,7 @@ use tower_service::Service;
 
 use crate::{
     future::ResponseFuture,
-    http::{BoxError, Http, ResponseBody},
+    http::{BoxError, Http, Queries, RequestBody, ResponseBody},
     pipeline::Bound,
 };
 
@@ -44,6 +44,29 @@ where
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
         crate::http::call(&self.bound, request)
+    }
+}
+
+impl<S, B, ResBody> Service<Request<B>> for CacheService<S, Queries>
+where
+    S: Service<Request<RequestBody>, Response = Response<ResBody>> + Clone + Send + 'static,
+    S::Future: Send + 'static,
+    S::Error: Send + 'static,
+    B: Body + Send + 'static,
+    B::Error: Into<BoxError>,
+    ResBody: Body + Send + 'static,
+    ResBody::Error: Into<BoxError>,
+{
+    type Response = Response<ResponseBody>;
+    type Error = S::Error;
+    type Future = ResponseFuture<Self::Response, S::Error>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        crate::http::queries::call(&self.bound, request.map(RequestBody::unread))
     }
 }
 

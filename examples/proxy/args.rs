@@ -3,8 +3,9 @@
 use std::{net::SocketAddr, time::Duration};
 
 use clap::{Parser, ValueEnum};
+use http::HeaderName;
 use humantime::parse_duration;
-use tower_cache_aside::{Cache, ConfigError, Policy};
+use tower_cache_aside::{Cache, CacheLayer, ConfigError, Policy};
 
 /// A caching reverse proxy. Durations are written 250ms, 2s, 5m.
 #[derive(Parser)]
@@ -59,6 +60,21 @@ pub struct Args {
     /// The fills that this process runs at once
     #[arg(long, value_name = "N")]
     max_origin_calls: Option<usize>,
+    /// A cookie that identifies a user, or the start of its name and *; all others are ignored
+    #[arg(long, value_name = "NAME")]
+    session_cookie: Vec<String>,
+    /// A query parameter to ignore, or the start of its name and *
+    #[arg(long, value_name = "PATTERN")]
+    ignore_query: Vec<String>,
+    /// Give responses an ETag
+    #[arg(long)]
+    etag: bool,
+    /// How long an expired response is kept for asking the origin whether it changed
+    #[arg(long, value_parser = parse_duration)]
+    revalidate: Option<Duration>,
+    /// The standard's rules for a shared cache, with revalidation and CDN-Cache-Control
+    #[arg(long)]
+    rfc9111: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -86,7 +102,19 @@ impl Args {
             .build()
     }
 
-    pub fn policy(&self) -> Policy {
+    pub fn layer(&self, cache: &Cache) -> CacheLayer {
+        let sessions = Some(&self.session_cookie).filter(|names| !names.is_empty());
+        let targeted = HeaderName::from_static("cdn-cache-control");
+        CacheLayer::new(cache, self.policy())
+            .set(sessions, CacheLayer::session_cookies)
+            .ignore_query(&self.ignore_query)
+            .set(self.etag.then_some(()), |layer, ()| layer.etag())
+            .set(self.rfc9111.then_some(targeted), |layer, targeted| {
+                layer.rfc9111().targeted_header(targeted)
+            })
+    }
+
+    fn policy(&self) -> Policy {
         let policy = match self.policy {
             Expiry::Mutex => Policy::mutex(self.ttl),
             Expiry::Logical => Policy::logical_expire(self.ttl).set(self.stale, Policy::stale_for),
@@ -95,6 +123,7 @@ impl Args {
             .set(self.null_ttl, Policy::null_ttl)
             .set(self.stale_if_error, Policy::stale_if_error)
             .set(self.stale_after, Policy::stale_after)
+            .set(self.revalidate, Policy::revalidate_for)
             .set(self.jitter, Policy::jitter)
     }
 }

@@ -13,7 +13,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tower::{BoxError, Layer};
-use tower_cache_aside::CacheLayer;
 
 use self::{args::Args, upstream::Upstream};
 
@@ -36,7 +35,7 @@ async fn run(args: Args) -> Result<(), BoxError> {
     let cache = args.cache()?;
     let upstream = Upstream::new(&args.upstream)?;
     let forward = tower::service_fn(move |request| upstream.clone().forward(request));
-    let proxy = CacheLayer::new(&cache, args.policy()).layer(forward);
+    let proxy = args.layer(&cache).layer(forward);
 
     if let Some(address) = args.admin {
         let cache = cache.clone();

@@ -30,7 +30,7 @@ use tracing::Instrument;
 pub(crate) use self::{
     buffers::{Buffers, Reservation},
     entry::{
-        Kind, Payload,
+        Entry, Kind, Payload,
         format::counted,
         key::{Key, Selector, first_bytes},
         lifetime::{Declared, Lifetime},

@@ -4,13 +4,10 @@ use std::{io::Read, time::Duration};
 
 use bytes::Bytes;
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
-use futures_util::stream;
 use http::HeaderMap;
-use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
 use tonic::body::Body;
 
-use crate::{http::ResponseBody, observe::Reason};
+use crate::{http::RequestBody, observe::Reason};
 
 const PREFIX: usize = 5;
 
@@ -29,49 +26,21 @@ pub(super) fn is_several_messages(bytes: &[u8]) -> bool {
 }
 
 /// Gives the request's one message with its prefix; or why not, and the body as it was.
-///
-/// A stream that was listed by mistake may never end, and is held up for `wait`. That must be ample
-/// for a unary request on a slow link or a busy server, which would otherwise escape the origin cap.
 pub(super) async fn read(
-    mut body: Body,
+    body: Body,
     max_len: usize,
     wait: Duration,
 ) -> Result<Bytes, (Reason, Body)> {
-    let mut read = Vec::new();
-    let mut interruption = None;
-    let reading = async {
-        while let Some(frame) = body.frame().await {
-            match frame.map(Frame::into_data) {
-                Ok(Ok(data)) => read.extend_from_slice(&data),
-                Ok(Err(trailers)) => interruption = Some(Ok(trailers)),
-                Err(status) => interruption = Some(Err(status)),
-            }
-            match framed_len(&read) {
-                _ if interruption.is_some() => return Err(Reason::Streaming),
-                Some(len) if len - PREFIX > max_len => return Err(Reason::RequestTooBig),
-                Some(len) if len < read.len() => return Err(Reason::Streaming),
-                _ => tokio::task::consume_budget().await,
-            }
-        }
-        body = Body::empty();
-        if is_one_message(&read) {
-            Ok(())
-        } else {
-            Err(Reason::Streaming)
-        }
+    let check = |read: &[u8]| match framed_len(read) {
+        Some(len) if len - PREFIX > max_len => Err(Reason::RequestTooBig),
+        Some(len) if len < read.len() => Err(Reason::Streaming),
+        _ => Ok(()),
     };
-    let Err(reason) = tokio::time::timeout(wait, reading)
-        .await
-        .unwrap_or(Err(Reason::Streaming))
-    else {
-        return Ok(read.into());
-    };
-    // Nothing follows trailers or an error.
-    let rest = match interruption {
-        Some(last) => ResponseBody::stream(StreamBody::new(stream::iter([last]))),
-        None => ResponseBody::stream(body),
-    };
-    Err((reason, Body::new(rest.after(read.into()))))
+    match RequestBody::read(body, wait, check).await {
+        Ok(framed) if is_one_message(&framed) => Ok(framed),
+        Ok(partial) => Err((Reason::Streaming, Body::new(RequestBody::whole(partial)))),
+        Err((reason, body)) => Err((reason, Body::new(body))),
+    }
 }
 
 /// The protobuf bytes of a message that [`read`] gave, inflated to at most `max_len`.

@@ -9,7 +9,7 @@ use std::{collections::HashMap, fmt, sync::Arc};
 
 pub use self::method::GrpcMethod;
 pub(crate) use self::serve::call;
-use crate::http::Access;
+use crate::http::{Access, MAX_REQUEST};
 
 /// The protocol of [`CacheLayer::grpc`](crate::CacheLayer::grpc): tonic servers and services.
 #[derive(Clone)]
@@ -23,7 +23,7 @@ impl Grpc {
     pub(crate) fn new() -> Self {
         Self {
             access: Access::default(),
-            max_request: 64 << 10,
+            max_request: MAX_REQUEST,
             methods: HashMap::default(),
         }
     }

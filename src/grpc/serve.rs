@@ -14,8 +14,8 @@ use crate::{
     engine::{Key, Origin, Selector, Served, Tags, key_tag, path_tag},
     future::ResponseFuture,
     http::{
-        self as plain, BoxError, Exchange, Overloaded, RequestHead, ResponseBody, Stored,
-        add_field, bypass,
+        self as plain, BoxError, Exchange, Overloaded, RequestBody, RequestHead, ResponseBody,
+        Stored, add_field, bypass,
     },
     observe::{Meter, Reason},
     pipeline::{Begun, Binding, Bound, Pipeline, Query},
@@ -242,7 +242,7 @@ impl Unary {
 }
 
 fn replay(framed: Bytes) -> Body {
-    Body::new(ResponseBody::whole(framed, None))
+    Body::new(RequestBody::whole(framed))
 }
 
 fn made_up(status: &Status, cache_status: HeaderValue) -> Response<ResponseBody> {

@@ -45,7 +45,6 @@ impl ResponseBody {
     }
 
     /// Puts back what was read from a stream.
-    #[cfg(feature = "tonic")]
     pub(crate) fn after(self, data: Bytes) -> Self {
         Self { data, ..self }
     }
@@ -90,9 +89,16 @@ impl Body for ResponseBody {
         let len = self.data.len() as u64;
         match &self.rest {
             Rest::Nothing => SizeHint::with_exact(len),
-            Rest::Stream(body) if len == 0 => body.size_hint(),
+            Rest::Stream(body) => {
+                let (rest, mut hint) = (body.size_hint(), SizeHint::new());
+                hint.set_lower(rest.lower().saturating_add(len));
+                if let Some(upper) = rest.upper() {
+                    hint.set_upper(upper.saturating_add(len));
+                }
+                hint
+            }
             // An exact size becomes `Content-Length`, and HTTP/1.1 has trailers only without one.
-            _ => {
+            Rest::Trailers(_) => {
                 let mut hint = SizeHint::new();
                 hint.set_lower(len);
                 hint

@@ -6,11 +6,11 @@ use std::{
 };
 
 use http::{
-    HeaderMap,
+    HeaderMap, HeaderName,
     header::{AGE, CACHE_CONTROL, DATE, EXPIRES},
 };
 
-use super::fields;
+use super::{date, fields};
 use crate::engine::Declared;
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -19,17 +19,36 @@ pub(super) struct CacheControl {
     /// With a list of fields too, as is `private`: storing the rest is allowed, but never needed.
     pub no_cache: bool,
     pub private: bool,
-    must_revalidate: bool,
+    pub must_revalidate: bool,
+    pub must_understand: bool,
     max_age: Option<Duration>,
-    s_maxage: Option<Duration>,
+    pub s_maxage: Option<Duration>,
     stale_while_revalidate: Option<Duration>,
     stale_if_error: Option<Duration>,
+    public: bool,
+    /// Read from a header for this cache alone, which takes the place of `Expires` too.
+    is_targeted: bool,
 }
 
 impl CacheControl {
     pub fn parse(headers: &HeaderMap) -> Self {
+        Self::read(fields::list(headers, CACHE_CONTROL).flat_map(directives))
+    }
+
+    /// A field of RFC 9213; `None` unless it has a directive that this cache knows.
+    pub fn targeted(headers: &HeaderMap, name: &HeaderName) -> Option<Self> {
+        let all = fields::list(headers, name).flat_map(directives);
+        // `?0` is how a structured field says false.
+        let control = Self::read(all.filter(|&(_, argument)| argument != b"?0"));
+        (control != Self::default()).then_some(Self {
+            is_targeted: true,
+            ..control
+        })
+    }
+
+    fn read<'a>(directives: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Self {
         let mut control = Self::default();
-        for (name, argument) in fields::list(headers, CACHE_CONTROL).flat_map(directives) {
+        for (name, argument) in directives {
             // An unreadable number counts as zero, and of two the smaller wins.
             let seconds = fields::seconds(argument).unwrap_or_default();
             let least = |span: &mut Option<Duration>| {
@@ -39,6 +58,8 @@ impl CacheControl {
                 b"no-store" => control.no_store = true,
                 b"no-cache" => control.no_cache = true,
                 b"private" => control.private = true,
+                b"public" => control.public = true,
+                b"must-understand" => control.must_understand = true,
                 b"must-revalidate" | b"proxy-revalidate" => control.must_revalidate = true,
                 b"max-age" => least(&mut control.max_age),
                 b"s-maxage" => least(&mut control.s_maxage),
@@ -59,7 +80,7 @@ impl CacheControl {
         let lifetime = self
             .s_maxage
             .or(self.max_age)
-            .or_else(|| expires_in(headers));
+            .or_else(|| expires_in(headers).filter(|_| !self.is_targeted));
         let never_stale = self.must_revalidate.then_some(Duration::ZERO);
         let age = age(headers);
         // A response that comes stale has used up that much of its stale limits.
@@ -69,6 +90,7 @@ impl CacheControl {
             ttl: lifetime.map(|lifetime| lifetime.saturating_sub(age)),
             stale: never_stale.or(self.stale_while_revalidate).map(left),
             stale_if_error: never_stale.or(self.stale_if_error).map(left),
+            ..Declared::default()
         }
     }
 }
@@ -110,11 +132,9 @@ pub(super) fn age(headers: &HeaderMap) -> Duration {
 
 /// Counted from the response's own `Date`, so that both times come from one clock.
 fn expires_in(headers: &HeaderMap) -> Option<Duration> {
-    let expires = fields::date(headers.get(EXPIRES)?);
-    let sent = headers
-        .get(DATE)
-        .and_then(fields::date)
-        .unwrap_or_else(SystemTime::now);
+    headers.get(EXPIRES)?;
+    let expires = date::get(headers, EXPIRES);
+    let sent = date::get(headers, DATE).unwrap_or_else(SystemTime::now);
     Some(
         expires
             .and_then(|expires| expires.duration_since(sent).ok())

@@ -41,14 +41,14 @@ pub(super) fn bypassed(reason: Reason) -> HeaderValue {
     static VALUES: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| {
         Reason::ALL
             .iter()
-            .map(|&reason| forwarded(Miss::Passed(reason), None))
+            .map(|&reason| forwarded(Miss::Passed(reason), None, false))
             .collect()
     });
     VALUES[reason as usize].clone()
 }
 
 /// `unstored` is why the response will not be stored, if that is known at its head.
-pub(super) fn forwarded(miss: Miss, unstored: Option<Reason>) -> HeaderValue {
+pub(super) fn forwarded(miss: Miss, unstored: Option<Reason>, revalidated: bool) -> HeaderValue {
     let (forward, detail) = match miss {
         Miss::Cold => ("uri-miss", None),
         Miss::Variant => ("vary-miss", None),
@@ -59,9 +59,10 @@ pub(super) fn forwarded(miss: Miss, unstored: Option<Reason>) -> HeaderValue {
         Miss::Passed(Reason::ClientNoCache) => ("request", None),
         Miss::Passed(reason) => ("bypass", Some(reason.name())),
     };
+    let status = if revalidated { "; fwd-status=304" } else { "" };
     let text = match unstored.map(Reason::name).or(detail) {
-        Some(detail) => format!("tower-cache-aside; fwd={forward}; detail={detail}"),
-        None => format!("tower-cache-aside; fwd={forward}"),
+        Some(detail) => format!("tower-cache-aside; fwd={forward}{status}; detail={detail}"),
+        None => format!("tower-cache-aside; fwd={forward}{status}"),
     };
     HeaderValue::try_from(text).unwrap_or(const { status!("fwd=miss") })
 }

@@ -1,18 +1,19 @@
 //! `If-None-Match` and `If-Modified-Since`, answered from a response that is at hand.
 
 use http::{
-    HeaderMap, Response, StatusCode,
+    HeaderMap, HeaderValue, Response, StatusCode,
     header::{
-        CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_MODIFIED_SINCE,
-        IF_NONE_MATCH, LAST_MODIFIED, TRAILER, TRANSFER_ENCODING,
+        CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_TYPE, DATE, ETAG,
+        IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE, TRAILER,
+        TRANSFER_ENCODING,
     },
 };
 
-use super::{body::ResponseBody, fields};
+use super::{body::ResponseBody, date, fields};
 
 /// A fill must bring the whole response, whatever its own caller has already.
 pub(super) fn take_conditions(request: &mut HeaderMap) -> Option<HeaderMap> {
-    let names = [IF_NONE_MATCH, IF_MODIFIED_SINCE];
+    let names = [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE];
     let conditions = names
         .iter()
         .any(|name| request.contains_key(name))
@@ -47,10 +48,21 @@ fn is_unmodified(request: &HeaderMap, response: &HeaderMap) -> bool {
         return fields::list(request, IF_NONE_MATCH)
             .any(|etag| etag == b"*" || Some(opaque(etag)) == own);
     }
-    let date = |headers: &HeaderMap, name| headers.get(name).and_then(fields::date);
-    date(response, LAST_MODIFIED)
-        .zip(date(request, IF_MODIFIED_SINCE))
+    date::get(response, LAST_MODIFIED)
+        .or_else(|| date::get(response, DATE))
+        .zip(date::get(request, IF_MODIFIED_SINCE))
         .is_some_and(|(modified, since)| modified <= since)
+}
+
+/// A strong entity tag that is the same for the same body, in every process and release.
+pub(super) fn etag_of(body: &[u8]) -> Option<HeaderValue> {
+    format!("\"{}\"", &blake3::hash(body).to_hex()[..32])
+        .try_into()
+        .ok()
+}
+
+pub(super) fn is_weak_match(etag: &HeaderValue, other: &HeaderValue) -> bool {
+    opaque(etag.as_bytes()) == opaque(other.as_bytes())
 }
 
 /// The part of an entity tag that a weak comparison looks at.

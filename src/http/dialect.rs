@@ -1,22 +1,56 @@
-//! How a fill reads a plain HTTP response.
+//! What a fill asks of its protocol, and how plain HTTP answers.
 
 use http::{HeaderMap, response::Parts};
 
-use super::{
-    Access, Http, conditional,
-    exchange::{Certainty, Dialect},
-    storable,
-};
+use super::{Access, HttpProtocol, Rules, conditional, storable};
 use crate::{
     directive::{Class, Directive},
     observe::Reason,
 };
 
-impl Dialect for Http {
+/// Where HTTP and gRPC differ in a fill.
+pub(crate) trait Dialect: Send + Sync + 'static {
+    /// Whether its responses have a `Date`, and its hits an `Age`.
+    const SHOWS_AGE: bool;
+
+    fn access(&self) -> &Access;
+
+    fn rules(&self) -> &Rules {
+        const { &Rules::DEFAULT }
+    }
+
+    /// Takes off a request what must not shape a response that others wait for. Gives the headers
+    /// to check the leader's own response against, if it is conditional.
+    fn detach(&self, request: &mut HeaderMap) -> Option<HeaderMap>;
+
+    /// What the head says, and whether the rest of the response can change that.
+    fn class_at_head(&self, head: &Parts, directive: &Directive) -> (Class, Certainty);
+
+    /// What the whole response says. May add to the handler's directive.
+    fn class_at_end(
+        &self,
+        head: &Parts,
+        body: &[u8],
+        trailers: Option<&HeaderMap>,
+        directive: &mut Directive,
+    ) -> Result<Class, Reason>;
+}
+
+#[derive(PartialEq, Eq)]
+pub(crate) enum Certainty {
+    Final,
+    Tentative,
+}
+
+impl<P: HttpProtocol> Dialect for P {
     const SHOWS_AGE: bool = true;
 
     fn access(&self) -> &Access {
-        &self.access
+        &self.http().access
+    }
+
+    fn rules(&self) -> &Rules {
+        &self.http().rules
     }
 
     fn detach(&self, request: &mut HeaderMap) -> Option<HeaderMap> {
@@ -27,8 +61,11 @@ impl Dialect for Http {
         if storable::is_partial(head.status) {
             return (Class::Particular, Certainty::Final);
         }
-        let classified_later = self.classifier.is_some() && directive.class != Some(Class::Skipped);
-        let class = directive.class.unwrap_or(storable::class(head.status));
+        let classified_later =
+            self.http().classifier.is_some() && directive.class != Some(Class::Skipped);
+        let class = directive
+            .class
+            .unwrap_or_else(|| self.rules().class(head, self.access().is_per_user()));
         (
             class,
             if classified_later {
@@ -46,7 +83,7 @@ impl Dialect for Http {
         _: Option<&HeaderMap>,
         directive: &mut Directive,
     ) -> Result<Class, Reason> {
-        if let Some(classifier) = &self.classifier {
+        if let Some(classifier) = &self.http().classifier {
             *directive = std::mem::take(directive).or(classifier(head, body));
         }
         Ok(self.class_at_head(head, directive).0)

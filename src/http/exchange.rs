@@ -1,56 +1,31 @@
 //! One request to the origin, and what becomes of its response: the fill of HTTP and of gRPC.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use http::{HeaderMap, Request, Response, header::CONTENT_LENGTH, response::Parts};
+use http::{
+    HeaderMap, HeaderValue, Request, Response, StatusCode,
+    header::{CONTENT_LENGTH, ETAG},
+};
 use http_body::Body;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tower_service::Service;
 
 use super::{
-    access::Access,
     body::{BoxError, ResponseBody},
-    cache_status, conditional, fields, storable,
-    stored::Stored,
+    cache_status,
+    candidate::{Candidate, Renewal},
+    conditional,
+    dialect::Dialect,
+    fields,
+    revalidation::{self, Revalidation},
     tee::{Pause, Stop, Tee},
 };
 use crate::{
-    directive::{Class, Directive},
-    engine::{
-        Draft, Ending, Engine, Kind, Lifetime, Miss, Origin, Outcome, Payload, Responder, Ticket,
-    },
+    directive::Class,
+    engine::{Ending, Engine, Miss, Origin, Outcome, Responder, Ticket},
     observe::Reason,
-    pipeline::Bound,
+    pipeline::{Binding, Bound},
 };
-
-/// Where HTTP and gRPC differ in a fill.
-pub(crate) trait Dialect: Send + Sync + 'static {
-    const SHOWS_AGE: bool;
-
-    fn access(&self) -> &Access;
-
-    /// Takes off a request what must not shape a response that others wait for. Gives the headers
-    /// to check the leader's own response against, if it is conditional.
-    fn detach(&self, request: &mut HeaderMap) -> Option<HeaderMap>;
-
-    /// What the head says, and whether the rest of the response can change that.
-    fn class_at_head(&self, head: &Parts, directive: &Directive) -> (Class, Certainty);
-
-    /// What the whole response says. May add to the handler's directive.
-    fn class_at_end(
-        &self,
-        head: &Parts,
-        body: &[u8],
-        trailers: Option<&HeaderMap>,
-        directive: &mut Directive,
-    ) -> Result<Class, Reason>;
-}
-
-#[derive(PartialEq, Eq)]
-pub(crate) enum Certainty {
-    Final,
-    Tentative,
-}
 
 pub(crate) struct Exchange<S, P, B> {
     pub bound: Arc<Bound<S, P>>,
@@ -69,26 +44,52 @@ where
 {
     type Output = Result<Response<ResponseBody>, S::Error>;
 
-    async fn call(mut self, ticket: Ticket, responder: Responder<Self::Output>) {
-        let (engine, dialect) = (&self.bound.binding.engine, &self.bound.binding.protocol);
-        let conditions = ticket
-            .is_awaited()
-            .then(|| dialect.detach(self.request.headers_mut()))
-            .flatten();
-        let response = match self.bound.call(self.request).await {
+    async fn call(mut self, mut ticket: Ticket, responder: Responder<Self::Output>) {
+        let Binding {
+            engine,
+            policy,
+            protocol: dialect,
+            ..
+        } = &*self.bound.binding;
+        let mut renewal = Renewal {
+            retention: match revalidation::can_be_conditional(self.request.method()) {
+                true => dialect.rules().retention(policy),
+                false => Duration::ZERO,
+            },
+            directed_ttl: None,
+        };
+        let (mut conditions, mut asked) = (None, None);
+        if ticket.is_awaited() {
+            conditions = dialect.detach(self.request.headers_mut());
+            if !renewal.retention.is_zero() {
+                asked = Revalidation::begin(&ticket, self.request.headers_mut());
+            }
+        }
+        let began = Instant::now();
+        let mut response = match self.bound.call(self.request).await {
             Ok(response) => response.map(ResponseBody::stream),
             Err(error) => return responder.send(Err(error), ticket.fail().await),
         };
+        let unchanged = asked.filter(|_| response.status() == StatusCode::NOT_MODIFIED);
         let caller = Caller {
             responder,
             miss: ticket.miss,
+            revalidated: unchanged.is_some(),
             conditions,
         };
-        if ticket.is_kept() {
-            keep(response, dialect, engine, ticket, caller).await;
-        } else {
-            caller.answer(response, None, false);
+        if !ticket.is_kept() {
+            return caller.answer(response, None, false);
         }
+        if let Some(unchanged) = unchanged {
+            renewal.directed_ttl = unchanged.directed_ttl;
+            response = unchanged.renew(response.into_parts().0, &mut ticket);
+        }
+        let (mut head, body) = response.into_parts();
+        dialect
+            .rules()
+            .correct_age(&mut head.headers, began.elapsed());
+        let candidate = Candidate::new(head, dialect, renewal, &mut ticket);
+        keep(candidate, body, engine, ticket, caller).await;
     }
 }
 
@@ -96,13 +97,15 @@ where
 struct Caller<E> {
     responder: Responder<Result<Response<ResponseBody>, E>>,
     miss: Miss,
+    /// Whether the origin answered 304, and the body is the entry's.
+    revalidated: bool,
     conditions: Option<HeaderMap>,
 }
 
 impl<E> Caller<E> {
     /// `unstored` is why the response is not stored, if that is known by now.
     fn answer(self, mut response: Response<ResponseBody>, unstored: Option<Reason>, failed: bool) {
-        let status = cache_status::forwarded(self.miss, unstored);
+        let status = cache_status::forwarded(self.miss, unstored, self.revalidated);
         cache_status::append(response.headers_mut(), status);
         if let Some(conditions) = &self.conditions {
             conditional::apply(conditions, &mut response);
@@ -113,45 +116,44 @@ impl<E> Caller<E> {
 
 /// Completes the ticket with the response, and gives the caller its own copy.
 async fn keep<P: Dialect, E>(
-    response: Response<ResponseBody>,
-    dialect: &P,
+    mut candidate: Candidate<'_, P>,
+    body: ResponseBody,
     engine: &Engine,
     mut ticket: Ticket,
     caller: Caller<E>,
 ) {
-    let (head, body) = response.into_parts();
-    let mut candidate = Candidate::new(&head, dialect, &mut ticket);
-    if let Err(reason) = candidate.check_head(&head, &ticket) {
+    if let Err(reason) = candidate.admit_head(&ticket) {
         let ending = Ending::unshared(candidate.class, reason);
         ticket.complete(Outcome::Unshared(ending)).await;
-        let response = Response::from_parts(head, body);
+        let response = Response::from_parts(candidate.head, body);
         return caller.answer(response, Some(reason), ending.is_failure());
     }
 
-    let content_length = head
+    let content_length = candidate
+        .head
         .headers
         .get(CONTENT_LENGTH)
         .and_then(|length| fields::number(length.as_bytes()));
     let (mut tee, own_body) = Tee::new(body, content_length, engine);
-    let mut unanswered = Some((caller, head.clone(), own_body));
-    let mut answer = |unstored, failed| {
-        if let Some((caller, head, body)) = unanswered.take() {
+    let mut unanswered = Some((caller, candidate.head.clone(), own_body));
+    let mut answer = |unstored, failed, etag: Option<HeaderValue>| {
+        if let Some((caller, mut head, body)) = unanswered.take() {
+            head.headers.extend(etag.map(|etag| (ETAG, etag)));
             let body = body.attended_by(caller.responder.presence());
             caller.answer(Response::from_parts(head, body), unstored, failed);
         }
     };
-    // A caller who would get a stale value in place of a failure waits for the end, if it can.
-    let (streams, is_error) = (
-        ticket.fallback().is_none(),
-        candidate.class == Class::Failed,
-    );
+    // A caller waits for the end, if it can, where that may bring it a stale value or an ETag.
+    let streams =
+        ticket.fallback().is_none() && !(candidate.wants_etag() && tee.has_known_length());
+    let is_error = candidate.class == Class::Failed;
     let pause = |pause| {
         if streams || pause == Pause::ForClient {
-            answer(is_error.then_some(Reason::Status), is_error);
+            answer(is_error.then_some(Reason::Status), is_error, None);
         }
     };
     let draft = match read(&mut tee, &mut ticket, is_error, engine, pause).await {
-        Ok(()) => candidate.draft(&head, &tee, &mut ticket),
+        Ok(()) => candidate.draft(&tee.data, tee.trailers.as_ref(), &mut ticket),
         Err(Stop::Unstorable(reason)) => Err(reason),
         Err(Stop::Failed(reason)) => {
             candidate.class = Class::Failed;
@@ -168,7 +170,11 @@ async fn keep<P: Dialect, E>(
     let failed = outcome.ending().is_failure();
     ticket.complete(outcome).await;
     tee.release();
-    answer(unstored.or(failed.then_some(Reason::Status)), failed);
+    answer(
+        unstored.or(failed.then_some(Reason::Status)),
+        failed,
+        candidate.etag,
+    );
 }
 
 /// Reads a body for as long as the fill may take. One that might be a stream holds up its waiters
@@ -196,83 +202,4 @@ async fn read(
     timeout(ticket.time_left(), tee.read(pause))
         .await
         .unwrap_or(Err(timed_out))
-}
-
-/// What is known so far about a response that might be stored.
-struct Candidate<'a, P> {
-    dialect: &'a P,
-    directive: Directive,
-    class: Class,
-    certainty: Certainty,
-}
-
-impl<'a, P: Dialect> Candidate<'a, P> {
-    fn new(head: &Parts, dialect: &'a P, ticket: &mut Ticket) -> Self {
-        let mut directive = head
-            .extensions
-            .get::<Directive>()
-            .cloned()
-            .unwrap_or_default();
-        storable::add_tags(&mut ticket.tags, &head.headers);
-        ticket.collect(&mut directive);
-        let (class, certainty) = dialect.class_at_head(head, &directive);
-        Self {
-            dialect,
-            directive,
-            class,
-            certainty,
-        }
-    }
-
-    fn check_head(&self, head: &Parts, ticket: &Ticket) -> Result<(), Reason> {
-        storable::check_shareable(&head.headers, self.dialect.access().is_per_user())?;
-        storable::vary(&head.headers)?;
-        ticket.tags.check()?;
-        if self.certainty == Certainty::Final {
-            self.terms(head, ticket)?;
-        }
-        Ok(())
-    }
-
-    fn terms(&self, head: &Parts, ticket: &Ticket) -> Result<(Kind, Lifetime), Reason> {
-        ticket.terms(
-            self.class,
-            storable::declared(&head.headers, &self.directive),
-        )
-    }
-
-    fn draft(
-        &mut self,
-        head: &Parts,
-        body: &Tee<'_>,
-        ticket: &mut Ticket,
-    ) -> Result<Draft, Reason> {
-        let trailers = body.trailers.as_ref();
-        // Before the classifier, what the body's stream applied; and after it, the classifier's tags.
-        ticket.collect(&mut self.directive);
-        self.class = self
-            .dialect
-            .class_at_end(head, &body.data, trailers, &mut self.directive)?;
-        if let Some(trailers) = trailers {
-            storable::check_shareable(trailers, self.dialect.access().is_per_user())?;
-            storable::add_tags(&mut ticket.tags, trailers);
-        }
-        ticket.collect(&mut self.directive);
-        let terms = self.terms(head, ticket)?;
-        // Decoded from its encoding, so that every tier serves the very same response.
-        let payload = Stored::encode(
-            head.status,
-            &head.headers,
-            &body.data,
-            trailers,
-            P::SHOWS_AGE,
-        );
-        let stored = Stored::decode(payload.clone()).ok_or(Reason::Unencodable)?;
-        Ok(Draft::new(
-            stored,
-            payload,
-            terms,
-            storable::vary(&head.headers)?,
-        ))
-    }
 }

@@ -4,11 +4,20 @@ mod access;
 mod body;
 mod cache_control;
 mod cache_status;
+mod candidate;
 mod conditional;
+mod date;
 mod dialect;
 mod exchange;
+mod ignored;
 mod location;
+pub(crate) mod queries;
+mod range;
+mod read;
+mod replay;
 mod request;
+mod revalidation;
+mod rules;
 mod serve;
 mod storable;
 mod stored;
@@ -17,21 +26,27 @@ mod write;
 
 use std::{fmt, sync::Arc};
 
-pub use self::body::ResponseBody;
+use self::ignored::Ignored;
 #[cfg(feature = "tonic")]
 pub(crate) use self::{
     access::add_field,
     cache_status::{REJECTED, SHED},
-    exchange::{Certainty, Dialect, Exchange},
-    serve::{bypass, made_up},
+    dialect::{Certainty, Dialect},
+    exchange::Exchange,
+    read::made_up,
+    serve::bypass,
     storable::class,
     stored::Stored,
 };
 pub(crate) use self::{
     access::{Access, FromParts, RequestHead, Scope},
     body::BoxError,
+    ignored::Pattern,
+    replay::MAX_REQUEST,
+    rules::Rules,
     serve::call,
 };
+pub use self::{body::ResponseBody, queries::Queries, replay::RequestBody};
 use crate::{directive::Directive, fields, guard::Check};
 
 type Classifier = Arc<dyn Fn(&http::response::Parts, &[u8]) -> Directive + Send + Sync>;
@@ -40,6 +55,8 @@ type Classifier = Arc<dyn Fn(&http::response::Parts, &[u8]) -> Directive + Send 
 #[derive(Clone)]
 pub struct Http {
     pub(crate) access: Access,
+    pub(crate) ignored: Ignored,
+    pub(crate) rules: Rules,
     pub(crate) key_fn: Option<FromParts>,
     pub(crate) query_params: Option<Vec<String>>,
     pub(crate) ignores_host: bool,
@@ -53,6 +70,8 @@ impl Http {
     pub(crate) fn new() -> Self {
         Self {
             access: Access::default(),
+            ignored: Ignored::default(),
+            rules: Rules::DEFAULT,
             key_fn: None,
             query_params: None,
             ignores_host: false,
@@ -61,6 +80,24 @@ impl Http {
             classifier: None,
             guard: None,
         }
+    }
+}
+
+/// The protocols that have the HTTP layer's options. It cannot be named outside the crate.
+pub trait HttpProtocol: Clone + Send + Sync + 'static {
+    fn http(&self) -> &Http;
+
+    fn http_mut(&mut self) -> &mut Http;
+}
+
+impl HttpProtocol for Http {
+    #[inline]
+    fn http(&self) -> &Http {
+        self
+    }
+
+    fn http_mut(&mut self) -> &mut Http {
+        self
     }
 }
 

@@ -1,10 +1,18 @@
 //! From a request to its key, or to the reason that it goes past the cache.
 
-use http::{HeaderValue, Uri, request::Parts};
+use http::{
+    HeaderValue, Method, Uri,
+    header::{CONTENT_ENCODING, CONTENT_TYPE},
+    request::Parts,
+    uri::Scheme,
+};
 use http_body::Body;
 use percent_encoding::percent_decode_str;
 
-use super::{Http, cache_control::CacheControl, fields, location::Base, write::Written};
+use super::{
+    Http, access::add_field, cache_control::CacheControl, fields, location::Base, range,
+    write::Written,
+};
 use crate::{
     engine::{Key, Tags, key_tag, path_tag},
     observe::Reason,
@@ -14,6 +22,7 @@ use crate::{
 /// What a cacheable request has besides its key.
 pub(super) struct Cacheable {
     pub conditional: bool,
+    pub ranged: bool,
     /// What the key function gave.
     custom_key: Option<String>,
 }
@@ -57,15 +66,18 @@ impl Http {
         }
     }
 
-    /// Builds the key of a GET or HEAD request, in one pass over its headers.
+    /// Builds the key of a read, in one pass over its headers. `content` is its body, if that was
+    /// read for the key.
     #[inline]
     pub(super) fn key(
         &self,
         key: &mut Key,
         parts: &Parts,
         body: &impl Body,
+        content: Option<&[u8]>,
     ) -> Result<Cacheable, Reason> {
-        let (mut host, mut credentials, mut conditional) = (None, false, false);
+        let (mut host, mut credentials, mut has_body) = (None, false, false);
+        let (mut conditional, mut ranged) = (false, false);
         for (name, value) in &parts.headers {
             let name = name.as_str();
             credentials |= self.access.is_credential(name, value);
@@ -80,20 +92,27 @@ impl Http {
                 "connection" if value != "keep-alive" && names_a_header(value) => {
                     return Err(Reason::NoKey);
                 }
+                "range" if range::is_of_bytes(value) => ranged = true,
                 "range" => return Err(Reason::Range),
                 // Some clients offer h2c with every request, and servers of today ignore it.
                 "upgrade" if !value.as_bytes().trim_ascii().eq_ignore_ascii_case(b"h2c") => {
                     return Err(Reason::Upgrade);
                 }
-                "content-length" if fields::number(value.as_bytes()) != Some(0) => {
-                    return Err(Reason::RequestBody);
-                }
-                "transfer-encoding" => return Err(Reason::RequestBody),
+                "content-length" => has_body |= fields::number(value.as_bytes()) != Some(0),
+                "transfer-encoding" => has_body = true,
                 _ => {}
             }
         }
-        if !body.is_end_stream() && body.size_hint().exact() != Some(0) {
-            return Err(Reason::RequestBody);
+        match content {
+            // To a POST, a condition means "fail if it matches", which only the origin can judge.
+            Some(_) if parts.method == Method::POST && (conditional || ranged) => {
+                return Err(Reason::Precondition);
+            }
+            Some(content) => add_content(key, parts, content),
+            None if has_body || !(body.is_end_stream() || body.size_hint().exact() == Some(0)) => {
+                return Err(Reason::RequestBody);
+            }
+            None => {}
         }
         if self.honors_no_cache && wants_origin(parts) {
             return Err(Reason::ClientNoCache);
@@ -128,12 +147,16 @@ impl Http {
         }
         Ok(Cacheable {
             conditional,
+            ranged,
             custom_key,
         })
     }
 
     #[inline]
     fn add_target(&self, key: &mut Key, uri: &Uri, host: Option<&HeaderValue>) {
+        if self.rules.rfc9111 && uri.scheme() == Some(&Scheme::HTTPS) {
+            key.mark(b's');
+        }
         if !self.ignores_host {
             let host = host.map(HeaderValue::as_bytes);
             if let Some(host) = host {
@@ -159,6 +182,34 @@ impl Http {
                 .for_each(|pair| key.text(pair));
         }
     }
+}
+
+/// The body goes in as a hash, since the local tier holds each entry's key.
+fn add_content(key: &mut Key, parts: &Parts, content: &[u8]) {
+    key.mark(b'b');
+    key.text(parts.method.as_str());
+    for line in parts.headers.get_all(CONTENT_TYPE) {
+        key.mark(b't');
+        fields::split(line.as_bytes(), b";").for_each(|piece| add_type_piece(key, piece));
+    }
+    key.mark(b'e');
+    add_field(key, parts, CONTENT_ENCODING.as_str());
+    key.text(&blake3::hash(content).to_hex());
+}
+
+/// Case counts only in the value of a parameter other than `charset`, such as a boundary.
+fn add_type_piece(key: &mut Key, piece: &[u8]) {
+    let mut halves = piece.splitn(2, |&byte| byte == b'=');
+    let name = halves.next().unwrap_or_default().trim_ascii();
+    let value = fields::unquoted(halves.next().unwrap_or_default());
+    key.mark(b';');
+    key.extend_lowercase(name);
+    key.mark(b'=');
+    match name.eq_ignore_ascii_case(b"charset") {
+        true => key.extend_lowercase(value),
+        false => key.extend(value),
+    }
+    key.end();
 }
 
 #[inline]

@@ -7,8 +7,8 @@ use http::{
 
 use super::{cache_control::CacheControl, fields};
 use crate::{
-    directive::{Class, Directive},
-    engine::{Declared, Tags, user_tag},
+    directive::Class,
+    engine::{Tags, user_tag},
     observe::Reason,
 };
 
@@ -35,8 +35,11 @@ pub(super) fn is_partial(status: StatusCode) -> bool {
 }
 
 /// Refuses headers or trailers that are meant for one caller.
-pub(super) fn check_shareable(fields: &HeaderMap, per_user: bool) -> Result<(), Reason> {
-    let control = CacheControl::parse(fields);
+pub(super) fn check_shareable(
+    fields: &HeaderMap,
+    control: &CacheControl,
+    per_user: bool,
+) -> Result<(), Reason> {
     let refusals = [
         (fields.contains_key(SET_COOKIE), Reason::SetCookie),
         (control.no_store, Reason::NoStore),
@@ -75,14 +78,6 @@ pub(super) fn vary(headers: &HeaderMap) -> Result<Option<Box<str>>, Reason> {
     names.sort_unstable();
     names.dedup();
     Ok((!names.is_empty()).then(|| names.join(",").into()))
-}
-
-pub(super) fn declared(headers: &HeaderMap, directive: &Directive) -> Declared {
-    let declared = CacheControl::parse(headers).declared(headers);
-    Declared {
-        ttl: directive.ttl.or(declared.ttl),
-        ..declared
-    }
 }
 
 /// CDNs differ on whether a space separates tags or is part of one, so both readings count.

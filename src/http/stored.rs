@@ -15,6 +15,9 @@ use crate::engine::{Payload, Served, Source, counted};
 
 const HAS_TRAILERS: u8 = 1;
 const SHOWS_AGE: u8 = 2;
+// The first release ignores these.
+const GENERATED_ETAG: u8 = 4;
+const DIRECTED_TTL: u8 = 8;
 
 /// A clone of a static value touches no reference count, which all threads would share.
 const USUAL_VALUES: [&str; 9] = [
@@ -29,12 +32,23 @@ const USUAL_VALUES: [&str; 9] = [
     "*",
 ];
 
+/// What an entry notes about a response besides its fields.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Marks {
+    pub shows_age: bool,
+    /// Its `ETag` is the cache's, and means nothing to the origin.
+    pub generated_etag: bool,
+    /// Its lifetime came from a directive, and cannot be read from its headers.
+    pub directed_ttl: bool,
+}
+
 pub(crate) struct Stored {
     status: StatusCode,
     /// As a local hit has them, with any `Age` first, so that a hit neither inserts into its clone
     /// nor searches it.
     headers: HeaderMap,
-    body: Bytes,
+    pub body: Bytes,
+    pub marks: Marks,
     trailers: Option<Box<HeaderMap>>,
     /// The age it came with; `None` if hits show none.
     age: Option<Duration>,
@@ -78,33 +92,21 @@ impl Stored {
         headers: &HeaderMap,
         body: &[u8],
         trailers: Option<&HeaderMap>,
-        shows_age: bool,
+        marks: Marks,
     ) -> Bytes {
-        let named_by_connection: Vec<_> = fields::list(headers, header::CONNECTION).collect();
-        let is_stored = |name: &HeaderName| match name.as_str() {
-            "connection"
-            | "keep-alive"
-            | "proxy-connection"
-            | "proxy-authenticate"
-            | "proxy-authentication-info"
-            | "proxy-authorization"
-            | "te"
-            | "transfer-encoding"
-            | "upgrade" => false,
-            "content-length" => trailers.is_none(),
-            name => !named_by_connection
-                .iter()
-                .any(|hop| hop.eq_ignore_ascii_case(name.as_bytes())),
-        };
+        let flags = [
+            (trailers.is_some(), HAS_TRAILERS),
+            (marks.shows_age, SHOWS_AGE),
+            (marks.generated_etag, GENERATED_ETAG),
+            (marks.directed_ttl, DIRECTED_TTL),
+        ];
         let mut head = Vec::new();
         head.put_u16(status.as_u16());
-        head.put_u8(
-            if trailers.is_some() { HAS_TRAILERS } else { 0 }
-                | if shows_age { SHOWS_AGE } else { 0 },
-        );
+        head.put_u8(flags.iter().map(|&(set, flag)| u8::from(set) * flag).sum());
         put_fields(
             &mut head,
-            headers.iter().filter(|(name, _)| is_stored(name)),
+            end_to_end(headers)
+                .filter(|(name, _)| trailers.is_none() || *name != header::CONTENT_LENGTH),
         );
         trailers
             .iter()
@@ -137,6 +139,11 @@ impl Payload for Stored {
             status,
             headers,
             body: bytes.slice_ref(input),
+            marks: Marks {
+                shows_age,
+                generated_etag: flags & GENERATED_ETAG != 0,
+                directed_ttl: flags & DIRECTED_TTL != 0,
+            },
             trailers,
             age,
         })
@@ -148,6 +155,25 @@ impl Payload for Stored {
         let slots = |map: &HeaderMap| map.capacity().max(map.len());
         encoded_len + PER_FIELD * (slots(&self.headers) + self.trailers.as_deref().map_or(0, slots))
     }
+}
+
+/// The fields that are about the response, and not about the connection that it came by.
+pub(super) fn end_to_end(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+    let named_by_connection: Vec<_> = fields::list(headers, header::CONNECTION).collect();
+    headers.iter().filter(move |(name, _)| match name.as_str() {
+        "connection"
+        | "keep-alive"
+        | "proxy-connection"
+        | "proxy-authenticate"
+        | "proxy-authentication-info"
+        | "proxy-authorization"
+        | "te"
+        | "transfer-encoding"
+        | "upgrade" => false,
+        name => !named_by_connection
+            .iter()
+            .any(|hop| hop.eq_ignore_ascii_case(name.as_bytes())),
+    })
 }
 
 fn put_fields<'a>(

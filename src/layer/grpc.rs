@@ -1,9 +1,10 @@
 //! The options of the gRPC layer.
 
-use super::{CacheLayer, access_options};
+use super::{CacheLayer, access_options, queries::ReadsRequests};
 use crate::{
     cache::Cache,
     grpc::{Grpc, GrpcMethod},
+    http::Access,
     policy::Policy,
 };
 
@@ -30,11 +31,15 @@ impl CacheLayer<Grpc> {
         self.with(|grpc| grpc.add(method.into()))
     }
 
-    /// The largest request message that is read; a larger one passes through intact.
-    /// Default: 64 KiB.
-    pub fn max_request(self, bytes: usize) -> Self {
-        self.with(|grpc| grpc.max_request = bytes)
-    }
-
     access_options!();
+
+    fn with_access(self, change: impl FnOnce(&mut Access)) -> Self {
+        self.with(|grpc| change(&mut grpc.access))
+    }
+}
+
+impl ReadsRequests for Grpc {
+    fn set_max_request(&mut self, bytes: usize) {
+        self.max_request = bytes;
+    }
 }

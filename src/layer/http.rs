@@ -2,14 +2,14 @@
 
 use std::{fmt::Display, sync::Arc};
 
-use http::{request, response};
+use http::{HeaderName, request, response};
 
 use super::{CacheLayer, access_options};
 use crate::{
     cache::Cache,
     directive::Directive,
     guard::{Check, Guard},
-    http::Http,
+    http::{Access, Http, HttpProtocol, Pattern},
     policy::Policy,
 };
 
@@ -33,18 +33,69 @@ impl CacheLayer<Http> {
     pub fn new(cache: &Cache, policy: Policy) -> Self {
         Self::bind(cache, policy, "http", Http::new())
     }
+}
 
+/// The options of [`new`](CacheLayer::new) and of [`queries`](CacheLayer::queries).
+impl<P: HttpProtocol> CacheLayer<P> {
     access_options!();
 
+    /// Only these cookies are credentials. A name may end in `*`, and its case does not matter.
+    ///
+    /// Every other cookie is taken off a request that uses the cache, so that it cannot shape what
+    /// others get: list each that the service reads. A write keeps them all, and so does a
+    /// request that passes because of its credentials.
+    pub fn session_cookies(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.with_http(|http| {
+            let sessions = http.ignored.session_cookies.get_or_insert_default();
+            sessions.extend(names.into_iter().map(|name| Pattern::new(name.as_ref())));
+        })
+    }
+
+    /// Takes these query parameters off a request that uses the cache, so that neither its key nor
+    /// the service sees them. A name may end in `*`, as in `utm_*`, and its case does not matter.
+    pub fn ignore_query(self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let patterns = patterns.into_iter().map(|it| Pattern::new(it.as_ref()));
+        self.with_http(|http| http.ignored.params.extend(patterns))
+    }
+
+    /// Gives a stored 2xx without an `ETag` a strong one, which is a hash of its body and so the
+    /// same in every process and after every refill.
+    ///
+    /// The request that fills waits for the whole body if its length is known. Otherwise it may
+    /// get the response without an ETag.
+    pub fn etag(self) -> Self {
+        self.with_http(|http| http.rules.generates_etag = true)
+    }
+
+    /// Names a response header, such as `CDN-Cache-Control`, whose directives take the place of
+    /// `Cache-Control` and `Expires` for this cache (RFC 9213). So a handler can tell browsers
+    /// `no-cache`, and be cached here. A `private` in `Cache-Control` still holds.
+    ///
+    /// Of several, the one that was named first counts.
+    pub fn targeted_header(self, name: HeaderName) -> Self {
+        self.with_http(|http| http.rules.targeted.push(name))
+    }
+
+    /// Follows RFC 9111's rules for a shared cache, for a proxy or a client whose origin states its
+    /// own. Any status with a stated lifetime is stored, `no-cache` is stored and
+    /// [revalidated](Policy::revalidate_for) on each use, `must-understand` is heeded, `s-maxage`
+    /// forbids stale answers, and `Date` counts towards the age.
+    ///
+    /// Credentials, `Set-Cookie` and `private` are treated as without it.
+    pub fn rfc9111(self) -> Self {
+        self.with_http(|http| http.rules.rfc9111 = true)
+    }
+
     /// Keys by these query parameters only, in whatever order they come; with none, the query is
-    /// ignored. The service still gets the whole query, and must not depend on the rest.
+    /// ignored. The service still gets the whole query, and must not depend on the rest, not
+    /// even in a redirect. [`ignore_query`](Self::ignore_query) takes parameters off instead.
     pub fn query_params(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.with(|http| http.query_params = Some(names.into_iter().map(Into::into).collect()))
+        self.with_http(|http| http.query_params = Some(names.into_iter().map(Into::into).collect()))
     }
 
     /// Leaves the host out of the key, for a service that answers the same under every name.
     pub fn ignore_host(self) -> Self {
-        self.with(|http| http.ignores_host = true)
+        self.with_http(|http| http.ignores_host = true)
     }
 
     /// Keys by this text in place of host, path and query; `None` goes past the cache. The scope,
@@ -57,7 +108,7 @@ impl CacheLayer<Http> {
         self,
         key: impl Fn(&request::Parts) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
-        self.with(|http| http.key_fn = Some(Arc::new(key)))
+        self.with_http(|http| http.key_fn = Some(Arc::new(key)))
     }
 
     /// Looks at each whole response of a fill, for APIs that report absence or failure inside a 200.
@@ -76,7 +127,7 @@ impl CacheLayer<Http> {
         self,
         classify: impl Fn(&response::Parts, &[u8]) -> Directive + Send + Sync + 'static,
     ) -> Self {
-        self.with(|http| http.classifier = Some(Arc::new(classify)))
+        self.with_http(|http| http.classifier = Some(Arc::new(classify)))
     }
 
     /// Answers an empty 404 to a cacheable request whose id `guard` rejects. A request for which
@@ -86,13 +137,13 @@ impl CacheLayer<Http> {
         guard: &Guard,
         id: impl Fn(&request::Parts) -> Option<I> + Send + Sync + 'static,
     ) -> Self {
-        self.with(|http| http.guard = Some(Check::new(guard, id)))
+        self.with_http(|http| http.guard = Some(Check::new(guard, id)))
     }
 
     /// Whether a request with `no-cache`, `no-store` or `max-age=0` goes past the cache. Default:
     /// no, since any client could then reach the origin at will.
     pub fn honor_client_no_cache(self, honor: bool) -> Self {
-        self.with(|http| http.honors_no_cache = honor)
+        self.with_http(|http| http.honors_no_cache = honor)
     }
 
     /// Whether a request with an unsafe method invalidates its own path, and those in its response's
@@ -101,6 +152,14 @@ impl CacheLayer<Http> {
     /// Its response waits at most 100 ms for the fleet. If its caller hangs up, it runs on for up
     /// to the fill timeout, so that the path is invalidated after its commit as well.
     pub fn invalidate_on_write(self, invalidate: bool) -> Self {
-        self.with(|http| http.invalidates_on_write = invalidate)
+        self.with_http(|http| http.invalidates_on_write = invalidate)
+    }
+
+    fn with_http(self, change: impl FnOnce(&mut Http)) -> Self {
+        self.with(|protocol| change(protocol.http_mut()))
+    }
+
+    fn with_access(self, change: impl FnOnce(&mut Access)) -> Self {
+        self.with_http(|http| change(&mut http.access))
     }
 }

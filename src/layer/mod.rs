@@ -5,6 +5,7 @@ mod grpc;
 mod http;
 #[cfg(feature = "serde")]
 mod keyed;
+mod queries;
 
 use std::{fmt, sync::Arc};
 
@@ -89,13 +90,13 @@ impl<P: fmt::Debug> fmt::Debug for CacheLayer<P> {
     }
 }
 
-/// The options that HTTP and gRPC share.
+/// The options that HTTP and gRPC share, for a type with a method `with_access`.
 macro_rules! access_options {
     () => {
         /// Declares that responses are the same for everyone, so that requests with credentials use
         /// the cache too. Whatever checks those credentials must be outside this layer.
         pub fn public(self) -> Self {
-            self.with(|protocol| protocol.access.scope = crate::http::Scope::Public)
+            self.with_access(|access| access.scope = crate::http::Scope::Public)
         }
 
         /// Gives each user entries of their own, which may be `private`. A request for which
@@ -106,8 +107,8 @@ macro_rules! access_options {
             self,
             identity: impl Fn(&::http::request::Parts) -> Option<String> + Send + Sync + 'static,
         ) -> Self {
-            self.with(|protocol| {
-                protocol.access.scope = crate::http::Scope::PerUser(std::sync::Arc::new(identity))
+            self.with_access(|access| {
+                access.scope = crate::http::Scope::PerUser(std::sync::Arc::new(identity))
             })
         }
 
@@ -115,12 +116,12 @@ macro_rules! access_options {
         /// `Proxy-Authorization`, `Cookie`, `X-Api-Key`, `Api-Key`, `X-Auth-Token`,
         /// `X-Access-Token`, and any that is marked sensitive.
         pub fn credential_header(self, name: ::http::HeaderName) -> Self {
-            self.with(|protocol| protocol.access.credential_headers.push(name))
+            self.with_access(|access| access.credential_headers.push(name))
         }
 
         /// Adds a request header, or gRPC metadata, to the key.
         pub fn key_header(self, name: ::http::HeaderName) -> Self {
-            self.with(|protocol| protocol.access.key_headers.push(name))
+            self.with_access(|access| access.key_headers.push(name))
         }
     };
 }

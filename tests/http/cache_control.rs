@@ -157,7 +157,7 @@ async fn a_stated_lifetime_counts_for_absence_and_a_ttl_of_zero_but_not_for_othe
     for (policy, status, fresh) in [
         (MUTEX, "404", 90),
         (by_origin_only, "200", 90),
-        (MUTEX, "302", 0),
+        (MUTEX, "403", 0),
         (MUTEX, "500", 0),
     ] {
         let head = format!("{status} | cache-control: max-age=90");

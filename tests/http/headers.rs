@@ -6,13 +6,18 @@ use http::HeaderValue;
 use crate::harness::*;
 
 #[tokio::test(start_paused = true)]
-async fn a_hit_has_the_origins_headers_and_only_age_and_cache_status_besides() {
+async fn a_hit_has_the_origins_headers_and_only_date_age_and_cache_status_besides() {
     let head = "200 | link: <a> | x-name: Café | link: <b> | x-empty: | etag: \"1\"";
     let app = App::new(MUTEX, [reply(head)]);
     let (mut miss, mut hit) = (app.ask("/").await.head, app.ask("/").await.head);
     assert!(hit.headers.remove("age").is_some());
     for headers in [&mut miss.headers, &mut hit.headers] {
-        assert!(headers.remove("cache-status").is_some());
+        assert!(
+            headers
+                .remove("cache-status")
+                .and(headers.remove("date"))
+                .is_some()
+        );
         assert_eq!(headers, request(&head.replace("200", "/")).headers());
     }
 }

@@ -125,8 +125,8 @@ async fn an_entry_of_a_key_function_is_invalidated_by_its_key_and_its_path() {
 #[tokio::test(start_paused = true)]
 async fn a_request_that_passes_neither_reads_nor_replaces_the_entry() {
     for (text, reason) in [
-        ("/ | range: bytes=0-1", "bypass; detail=range"),
-        ("HEAD / | range: bytes=0-1", "bypass; detail=range"),
+        ("/ | range: items=0-1", "bypass; detail=range"),
+        ("HEAD / | range: 0-1", "bypass; detail=range"),
         ("/ | upgrade: websocket", "bypass; detail=upgrade"),
         ("/ | if-match: \"a\"", "bypass; detail=precondition"),
         ("/ | if-unmodified-since: x", "bypass; detail=precondition"),

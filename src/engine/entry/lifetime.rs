@@ -10,6 +10,10 @@ pub(crate) struct Declared {
     pub ttl: Option<Duration>,
     pub stale: Option<Duration>,
     pub stale_if_error: Option<Duration>,
+    /// How long past its expiry a value is kept, to ask the origin whether it changed.
+    pub retention: Duration,
+    /// Whether `ttl` is an earlier entry's, which has had its jitter.
+    pub is_jittered: bool,
 }
 
 /// In whole milliseconds, as the store keeps it.
@@ -37,7 +41,12 @@ impl Lifetime {
             });
         }
         let ttl = declared.ttl.unwrap_or(policy.ttl(absent));
-        if ttl.is_zero() && declared.stale.is_none_or(|stale| stale.is_zero()) {
+        let retention = match absent {
+            true => Duration::ZERO,
+            false => declared.retention,
+        };
+        let is_spent = ttl.is_zero() && declared.stale.is_none_or(|stale| stale.is_zero());
+        if is_spent && (declared.ttl.is_none() || retention.is_zero()) {
             return None;
         }
         let limit =
@@ -45,13 +54,20 @@ impl Lifetime {
         let mut life = Self {
             stale: limit(declared.stale),
             stale_if_error: limit(declared.stale_if_error),
-            ..Self::fixed(policy.jittered(ttl))
+            ..Self::fixed(match declared.is_jittered {
+                true => ttl,
+                false => policy.jittered(ttl),
+            })
         };
+        if is_spent {
+            // It is stored only to be revalidated, on each use.
+            (life.fresh, life.stale) = (Duration::ZERO, Some(Duration::ZERO));
+        }
         let stale = life
             .stale
             .unwrap_or(policy.stale_limit())
             .max(life.error_limit(policy));
-        life.total += rounded(stale);
+        life.total += rounded(stale.max(retention));
         Some(life)
     }
 

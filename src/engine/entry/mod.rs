@@ -179,6 +179,18 @@ impl Entry {
         self.content.as_ref()?.value.downcast_ref()
     }
 
+    pub fn is_value(&self) -> bool {
+        self.head.kind == Kind::Value
+    }
+
+    pub fn fresh_for(&self) -> Duration {
+        self.head.life.fresh
+    }
+
+    pub fn tags(&self) -> impl Iterator<Item = Tag> {
+        self.head.tags.iter().copied()
+    }
+
     /// Whether it holds a result, which a pass marker does not.
     pub(super) fn has_content(&self) -> bool {
         self.content.is_some()

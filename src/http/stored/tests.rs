@@ -35,12 +35,15 @@ proptest! {
         headers in fields(),
         body in vec(any::<u8>(), 0..64),
         trailers in option::of(fields()),
-        shows_age: bool,
+        (shows_age, generated_etag, directed_ttl) in any::<(bool, bool, bool)>(),
     ) {
         let status = StatusCode::from_u16(status).unwrap();
-        let bytes = Stored::encode(status, &headers, &body, trailers.as_ref(), shows_age);
-        let (mut head, read) = Stored::decode(bytes).unwrap().response(SERVED).into_parts();
+        let marks = Marks { shows_age, generated_etag, directed_ttl };
+        let bytes = Stored::encode(status, &headers, &body, trailers.as_ref(), marks);
+        let stored = Stored::decode(bytes).unwrap();
+        let (mut head, read) = stored.response(SERVED).into_parts();
 
+        prop_assert_eq!(stored.marks, marks);
         prop_assert!(head.headers.remove(CACHE_STATUS).is_some());
         prop_assert_eq!(head.headers.remove(header::AGE), shows_age.then(|| 3.into()));
         prop_assert_eq!((head.status, &head.headers), (status, &headers));
@@ -56,7 +59,8 @@ proptest! {
         trailers in option::of(fields()),
         damage in damage(),
     ) {
-        let bytes = Stored::encode(StatusCode::OK, &headers, b"body", trailers.as_ref(), true);
+        let marks = Marks { shows_age: true, ..Marks::default() };
+        let bytes = Stored::encode(StatusCode::OK, &headers, b"body", trailers.as_ref(), marks);
         let bytes = damaged(&bytes, &damage);
         let len = bytes.len();
         if let Some(stored) = Stored::decode(bytes.into()) {

@@ -10,9 +10,9 @@ use proptest::{
 };
 
 use crate::{
-    Directive, ResponseBody,
+    ResponseBody,
     engine::Tags,
-    http::{cache_control::CacheControl, conditional, fields, storable},
+    http::{cache_control::CacheControl, conditional, fields, range, storable},
     tests::properties::seeded,
 };
 
@@ -130,7 +130,7 @@ proptest! {
         (before, after) in (hostile_line(), hostile_line()),
     ) {
         let headers = headers(CACHE_CONTROL, &[before, [b"private,", &after[..]].concat()]);
-        prop_assert!(storable::check_shareable(&headers, false).is_err());
+        prop_assert!(storable::check_shareable(&headers, &CacheControl::parse(&headers), false).is_err());
     }
 
     #[test]
@@ -148,8 +148,8 @@ proptest! {
         if let Ok(Some(names)) = storable::vary(&all) {
             prop_assert!(names.len() < len);
         }
-        let directive = Directive::new().ttl(Duration::MAX);
-        prop_assert_eq!(storable::declared(&all, &directive).ttl, directive.ttl);
+        let ttl = CacheControl::parse(&all).declared(&all).ttl;
+        prop_assert!(ttl.is_some(), "an unreadable `Expires` is in the past");
         let mut tags = Tags::default();
         storable::add_tags(&mut tags, &all);
         prop_assert!(tags.check().is_ok());
@@ -161,6 +161,20 @@ proptest! {
             let unmodified = response.status() == StatusCode::NOT_MODIFIED;
             prop_assert_eq!(response.headers().contains_key(CONTENT_TYPE), !unmodified);
         }
+    }
+
+    #[test]
+    fn any_range_gives_the_whole_body_or_says_which_part(
+        spec in "[-, 0-9]{0,12}",
+        len in 0..200usize,
+    ) {
+        let body = bytes::Bytes::from(vec![0; len]);
+        let mut response = Response::new(ResponseBody::whole(body.clone(), None));
+        range::apply(&headers(RANGE, &[format!("bytes={spec}")]), &body, &mut response);
+        let sent = http_body::Body::size_hint(response.body()).lower();
+        let is_whole = response.status() == StatusCode::OK && sent == len as u64;
+        let says = |name| response.headers().contains_key(name);
+        prop_assert!(is_whole || says(CONTENT_RANGE) || says(CONTENT_TYPE));
     }
 
     #[test]

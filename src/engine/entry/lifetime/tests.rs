@@ -44,7 +44,7 @@ fn what_the_origin_declares_overrides_the_policy() {
     let declared = |ttl, stale| Declared {
         ttl: Some(secs(ttl)),
         stale: Some(secs(stale)),
-        stale_if_error: None,
+        ..Declared::default()
     };
     let life = Lifetime::new(&MUTEX, false, declared(5, 7)).unwrap();
     assert_eq!((spans(life), life.stale_limit(&MUTEX)), ([5, 12], secs(7)));
@@ -109,7 +109,7 @@ proptest! {
     ) {
         fastrand::seed(seed);
         let policy = Policy::mutex(ttl).stale_for(stale_for).stale_if_error(if_error).jitter(jitter);
-        let declared = Declared { ttl: declared_ttl, stale, stale_if_error: None };
+        let declared = Declared { ttl: declared_ttl, stale, ..Declared::default() };
         let (asked, tick) = (declared_ttl.unwrap_or(ttl), Duration::from_millis(1));
         match Lifetime::new(&policy, false, declared) {
             None => prop_assert!(asked.is_zero()),

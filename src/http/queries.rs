@@ -1,0 +1,82 @@
+//! Reads that travel in the body of a POST or QUERY.
+
+use std::{fmt, sync::Arc};
+
+use http::{Method, Request, Response, request::Parts};
+use http_body::Body;
+use tower_service::Service;
+
+use super::{BoxError, Http, HttpProtocol, RequestBody, ResponseBody, serve};
+use crate::{future::ResponseFuture, observe::Reason, pipeline::Bound};
+
+type IsRead = Arc<dyn Fn(&Parts, &[u8]) -> bool + Send + Sync>;
+
+/// The protocol of [`CacheLayer::queries`](crate::CacheLayer::queries): HTTP, with reads by POST
+/// and QUERY.
+#[derive(Clone)]
+pub struct Queries {
+    pub(crate) http: Http,
+    pub(crate) is_read: IsRead,
+    pub(crate) max_request: usize,
+}
+
+impl HttpProtocol for Queries {
+    fn http(&self) -> &Http {
+        &self.http
+    }
+
+    fn http_mut(&mut self) -> &mut Http {
+        &mut self.http
+    }
+}
+
+impl fmt::Debug for Queries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queries").finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn call<S, ResBody>(
+    bound: &Arc<Bound<S, Queries>>,
+    request: Request<RequestBody>,
+) -> ResponseFuture<Response<ResponseBody>, S::Error>
+where
+    S: Service<
+            Request<RequestBody>,
+            Response = Response<ResBody>,
+            Future: Send + 'static,
+            Error: Send + 'static,
+        > + Clone
+        + Send
+        + 'static,
+    ResBody: Body<Error: Into<BoxError>> + Send + 'static,
+{
+    if request.method() != Method::POST && request.method() != "QUERY" {
+        return serve::call(bound, request);
+    }
+    let (bound, (parts, body)) = (bound.clone(), request.into_parts());
+    ResponseFuture::running(async move {
+        let (queries, settings) = (&bound.binding.protocol, &bound.binding.engine.settings);
+        let fits = |len: u64| match len <= queries.max_request as u64 {
+            true => Ok(()),
+            false => Err(Reason::RequestTooBig),
+        };
+        let read = match fits(body.size_hint().lower()) {
+            Ok(()) => {
+                RequestBody::read(body, settings.body_timeout, |read| fits(read.len() as u64)).await
+            }
+            Err(reason) => Err((reason, body)),
+        };
+        let answer = match read {
+            Ok(content) if (queries.is_read)(&parts, &content) => {
+                let body = RequestBody::whole(content.clone());
+                serve::read(&bound, parts, body, Some(&content))
+            }
+            Ok(content) => serve::write(&bound, parts, RequestBody::whole(content)),
+            Err((reason @ Reason::RequestTooBig, body)) => serve::pass(&bound, parts, body, reason),
+            // Slow or torn, so nobody can say that it is no write.
+            Err((_, body)) => serve::write(&bound, parts, body),
+        };
+        answer.await
+    })
+}

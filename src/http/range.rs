@@ -1,0 +1,134 @@
+//! Byte ranges and `If-Range`, answered from a whole response.
+
+use std::ops::Range;
+
+use bytes::{BufMut, Bytes};
+use http::{
+    HeaderMap, HeaderValue, Response, StatusCode,
+    header::{
+        ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE,
+        CONTENT_TYPE, DATE, ETAG, EXPIRES, IF_RANGE, LAST_MODIFIED, RANGE, TRAILER,
+    },
+};
+
+use super::{body::ResponseBody, date, fields};
+
+/// More than this get the whole response, so that no request makes an answer much larger than it.
+const MAX_RANGES: usize = 16;
+
+/// Other units, such as the `items` that some APIs page by, are the origin's to answer.
+pub(super) fn is_of_bytes(range: &HeaderValue) -> bool {
+    without_unit(range.as_bytes()).is_some()
+}
+
+fn without_unit(text: &[u8]) -> Option<&[u8]> {
+    let (unit, rest) = text.trim_ascii().split_at_checked(5)?;
+    let rest = rest.trim_ascii_start().strip_prefix(b"=")?;
+    unit.eq_ignore_ascii_case(b"bytes").then_some(rest)
+}
+
+/// Cuts a 200 with `body` down to what the request asks for. A range that cannot be read, or whose
+/// condition fails, leaves it whole.
+pub(super) fn apply(request: &HeaderMap, body: &Bytes, response: &mut Response<ResponseBody>) {
+    let refuses = fields::list(response.headers(), ACCEPT_RANGES)
+        .any(|unit| unit.eq_ignore_ascii_case(b"none"));
+    if response.status() != StatusCode::OK || refuses || !is_current(request, response.headers()) {
+        return;
+    }
+    let Some(ranges) = ranges(request, body.len()) else {
+        return;
+    };
+    let content_range =
+        |range: &Range<usize>| format!("bytes {}-{}/{}", range.start, range.end - 1, body.len());
+    let headers = response.headers_mut();
+    let (status, name, value, part) = match &ranges[..] {
+        [] => {
+            // They describe the resource, and would have a cache downstream store this error.
+            for name in [CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, EXPIRES] {
+                headers.remove(name);
+            }
+            let (status, whole) = (StatusCode::RANGE_NOT_SATISFIABLE, body.len());
+            (
+                status,
+                CONTENT_RANGE,
+                format!("bytes */{whole}"),
+                Bytes::new(),
+            )
+        }
+        [range] => {
+            let (status, part) = (StatusCode::PARTIAL_CONTENT, body.slice(range.clone()));
+            (status, CONTENT_RANGE, content_range(range), part)
+        }
+        // A client would try to decode the multipart wrapper.
+        _ if headers.contains_key(CONTENT_ENCODING) => return,
+        _ => {
+            let boundary = format!("{:032x}", fastrand::u128(..));
+            let mut parts = Vec::new();
+            for range in &ranges {
+                parts.put_slice(format!("--{boundary}\r\n").as_bytes());
+                if let Some(kind) = headers.get(CONTENT_TYPE) {
+                    parts.extend([b"Content-Type: ", kind.as_bytes(), b"\r\n"].concat());
+                }
+                let head = format!("Content-Range: {}\r\n\r\n", content_range(range));
+                parts.extend([head.as_bytes(), &body[range.clone()], b"\r\n"].concat());
+            }
+            parts.put_slice(format!("--{boundary}--\r\n").as_bytes());
+            let kind = format!("multipart/byteranges; boundary={boundary}");
+            (
+                StatusCode::PARTIAL_CONTENT,
+                CONTENT_TYPE,
+                kind,
+                parts.into(),
+            )
+        }
+    };
+    for name in [TRAILER.as_str(), "content-digest", "content-md5"] {
+        headers.remove(name);
+    }
+    if let Ok(value) = value.try_into()
+        && headers.try_insert(name, value).is_ok()
+    {
+        let _ = headers.try_insert(CONTENT_LENGTH, part.len().into());
+        *response.status_mut() = status;
+        *response.body_mut() = ResponseBody::whole(part, None);
+    }
+}
+
+/// Whether the client's other parts are of this very body. Only a strong validator can tell.
+fn is_current(request: &HeaderMap, response: &HeaderMap) -> bool {
+    let Some(condition) = request.get(IF_RANGE) else {
+        return true;
+    };
+    if let Some(known) = date::get(request, IF_RANGE) {
+        // Within the second of a change, another may follow under the same date.
+        return date::get(response, LAST_MODIFIED) == Some(known)
+            && date::get(response, DATE).is_some_and(|sent| sent > known);
+    }
+    let strong = |etag: &HeaderValue| match etag.as_bytes().trim_ascii() {
+        [b'W' | b'w', b'/', ..] => None,
+        etag => Some(fields::unquoted(etag).to_vec()),
+    };
+    strong(condition).is_some_and(|known| response.get(ETAG).and_then(strong) == Some(known))
+}
+
+/// The ranges that a body of `len` bytes satisfies; `None` if it should be sent whole.
+fn ranges(request: &HeaderMap, len: usize) -> Option<Vec<Range<usize>>> {
+    let mut members = fields::list(request, RANGE);
+    let first = without_unit(members.next()?)?;
+    let number = |text| fields::number(text).map(|n| usize::try_from(n).unwrap_or(usize::MAX));
+    let mut ranges = Vec::new();
+    for (count, member) in [first].into_iter().chain(members).enumerate() {
+        let dash = member.iter().position(|&byte| byte == b'-');
+        let dash = dash.filter(|_| count < MAX_RANGES)?;
+        let range = match (member[..dash].trim_ascii(), member[dash + 1..].trim_ascii()) {
+            // No range can name the last bytes of an empty body.
+            ([], _) if len == 0 => return None,
+            ([], last) => len.saturating_sub(number(last)?)..len,
+            (from, []) => number(from)?..len,
+            (from, to) if number(from)? > number(to)? => return None,
+            (from, to) => number(from)?..number(to)?.saturating_add(1).min(len),
+        };
+        ranges.extend(Some(range).filter(|range| !range.is_empty()));
+    }
+    (ranges.iter().map(Range::len).sum::<usize>() <= len).then_some(ranges)
+}

@@ -1,0 +1,145 @@
+//! A read as the pipeline sees it, and the answer that it gets from an entry.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header::RETRY_AFTER};
+use http_body::Body;
+use tower_service::Service;
+
+use super::{
+    BoxError, HttpProtocol, Overloaded, RequestHead, ResponseBody, cache_status, conditional,
+    exchange::Exchange, range, request::Cacheable, stored::Stored,
+};
+use crate::{
+    engine::{Origin, Role, Selector, Served, Tags},
+    observe::{Meter, Reason},
+    pipeline::{Bound, Query},
+};
+
+/// A request that may use the cache.
+pub(super) struct ReadRequest<B> {
+    pub head: RequestHead,
+    pub body: B,
+    pub cacheable: Cacheable,
+}
+
+impl<B> ReadRequest<B> {
+    fn is_head(&self) -> bool {
+        self.head.0.method == Method::HEAD
+    }
+
+    /// Its headers, if they ask for less than the whole response.
+    fn conditions(&self) -> Option<&HeaderMap> {
+        (self.cacheable.conditional || self.cacheable.ranged).then_some(&self.head.0.headers)
+    }
+}
+
+impl<S, P, B, ResBody> Query<Arc<Bound<S, P>>> for ReadRequest<B>
+where
+    S: Service<Request<B>, Response = Response<ResBody>, Future: Send, Error: Send + 'static>
+        + Clone
+        + Send
+        + 'static,
+    P: HttpProtocol,
+    B: Send + 'static,
+    ResBody: Body<Error: Into<BoxError>> + Send + 'static,
+{
+    type Stored = Stored;
+    type Output = Result<Response<ResponseBody>, S::Error>;
+
+    #[inline]
+    fn role(&self) -> Role {
+        // A client that seeks in a large file must not have all of it fetched.
+        if self.is_head() || self.cacheable.ranged {
+            Role::ReadOnly
+        } else {
+            Role::Read
+        }
+    }
+
+    fn passes_as(&self) -> Reason {
+        match self.is_head() {
+            true => Reason::Head,
+            false => Reason::Range,
+        }
+    }
+
+    fn can_refresh(&self) -> bool {
+        !self.is_head()
+    }
+
+    #[inline]
+    fn selector(&self) -> &(impl Selector + Clone + 'static) {
+        &self.head
+    }
+
+    fn tags(&self) -> Tags {
+        self.cacheable.tags(&self.head.0)
+    }
+
+    fn responder(
+        &self,
+    ) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + use<S, P, B, ResBody> {
+        let (head_only, conditions) = (self.is_head(), self.conditions().cloned());
+        move |stored, served| Ok(respond(stored, served, head_only, conditions.as_ref()))
+    }
+
+    #[inline]
+    fn respond(&self, stored: &Stored, served: Served) -> Self::Output {
+        Ok(respond(stored, served, self.is_head(), self.conditions()))
+    }
+
+    fn rejection(&self, bound: &Arc<Bound<S, P>>, meter: &Meter) -> Option<Self::Output> {
+        let guard = bound.binding.protocol.http().guard.as_ref()?;
+        let not_found = || Ok(made_up(StatusCode::NOT_FOUND, cache_status::REJECTED));
+        guard.rejects(&self.head.0, meter).then(not_found)
+    }
+
+    fn overloaded() -> Self::Output {
+        let mut response = made_up(StatusCode::SERVICE_UNAVAILABLE, cache_status::SHED);
+        response
+            .headers_mut()
+            .insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        response.extensions_mut().insert(Overloaded);
+        Ok(response)
+    }
+
+    fn into_origin(
+        self,
+        bound: &Arc<Bound<S, P>>,
+    ) -> impl Origin<Output = Self::Output> + use<S, P, B, ResBody> {
+        Exchange {
+            bound: bound.clone(),
+            request: Request::from_parts(self.head.0, self.body),
+        }
+    }
+}
+
+#[inline]
+fn respond(
+    stored: &Stored,
+    served: Served,
+    head_only: bool,
+    conditions: Option<&HeaderMap>,
+) -> Response<ResponseBody> {
+    let mut response = if head_only {
+        stored.head(served)
+    } else {
+        stored.response(served)
+    };
+    if let Some(conditions) = conditions {
+        conditional::apply(conditions, &mut response);
+        if !head_only {
+            range::apply(conditions, &stored.body, &mut response);
+        }
+    }
+    response
+}
+
+/// An empty response of the cache's own.
+pub(crate) fn made_up(status: StatusCode, cache_status: HeaderValue) -> Response<ResponseBody> {
+    let mut response = Response::default();
+    *response.status_mut() = status;
+    cache_status::append(response.headers_mut(), cache_status);
+    response
+}

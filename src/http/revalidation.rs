@@ -1,0 +1,97 @@
+//! Asks the origin whether an expired entry has changed, and makes a whole response of its 304.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{
+    HeaderMap, Method, Response,
+    header::{AGE, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED},
+    response::Parts,
+};
+
+use super::{
+    body::ResponseBody,
+    cache_status::CACHE_STATUS,
+    conditional,
+    stored::{self, Stored},
+};
+use crate::{
+    directive::Directive,
+    engine::{Entry, Served, Source, Ticket},
+};
+
+/// To a POST, `If-None-Match` means "fail if it matches".
+pub(super) fn can_be_conditional(method: &Method) -> bool {
+    method != Method::POST
+}
+
+pub(super) fn has_validator(head: &Parts) -> bool {
+    let has = |name| head.headers.contains_key(name);
+    head.status.is_success() && (has(ETAG) || has(LAST_MODIFIED))
+}
+
+/// An expired entry whose validators have gone to the origin.
+pub(super) struct Revalidation {
+    entry: Arc<Entry>,
+    /// As the origin sent it.
+    response: Response<ResponseBody>,
+    /// The lifetime that a directive gave it, which a 304 need not repeat.
+    pub directed_ttl: Option<Duration>,
+}
+
+impl Revalidation {
+    /// Makes the request conditional, if the ticket has an entry to ask about.
+    pub fn begin(ticket: &Ticket, request: &mut HeaderMap) -> Option<Self> {
+        let entry = ticket.previous().filter(|entry| entry.is_value())?;
+        let stored = entry.value::<Stored>()?;
+        let (source, age) = (Source::Local, Duration::ZERO);
+        let (mut head, body) = stored.response(Served { source, age }).into_parts();
+        // These tell of the last exchange with the origin, and the next brings its own.
+        for name in [AGE, DATE, CACHE_STATUS] {
+            head.headers.remove(name);
+        }
+        if stored.marks.generated_etag {
+            head.headers.remove(ETAG);
+        }
+        if !has_validator(&head) {
+            return None;
+        }
+        for (validator, condition) in [(ETAG, IF_NONE_MATCH), (LAST_MODIFIED, IF_MODIFIED_SINCE)] {
+            if let Some(value) = head.headers.get(validator) {
+                let _ = request.try_insert(condition, value.clone());
+            }
+        }
+        Some(Self {
+            entry: entry.clone(),
+            response: Response::from_parts(head, body),
+            directed_ttl: stored.marks.directed_ttl.then(|| entry.fresh_for()),
+        })
+    }
+
+    /// The stored response with the headers of `unchanged`, as if the origin had sent it whole.
+    pub fn renew(self, unchanged: Parts, ticket: &mut Ticket) -> Response<ResponseBody> {
+        let (mut head, body) = self.response.into_parts();
+        ticket.tags.also(self.entry.tags());
+        head.extensions = unchanged.extensions;
+        let etags = head.headers.get(ETAG).zip(unchanged.headers.get(ETAG));
+        if etags.is_some_and(|(own, new)| !conditional::is_weak_match(own, new)) {
+            // The request cannot be sent twice. Without the entry, the next one fetches it whole.
+            head.extensions.insert(Directive::new().skip());
+            return Response::from_parts(head, body);
+        }
+        let has_etag = head.headers.contains_key(ETAG);
+        let updates: Vec<_> = stored::end_to_end(&unchanged.headers)
+            .filter(|(name, _)| match name.as_str() {
+                "content-length" | "content-encoding" | "content-range" => false,
+                "etag" => !has_etag,
+                _ => true,
+            })
+            .collect();
+        for (name, _) in &updates {
+            head.headers.remove(*name);
+        }
+        for (name, value) in updates {
+            let _ = head.headers.try_append(name, value.clone());
+        }
+        Response::from_parts(head, body)
+    }
+}

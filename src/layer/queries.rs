@@ -1,0 +1,65 @@
+//! The layer for reads that have a body.
+
+use std::sync::Arc;
+
+use http::request;
+
+use super::CacheLayer;
+use crate::{
+    cache::Cache,
+    http::{Http, MAX_REQUEST, Queries},
+    policy::Policy,
+};
+
+impl CacheLayer<Queries> {
+    /// The [HTTP layer](CacheLayer::new), with the same options, that also caches each POST or QUERY
+    /// whose head and body `is_read` accepts.
+    ///
+    /// Such a read is keyed by its method, content type and encoding, and body too, and invalidates
+    /// nothing. Any other is a write, also if its body is torn or slower than the
+    /// [body timeout](crate::CacheBuilder::body_timeout). A body past
+    /// [`max_request`](Self::max_request) passes unjudged, and invalidates nothing. The service
+    /// gets each body intact, as a [`RequestBody`](crate::RequestBody).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use axum::{Router, routing::post};
+    /// # use tower_cache_aside::{Cache, CacheLayer, Policy};
+    /// # let (cache, policy) = (Cache::memory(), Policy::mutex(Duration::from_secs(60)));
+    /// let app: Router = Router::new()
+    ///     .route("/sql", post(async |statement: String| statement))
+    ///     .route_layer(CacheLayer::queries(&cache, policy, |_, body| body.starts_with(b"SELECT")));
+    /// ```
+    pub fn queries(
+        cache: &Cache,
+        policy: Policy,
+        is_read: impl Fn(&request::Parts, &[u8]) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let queries = Queries {
+            http: Http::new(),
+            is_read: Arc::new(is_read),
+            max_request: MAX_REQUEST,
+        };
+        Self::bind(cache, policy, "http", queries)
+    }
+}
+
+/// The protocols that read a request's body. It cannot be named outside the crate.
+pub trait ReadsRequests: Clone {
+    fn set_max_request(&mut self, bytes: usize);
+}
+
+impl ReadsRequests for Queries {
+    fn set_max_request(&mut self, bytes: usize) {
+        self.max_request = bytes;
+    }
+}
+
+/// An option of `queries` and of `grpc`.
+impl<P: ReadsRequests> CacheLayer<P> {
+    /// The largest request body or message that is read; a larger one passes through intact.
+    /// Default: 64 KiB.
+    pub fn max_request(self, bytes: usize) -> Self {
+        self.with(|protocol| protocol.set_max_request(bytes))
+    }
+}
