@@ -22,7 +22,7 @@ pub const STALE_HIT: &str = "hit; detail=stale";
 
 #[derive(Clone)]
 pub struct Client {
-    channel: Channel,
+    pub channel: Channel,
     pub grpc: client::Grpc<Channel>,
     pub probe: Probe,
 }

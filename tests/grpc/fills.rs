@@ -223,3 +223,17 @@ async fn a_handlers_panic_fails_its_own_call_alone() {
         assert_eq!(waiter.unwrap().source().1, 2);
     }
 }
+
+#[tokio::test]
+async fn a_client_caches_its_own_calls() {
+    let (server, origin) = start(CacheLayer::grpc(&new_cache(), MUTEX)).await;
+    let cached = tower::Layer::layer(&layer(&new_cache()), server.channel);
+    let mut client = tonic::client::Grpc::new(cached);
+    for _ in 0..2 {
+        client.ready().await.unwrap();
+        let codec = tonic_prost::ProstCodec::<Shop, Shop>::default();
+        let answer = client.unary(request(7, &[]), GET.parse().unwrap(), codec);
+        assert_eq!(answer.await.unwrap().into_inner().id, 7);
+    }
+    assert_eq!(origin.calls(), 1);
+}

@@ -1,5 +1,7 @@
 //! An expired entry is renewed by a 304.
 
+use tower::{Layer, ServiceExt, service_fn};
+
 use crate::harness::{Step::*, *};
 
 const KEPT: Policy = MUTEX.revalidate_for(secs(600));
@@ -191,4 +193,26 @@ async fn a_304_that_is_private_or_about_another_body_renews_nothing() {
         assert_eq!(waiter.body, b"#3", "{fields}");
         assert!(app.origin.last_headers().is_empty(), "{fields}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewed_page_still_depends_on_what_it_was_built_from() {
+    let fragments = App::new(MUTEX, [reply("200")]);
+    let pages = Origin::new([reply(TAGGED), unchanged(""), reply("200")]);
+    let inner = Client::clone(&fragments);
+    let handler = service_fn(move |request: http::Request<_>| {
+        let (inner, pages) = (inner.clone(), pages.clone());
+        async move {
+            if !request.headers().contains_key("if-none-match") {
+                inner.ask("/fragment").await;
+            }
+            pages.oneshot(request).await
+        }
+    });
+    let client = Client::new(CacheLayer::new(&fragments.cache, KEPT).layer(handler));
+    client.ask("/").await;
+    sleep(TTL).await;
+    assert_eq!(client.ask("/").await, RENEWED);
+    fragments.cache.invalidate_path("/fragment").await.unwrap();
+    assert_eq!(client.ask("/").await, "200 #3 fwd=miss; detail=invalidated");
 }

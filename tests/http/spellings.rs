@@ -73,3 +73,10 @@ async fn the_words_of_tags_do_not_count_against_the_limit() {
         assert!(!is_hit(&app, "/").await, "{name}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn past_their_own_limit_words_keep_a_response_from_being_stored() {
+    let words = Vec::from_iter((0..=25_000).map(|n| n.to_string())).join(" ");
+    let app = App::new(MUTEX, [reply(&format!("200 | surrogate-key: {words}"))]);
+    assert_eq!(app.ask("/").await, "200 #1 fwd=uri-miss; detail=tag-limit");
+}

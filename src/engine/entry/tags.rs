@@ -8,6 +8,8 @@ use super::key::first_bytes;
 use crate::{observe::Reason, store::Tag};
 
 const MAX_TAGS: usize = 1000;
+/// More than an entry can inherit, so that one which is renewed has room for all that it had.
+const MAX_IMPLICIT: usize = 25_000;
 
 fn tag(kind: u8, text: &[u8]) -> Tag {
     Tag(first_bytes(
@@ -79,11 +81,14 @@ impl Tags {
         }
     }
 
-    /// Adds tags that count against no limit.
+    /// Adds tags that have a higher limit of their own: other readings of a header, or those of the
+    /// entry that is renewed.
     pub fn also(&mut self, tags: impl IntoIterator<Item = Tag>) {
         self.implicit.extend(tags);
         self.implicit.sort_unstable();
         self.implicit.dedup();
+        self.over_limit |= self.implicit.len() > MAX_IMPLICIT;
+        self.implicit.truncate(MAX_IMPLICIT);
     }
 
     pub fn check(&self) -> Result<(), Reason> {
