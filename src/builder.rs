@@ -160,8 +160,8 @@ impl CacheBuilder {
         /// How long a process that is cut off from Redis goes on serving an entry, and so may miss
         /// its invalidation. Default: 10 s, less up to a fifth.
         outage_ttl: Duration;
-        /// The distinct invalidations that the log keeps. Entries older than all of them are
-        /// invalid. Default: 250,000.
+        /// The distinct invalidations that the log keeps. An entry that nobody has read since the
+        /// oldest of them is invalid. Default: 250,000.
         log_capacity: usize;
         /// How long after a commit the origin may still read the old data, as from a read replica.
         /// What this process fills within that time of an invalidation of one of its tags lives

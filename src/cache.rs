@@ -96,7 +96,8 @@ impl Cache {
         self.engine.invalidate(&[], true).await
     }
 
-    /// The [`Guard`] of this name in the namespace.
+    /// The [`Guard`] of this name in the namespace. All handles to it share one copy in this process,
+    /// which is dropped with the last of them.
     ///
     /// Its rebuilds size it to admit `error_rate` of the absent ids while it holds `capacity` ids:
     /// 1.2 bytes an id at 0.01, in Redis and in each process. Past its capacity it admits more.

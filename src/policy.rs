@@ -24,6 +24,7 @@ pub struct Policy {
     stale_for: Duration,
     stale_if_error: Duration,
     stale_after: Option<Duration>,
+    stale_if_unverified: bool,
     fill_timeout: Option<Duration>,
     revalidate_for: Option<Duration>,
     null_ttl: Option<Duration>,
@@ -41,6 +42,7 @@ impl Policy {
             stale_for: Duration::ZERO,
             stale_if_error: Duration::ZERO,
             stale_after: None,
+            stale_if_unverified: false,
             fill_timeout: None,
             revalidate_for: None,
             null_ttl: None,
@@ -79,6 +81,19 @@ impl Policy {
     /// for it. It then gets that value, and the fill goes on. Default: until the fill fails.
     pub const fn stale_after(mut self, wait: Duration) -> Self {
         self.stale_after = Some(wait);
+        self
+    }
+
+    /// Treats an entry as expired, and not as invalid, when nothing says whether it was invalidated:
+    /// after [`outage_ttl`](crate::CacheBuilder::outage_ttl) without Redis, or when Redis has lost
+    /// the log, as in a restart. [`stale_for`](Self::stale_for) and
+    /// [`stale_if_error`](Self::stale_if_error) then count from that moment, so the entries are
+    /// refreshed a few at a time. Without either, this changes nothing.
+    ///
+    /// The price is that a value may be served after an invalidation which this process never heard
+    /// of. One that it knows of always holds. Default: off.
+    pub const fn stale_if_unverified(mut self) -> Self {
+        self.stale_if_unverified = true;
         self
     }
 
@@ -140,6 +155,10 @@ impl Policy {
 
     pub(crate) fn error_limit(&self) -> Duration {
         self.stale_if_error
+    }
+
+    pub(crate) fn takes_unverified(&self) -> bool {
+        self.stale_if_unverified
     }
 
     pub(crate) fn wait_limit(&self) -> Option<Duration> {

@@ -51,6 +51,12 @@ pub struct Args {
     /// How long after a write the origin may still give the old data
     #[arg(long, value_parser = parse_duration)]
     replica_lag: Option<Duration>,
+    /// Count a response as expired, not invalid, past the outage TTL or when Redis loses the log
+    #[arg(long)]
+    stale_if_unverified: bool,
+    /// The distinct invalidations that the log keeps
+    #[arg(long, value_name = "N")]
+    log_capacity: Option<usize>,
     /// The most that a lifetime is shortened by, from 0 to 1
     #[arg(long, value_name = "FRACTION", value_parser = fraction, allow_negative_numbers = true)]
     jitter: Option<f64>,
@@ -93,6 +99,7 @@ impl Args {
             .set(self.lease, |cache, lease| cache.lease(lease))
             .set(self.replica_lag, |cache, lag| cache.replica_lag(lag))
             .set(self.outage_ttl, |cache, ttl| cache.outage_ttl(ttl))
+            .set(self.log_capacity, |cache, count| cache.log_capacity(count))
             .set(self.no_local.then_some(0), |cache, bytes| {
                 cache.local_capacity(bytes)
             })
@@ -125,6 +132,9 @@ impl Args {
             .set(self.stale_after, Policy::stale_after)
             .set(self.revalidate, Policy::revalidate_for)
             .set(self.jitter, Policy::jitter)
+            .set(self.stale_if_unverified.then_some(()), |policy, ()| {
+                policy.stale_if_unverified()
+            })
     }
 }
 

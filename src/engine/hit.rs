@@ -90,11 +90,8 @@ impl Tiers {
         } else {
             Source::Stale
         };
-        (entry.is_servable(policy, now) && self.log.allows(&entry, now)).then_some(Hit {
-            entry,
-            source,
-            now,
-        })
+        let is_servable = entry.is_servable(policy, entry.fresh_until, now);
+        (is_servable && self.log.allows(&entry, now)).then_some(Hit { entry, source, now })
     }
 
     fn variant(

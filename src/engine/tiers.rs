@@ -15,7 +15,13 @@ use super::{
     invalidation::{Invalidator, log::Log},
     random::Random,
 };
-use crate::store::{Claim, KeyHash, Store};
+use crate::{
+    policy::Policy,
+    store::{Claim, KeyHash, Store},
+};
+
+/// How far a TTL may be off by rounding, or between the clocks of a primary and its successor.
+const SKEW: Duration = Duration::from_millis(20);
 
 pub(super) struct Tiers {
     pub local: LocalTier,
@@ -38,12 +44,13 @@ pub(super) struct Found {
 
 impl Tiers {
     /// Decodes what the store gave, and keeps it in the local tier if it is valid. `None` if it is
-    /// not an entry of the type that `codec` reads.
+    /// not an entry of the type that `codec` reads, or its age cannot be told.
     pub async fn admit(
         &self,
         key: &Key,
         hash: KeyHash,
         codec: Codec,
+        policy: &Policy,
         found: Found,
     ) -> Option<Arc<Entry>> {
         let (head, payload) = format::decode(hash, &found.bytes)?;
@@ -51,10 +58,12 @@ impl Tiers {
             Kind::Pass(_) => None,
             _ => Some((codec.decode)(payload)?),
         };
+        // More than its whole life is left if the store's clock has stepped back.
+        let left = found.left.filter(|&left| left <= head.life.total + SKEW)?;
         // Counted from before the read, so that this copy never outlives the store's.
-        let stored = found.asked - head.life.total.saturating_sub(found.left?);
+        let stored = found.asked - head.life.total.saturating_sub(left);
         let entry = Entry::new(head, hash, content, stored, 0);
-        self.invalidator.examine(&entry).await;
+        self.invalidator.examine(&entry, policy).await;
         if self.log.is_valid(&entry) {
             self.local.insert(key, &entry);
         }

@@ -1,9 +1,6 @@
 //! This process's copy of a guard's bitmap, loaded from the store and kept current through the log.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, RwLock};
 use tokio::{runtime::Handle, time::Instant};
@@ -39,17 +36,14 @@ enum State {
 }
 
 impl LocalCopy {
-    pub fn new(engine: &Arc<Engine>, guard: GuardId) -> Arc<Self> {
-        let copy = Arc::new(Self {
+    /// The process's one copy of `guard`, which lives for as long as any handle to it.
+    pub fn of(engine: &Engine, guard: GuardId) -> Arc<Self> {
+        engine.log.follower(guard, || Self {
             guard,
             state: RwLock::new(State::Empty),
             loading: tokio::sync::Mutex::default(),
             next_load: Mutex::default(),
-        });
-        engine
-            .log
-            .add_follower(Arc::downgrade(&copy) as Weak<dyn Follower>);
-        copy
+        })
     }
 
     /// Whether the copy is loaded and does not have the id. If it is not loaded, it soon will be.

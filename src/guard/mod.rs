@@ -24,7 +24,7 @@ use crate::{
 const ADD_CHUNK: usize = 200;
 
 /// A Bloom filter of the ids that exist, so that a request for any other reaches neither Redis nor
-/// the origin. Make one with [`Cache::guard`](crate::Cache::guard); clones share it.
+/// the origin. Make one with [`Cache::guard`](crate::Cache::guard).
 ///
 /// It never rejects an id that exists, provided that every new id is [added](Self::add) before its
 /// row becomes visible. Whenever it is in doubt it admits: before the first
@@ -63,7 +63,7 @@ impl Guard {
         Ok(Self {
             engine: engine.clone(),
             shape,
-            copy: LocalCopy::new(engine, hash::guard_id(name)),
+            copy: LocalCopy::of(engine, hash::guard_id(name)),
         })
     }
 
@@ -142,7 +142,7 @@ impl Guard {
                 engine.store.read_bitmap(copy.guard, 0, 1).await,
                 Ok(Some(_))
             )
-            && engine.log.is_trusted()
+            && engine.invalidator.arrive().await.is_informed()
     }
 
     pub(crate) fn admits_for(&self, id: Fingerprint, meter: &Meter) -> bool {

@@ -18,6 +18,15 @@ pub(crate) struct Lease {
     pub ttl: Duration,
 }
 
+impl Lease {
+    /// The token's first 28 bits are the lease's length in ms, which is at most a day. A waiter that
+    /// finds more time left than that knows that Redis's clock has stepped back.
+    pub fn new(random: u64, ttl: Duration) -> Self {
+        let token = Token((ttl.as_millis() as u64) << 36 | random >> 28);
+        Self { token, ttl }
+    }
+}
+
 /// The first bytes of a stored value. An entry's hold its random id, and even garbage has some, so
 /// a reader can say which value it has no use for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,4 +70,13 @@ pub(crate) enum Claim {
     Lease(Token),
     /// Holds while no value but the named one is stored.
     Replaces(Name),
+}
+
+/// A change to both ends of a stored value, which keeps its length and its TTL.
+#[derive(Debug, Clone)]
+pub(crate) struct Patch {
+    /// Only a value that starts with this is changed.
+    pub expected: Bytes,
+    pub start: Bytes,
+    pub end: Bytes,
 }

@@ -40,6 +40,8 @@ pub(crate) enum Record {
     Added(GuardId, Fingerprint),
     /// Gives a rebuild a position of its own.
     RebuildBegan(GuardId),
+    /// Copies of the guard have to be loaded again: it has a new bitmap, or additions that the log
+    /// no longer lists.
     Rebuilt(GuardId),
 }
 
@@ -65,6 +67,8 @@ pub(crate) struct Follow {
 pub(crate) struct Page {
     pub head: Stamp,
     pub horizon: Position,
+    /// Half of the log's capacity has been used since this position; zero before that.
+    pub midpoint: Position,
     /// How long ago the epoch began.
     pub age: Duration,
     /// `None` if the log cannot continue from where the process is: it skips to the head.

@@ -17,7 +17,7 @@ use futures_util::future::BoxFuture;
 
 use self::bitmap::{Fingerprint, GuardId, Header, Swap};
 pub(crate) use self::{
-    entries::{Claim, KeyHash, Lease, Name, Read, Token},
+    entries::{Claim, KeyHash, Lease, Name, Patch, Read, Token},
     log::{Appended, Epoch, Follow, PAGE, Page, Position, Record, Stamp, Tag, View},
 };
 use crate::error::StoreError;
@@ -50,6 +50,9 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Stores an entry for `life` and ends the lease, if the claim still holds; says whether it did.
     fn write(&self, key: KeyHash, claim: Claim, entry: Bytes, life: Duration) -> Reply<'_, bool>;
 
+    /// Changes an entry in place, and says whether it was the expected one.
+    fn patch(&self, key: KeyHash, patch: Patch) -> Reply<'_, bool>;
+
     /// Ends a lease without an entry.
     fn release(&self, key: KeyHash, token: Token, failed: bool) -> Reply<'_, ()>;
 
@@ -67,6 +70,8 @@ pub(crate) trait Store: Send + Sync + 'static {
     fn ask<'a>(&'a self, view: View, tags: &'a [Tag]) -> Reply<'a, (Epoch, Vec<Position>)>;
 
     /// Sets the ids' bits in the live bitmap, if there is one, and records them in the log.
+    /// That takes no invalidation's place there: older additions make way, and leave a
+    /// [`Record::Rebuilt`] behind.
     fn add_ids<'a>(&'a self, view: View, guard: GuardId, ids: &'a [Fingerprint]) -> Reply<'a, ()>;
 
     /// The live bitmap's header, and up to `len` bytes of its bits from `offset`.

@@ -8,6 +8,8 @@ pub(crate) mod properties;
 #[path = "../../tests/support/redis.rs"]
 mod server;
 mod simulation;
+#[cfg(feature = "serde")]
+mod threads;
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
     Vec::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))).concat()

@@ -9,6 +9,7 @@ mod support;
 
 mod acl;
 mod batches;
+mod clock;
 mod cluster;
 mod credentials;
 mod entries;
@@ -24,6 +25,8 @@ mod outage;
 mod overload;
 mod pubsub;
 mod register;
+mod retention;
 mod sentinel;
 #[cfg(feature = "tls")]
 mod tls;
+mod unverified;

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::{Head, Kind, Variant, lifetime::Lifetime};
 use crate::{
     observe::Reason,
-    store::{Epoch, KeyHash, Name, Stamp, Tag},
+    store::{Epoch, KeyHash, Name, Patch, Stamp, Tag},
 };
 
 const MAGIC: [u8; 2] = *b"TC";
@@ -136,6 +136,32 @@ pub(in crate::engine) fn decode(key: KeyHash, bytes: &Bytes) -> Option<(Head, By
         tags,
     };
     ([m0, m1] == MAGIC && life.fresh <= life.total).then(|| (head, bytes.slice_ref(rest)))
+}
+
+/// The change that gives a stored entry a later stamp in its epoch. `None` if it is not the one
+/// named, or has such a stamp already.
+pub(in crate::engine) fn restamp(
+    key: KeyHash,
+    bytes: &Bytes,
+    name: Name,
+    stamp: Stamp,
+) -> Option<Patch> {
+    let (head, _) = decode(key, bytes)?;
+    if head.name() != name
+        || head.stamp.epoch != stamp.epoch
+        || head.stamp.position >= stamp.position
+    {
+        return None;
+    }
+    let mut start = bytes.get(..Name::LEN + 8)?.to_vec();
+    start.put_u64(stamp.position);
+    let middle = bytes.get(start.len()..bytes.len() - 8)?;
+    let sum = checksum(key, &[&start, middle].concat());
+    Some(Patch {
+        expected: bytes.slice(..start.len()),
+        start: start.into(),
+        end: Bytes::copy_from_slice(&sum.to_be_bytes()),
+    })
 }
 
 /// Seeded with the key, so that an entry copied under another key is unreadable.

@@ -152,6 +152,8 @@ pub(crate) struct Entry {
     position: AtomicU64,
     /// The mirror's version at the last of those checks.
     pub(super) checked: AtomicU64,
+    /// The stamp's position in the store's copy, once this process has done its restamping.
+    pub(super) published: AtomicU64,
 }
 
 impl Entry {
@@ -166,6 +168,7 @@ impl Entry {
             fresh_until: stored + head.life.fresh,
             position: AtomicU64::new(head.stamp.position),
             checked: AtomicU64::new(0),
+            published: AtomicU64::new(head.stamp.position),
             head,
             key,
             content,
@@ -215,13 +218,10 @@ impl Entry {
         self.stored + self.head.life.total
     }
 
+    /// Whether it may be served at `now`, if it is fresh until `expiry`.
     #[inline]
-    pub(super) fn is_servable(&self, policy: &Policy, now: Time) -> bool {
-        now < self.fresh_until || now < self.fresh_until + self.head.life.stale_limit(policy)
-    }
-
-    pub(super) fn is_fallback(&self, policy: &Policy, now: Time) -> bool {
-        self.content.is_some() && now < self.fresh_until + self.head.life.fallback_limit(policy)
+    pub(super) fn is_servable(&self, policy: &Policy, expiry: Time, now: Time) -> bool {
+        now < expiry || now < expiry + self.head.life.stale_limit(policy)
     }
 
     /// The memory it takes under a key of `key_len` bytes.

@@ -1,6 +1,14 @@
-//! The one task that a cache keeps running: the doorbell, the syncs and the appends.
+//! The one task that a cache keeps running: the doorbell, the syncs, the appends and the restamps.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -19,8 +27,10 @@ pub(super) struct Background {
     log: Arc<Log>,
     /// Gets every ring too, for the requests that wait for a lease.
     doorbell: Doorbell,
-    /// The longest that a running task stays silent while somebody waits for it.
+    /// The longest that the task sleeps while somebody waits for it.
     patience: Duration,
+    /// How often the task has been polled, which tells a slow runtime from one that is not running.
+    polls: Arc<AtomicU64>,
     running: Mutex<Option<Task>>,
     /// Held by the task for its whole life, so that a new one waits for one that is leaving.
     turn: Arc<tokio::sync::Mutex<()>>,
@@ -44,6 +54,7 @@ impl Background {
             log,
             doorbell,
             patience,
+            polls: Arc::default(),
             running: Mutex::default(),
             turn: Arc::default(),
         }
@@ -68,9 +79,15 @@ impl Background {
             self.doorbell.clone(),
             self.turn.clone(),
         );
+        let polls = self.polls.clone();
         let task = runtime.spawn(async move {
             let _turn = turn.lock().await;
-            run(&*store, &log, doorbell, stopped).await;
+            let mut run = pin!(run(&*store, &log, doorbell, stopped));
+            poll_fn(|cx| {
+                polls.fetch_add(1, Relaxed);
+                run.as_mut().poll(cx)
+            })
+            .await;
         });
         *running = Some(Task { stop, task });
     }
@@ -98,9 +115,9 @@ impl Background {
                 return Some(outcome);
             }
             self.start();
-            let silent = tokio::time::timeout(self.patience, signalled)
-                .await
-                .is_err();
+            let polls = self.polls.load(Relaxed);
+            let signalled = tokio::time::timeout(self.patience, signalled).await;
+            let silent = signalled.is_err() && self.polls.load(Relaxed) == polls;
             silences = if silent { silences + 1 } else { 0 };
         }
         tracing::error!("{STALLED}");
@@ -125,6 +142,7 @@ async fn run(
             _ = stopped => {}
             never = log.follow() => match never {},
             never = log.append() => match never {},
+            never = log.restamp() => match never {},
         }
         log.leave().await;
     };

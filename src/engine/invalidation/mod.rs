@@ -20,6 +20,7 @@ use super::{clock::Clock, entry::Entry};
 use crate::{
     error::StoreError,
     observe::{Count, Meter},
+    policy::Policy,
     settings::Settings,
     store::{Doorbell, Store, Tag},
 };
@@ -49,7 +50,8 @@ impl Invalidator {
         }
     }
 
-    /// Waits until the mirror is trusted, or the process is known to be cut off.
+    /// Waits until the mirror is trusted, or the store is known to fail. Lateness of the process's
+    /// own is never taken for that.
     pub async fn arrive(&self) -> Arrival {
         match self.log.arrival() {
             Some(arrival) => arrival,
@@ -60,39 +62,41 @@ impl Invalidator {
     async fn arrive_after_sync(&self) -> Arrival {
         let came = self.clock.now();
         let mut sync = None;
+        // A sync that began after the request came is good enough, however long it took.
         let arrival = || {
-            // Asked for anew each time, in case a shutdown came in between.
-            let number = *sync.get_or_insert(self.log.request_sync());
-            // A sync that began after the request came is good enough, however long it took.
-            self.log.arrival().or_else(|| {
-                self.log
-                    .sync_outcome(number)
-                    .map(|()| self.log.arrival_at(came))
-            })
+            let synced = self.await_sync(&mut sync);
+            let late = || synced.map(|()| self.log.arrival_at(came));
+            self.log.arrival().or_else(late)
         };
         let arrival = self.background.until(&self.log.synced, arrival).await;
-        arrival.unwrap_or_else(|| self.log.arrival_at(came))
+        arrival.unwrap_or_else(|| self.log.arrival_without_sync(came))
+    }
+
+    /// `None` until a sync has ended that began after the first call, which notes its `number`.
+    fn await_sync(&self, number: &mut Option<u64>) -> Option<()> {
+        let ended = number.and_then(|number| self.log.sync_outcome(number));
+        if ended.is_none() {
+            // Asked for anew each time, in case a shutdown came in between.
+            number.get_or_insert(self.log.request_sync());
+        }
+        ended
     }
 
     /// Finds out what the mirror lacks for a verdict on `entry`. If that fails, there is none, and
     /// the entry is not served.
-    pub async fn examine(&self, entry: &Entry) {
-        match self.log.check(entry) {
+    pub async fn examine(&self, entry: &Entry, policy: &Policy) {
+        match self.log.check_for(entry, policy) {
             Verdict::Valid | Verdict::Invalid => {}
-            open => Box::pin(self.inquire(entry, open)).await,
+            open => Box::pin(self.inquire(entry, policy, open)).await,
         }
     }
 
-    async fn inquire(&self, entry: &Entry, mut verdict: Verdict) {
-        if verdict == Verdict::OtherEpoch && self.log.is_trusted() {
-            let number = self.log.request_sync();
-            let ended = || {
-                self.log
-                    .sync_outcome(number)
-                    .or_else(|| (!self.log.is_trusted()).then_some(()))
-            };
+    async fn inquire(&self, entry: &Entry, policy: &Policy, mut verdict: Verdict) {
+        if verdict == Verdict::OtherEpoch && !self.log.is_cut_off() {
+            let mut sync = None;
+            let ended = || self.await_sync(&mut sync);
             self.background.until(&self.log.synced, ended).await;
-            verdict = self.log.check(entry);
+            verdict = self.log.check_for(entry, policy);
         }
         if let Verdict::Unknown(tags) = verdict {
             self.log.ask(&tags).await;

@@ -76,6 +76,12 @@ impl FillContext {
             .unwrap_or(false)
     }
 
+    /// Whether the current task runs inside any fill of this cache.
+    pub(super) fn is_inside(tiers: &Tiers) -> bool {
+        let search = |it: &Arc<Self>| it.fills(address(tiers)).next().is_some();
+        CONTEXT.try_with(search).unwrap_or(false)
+    }
+
     /// Whether the current task may be given `entry`, whose tags its fills then inherit. A refresh
     /// that was answered with the entry it replaces would give that a new life.
     #[inline]

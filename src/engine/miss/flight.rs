@@ -32,7 +32,7 @@ use crate::{
         tiers::{Found, Tiers},
     },
     observe::Reason,
-    store::{Claim, Epoch, KeyHash, Lease, Name, Read, Token},
+    store::{Claim, Epoch, KeyHash, Lease, Name, Read},
 };
 
 /// What the flights of a cache have in common.
@@ -128,8 +128,11 @@ impl Flight {
         let Some((entry, source)) = newest else {
             return false;
         };
-        self.rejected.get_or_insert(entry.name());
-        tiers.invalidator.examine(&entry).await;
+        // Another process may have kept the store's copy ahead of the log.
+        if !tiers.log.has_outrun(&entry) {
+            self.rejected.get_or_insert(entry.name());
+        }
+        tiers.invalidator.examine(&entry, &lookup.policy).await;
         self.offer(entry, source) > 0
     }
 
@@ -137,10 +140,8 @@ impl Flight {
     /// of its time in moving futures of several kilobytes.
     async fn consult_store(&mut self, lookup: &Lookup, permit: Option<Arc<Permit>>) {
         let (tiers, queue) = (self.shared.tiers.clone(), self.queue.clone());
-        let lease = (lookup.role != Role::ReadOnly).then(|| Lease {
-            token: Token(tiers.random.next()),
-            ttl: self.shared.lease,
-        });
+        let lease = (lookup.role != Role::ReadOnly)
+            .then(|| Lease::new(tiers.random.next(), self.shared.lease));
         // Listening starts before the read, or a release right after it would go unheard.
         let released = pin!(queue.released.notified());
         queue.failed_elsewhere.store(false, Relaxed);
@@ -193,10 +194,10 @@ impl Flight {
             true => Source::Coalesced,
             false => Source::Shared,
         };
-        let admitted = self
-            .shared
-            .tiers
-            .admit(&lookup.key, self.key, lookup.codec, found);
+        let admitted =
+            self.shared
+                .tiers
+                .admit(&lookup.key, self.key, lookup.codec, &lookup.policy, found);
         let Some(entry) = admitted.await else {
             let layer = lookup.meter.name();
             tracing::debug!(layer, "an entry is unreadable, and will be replaced");

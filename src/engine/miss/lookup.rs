@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     engine::{
+        clock::Time,
         entry::{
             Codec, Entry,
             key::{Key, Selector},
@@ -64,16 +65,26 @@ impl Lookup {
         Some(self.selected(&variant.names)).filter(|key| !variant.is(key, &tiers.hasher))
     }
 
-    /// Whether `entry` is a result for this request and not invalidated, whatever its age.
-    pub(super) fn matches(&self, tiers: &Tiers, arrival: &Arrival, entry: &Entry) -> bool {
-        entry.has_content()
-            && self.codec.fits(entry)
-            && self.elsewhere(tiers, entry).is_none()
-            && tiers.log.accepts(arrival, entry)
+    /// Whether `entry` is a result for this request, valid or not.
+    fn suits(&self, tiers: &Tiers, entry: &Entry) -> bool {
+        entry.has_content() && self.codec.fits(entry) && self.elsewhere(tiers, entry).is_none()
     }
 
-    /// Whether an entry that matches may stand in now for a fill that failed.
-    pub(super) fn may_fall_back(&self, tiers: &Tiers, entry: &Entry) -> bool {
-        self.role.reads() && entry.is_fallback(&self.policy, tiers.clock.now())
+    /// Whether `entry` is a result for this request and not invalidated, whatever its age.
+    pub(super) fn matches(&self, tiers: &Tiers, arrival: &Arrival, entry: &Entry) -> bool {
+        self.suits(tiers, entry) && tiers.log.accepts(arrival, entry)
+    }
+
+    /// Until when `entry` may stand in for a fill that failed, if it may now.
+    pub(super) fn fallback_until(
+        &self,
+        tiers: &Tiers,
+        arrival: &Arrival,
+        entry: &Entry,
+    ) -> Option<Time> {
+        let expiry = tiers.log.expiry(arrival, entry, &self.policy)?;
+        let until = expiry + entry.head.life.fallback_limit(&self.policy);
+        (self.role.reads() && self.suits(tiers, entry) && tiers.clock.now() < until)
+            .then_some(until)
     }
 }

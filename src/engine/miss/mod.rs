@@ -123,6 +123,7 @@ impl Misses {
             lookup: lookup.clone(),
             context: FillContext::current(),
         };
+        seeker.arrival.is_nested = FillContext::is_inside(tiers);
         let (mut hops, mut missed) = (0, 0);
         let (reason, destination) = loop {
             // A fill that joined its own queue would wait for itself.

@@ -63,13 +63,12 @@ impl Ticket {
     /// Runs the fill in a task of its own, and waits for the caller's answer.
     pub async fn spawn<O: Origin>(self, origin: O) -> Filled<O::Output> {
         let (tiers, lookup) = (self.tiers.clone(), self.lookup.clone());
-        let fallback = self.fallback().cloned();
+        let fallback = self.fallback();
         let fall_back = || {
-            let entry = fallback.clone()?;
+            let (entry, until) = fallback.clone()?;
             FillContext::inherit(&tiers, || entry.head.tags.iter().copied());
             let (source, now) = (Source::Fallback, tiers.clock.now());
-            let allowed = lookup.may_fall_back(&tiers, &entry);
-            allowed.then_some(Filled::Stale(Hit { entry, source, now }))
+            (now < until).then_some(Filled::Stale(Hit { entry, source, now }))
         };
         let waited = self.began.since(self.arrival.time);
         let patience = lookup

@@ -82,10 +82,13 @@ impl Ticket {
         self.stored.as_ref().filter(matches)
     }
 
-    /// What the caller gets in place of a failure, if its policy allows anything.
-    pub fn fallback(&self) -> Option<&Arc<Entry>> {
-        let allowed = |entry: &&Arc<Entry>| self.lookup.may_fall_back(&self.tiers, entry);
-        self.previous().filter(allowed)
+    /// What the caller gets in place of a failure, if its policy allows anything, and until when.
+    pub fn fallback(&self) -> Option<(Arc<Entry>, Time)> {
+        let entry = self.stored.clone()?;
+        let until = self
+            .lookup
+            .fallback_until(&self.tiers, &self.arrival, &entry)?;
+        Some((entry, until))
     }
 
     /// Whether others wait for the result, so that it must not be shaped by this one request's
@@ -199,7 +202,7 @@ impl Ticket {
         let is_of_use = |entry: &Arc<Entry>| {
             entry.has_content()
                 && tiers.clock.now() < entry.kept_until()
-                && tiers.log.is_valid(entry)
+                && !tiers.log.rules_out(entry, &self.lookup.policy)
         };
         let before = Before {
             inconclusive: self.repeats,

@@ -61,23 +61,22 @@ impl Seeker {
         }
         // Judged by the time it came: what was fresh during its wait is fresh enough.
         let came = self.arrival.time;
-        let fresh = came < entry.fresh_until;
+        let expiry = tiers
+            .log
+            .expiry(&self.arrival, entry, &self.lookup.policy)?;
+        let fresh = came < expiry;
         let wanted = match self.lookup.role {
-            Role::Read | Role::ReadOnly => entry.is_servable(&self.lookup.policy, came),
+            Role::Read | Role::ReadOnly => entry.is_servable(&self.lookup.policy, expiry, came),
             Role::Refresh { replaces, .. } => fresh && entry.head.id != replaces,
             Role::Rebuild => false,
         };
-        (wanted && tiers.log.accepts(&self.arrival, entry))
-            .then(|| Turn::Serve(entry.clone(), if fresh { source } else { Source::Stale }))
+        wanted.then(|| Turn::Serve(entry.clone(), if fresh { source } else { Source::Stale }))
     }
 
     /// The expired entry, if it may stand in for a fill that failed.
     pub fn fallback(&self, tiers: &Tiers, entry: Option<&Arc<Entry>>) -> Option<Arc<Entry>> {
-        let allowed = |entry: &&Arc<Entry>| {
-            self.lookup.may_fall_back(tiers, entry)
-                && self.lookup.matches(tiers, &self.arrival, entry)
-        };
-        entry.filter(allowed).cloned()
+        self.lookup.fallback_until(tiers, &self.arrival, entry?)?;
+        entry.cloned()
     }
 
     /// The permit of the fill that it comes from.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use quick_cache::{Weighter, unsync::Cache};
 use tokio::time::Instant;
 
-use crate::store::{Claim, KeyHash, Lease, Name, Read, Token};
+use crate::store::{Claim, KeyHash, Lease, Name, Patch, Read, Token};
 
 pub(crate) struct Entries {
     pub values: Cache<KeyHash, (Bytes, Instant), Weight>,
@@ -83,6 +83,15 @@ impl Entries {
             self.values.insert(key, (entry, Instant::now() + life));
         }
         allowed || repeated
+    }
+
+    /// `None` if the expected value is not there.
+    pub(super) fn patch(&mut self, key: KeyHash, patch: &Patch) -> Option<()> {
+        let (bytes, _) = self.value(key)?;
+        let middle = bytes.get(patch.start.len()..bytes.len().checked_sub(patch.end.len())?)?;
+        let mut stored = self.values.get_mut(&key)?;
+        (bytes.starts_with(&patch.expected))
+            .then(|| stored.0 = [&patch.start, middle, &patch.end].concat().into())
     }
 
     pub(super) fn release(&mut self, key: KeyHash, token: Token) -> bool {

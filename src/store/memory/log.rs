@@ -1,17 +1,20 @@
 //! The log and the register of processes, in memory.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
-    ops::Bound,
+    collections::{HashMap, VecDeque},
     time::Duration,
 };
 
 use tokio::time::Instant;
 
+use super::records::Records;
 use crate::store::{
     Appended, Epoch, Follow, PAGE, Page, Position, Record, Stamp, Tag, Token, View,
     bitmap::{ADDITIONS_KEPT, Fingerprint, GuardId},
 };
+
+/// As in `scripts/log.lua`.
+const MAX_LISTED: usize = 10_000;
 
 pub(crate) struct Log {
     window: Duration,
@@ -33,12 +36,13 @@ pub(crate) struct Life {
     head: Stamp,
     horizon: Position,
     trimmed: Position,
-    records: BTreeMap<Position, Record>,
-    positions: HashMap<Record, Position>,
+    records: Records,
     /// The additions to guards again, which rebuilds need for longer than the log may keep them.
     additions: VecDeque<(Position, GuardId, Fingerprint)>,
     /// The position of the last one dropped.
     forgotten: Position,
+    /// The position of the last one that made way in the log.
+    unlisted: Position,
     /// What each process has applied, and when its window runs out.
     pub register: HashMap<Token, (Position, Instant)>,
 }
@@ -76,10 +80,10 @@ impl Log {
             },
             horizon: 0,
             trimmed: 0,
-            records: BTreeMap::new(),
-            positions: HashMap::new(),
+            records: Records::default(),
             additions: VecDeque::new(),
             forgotten: 0,
+            unlisted: 0,
             register: HashMap::new(),
         })
     }
@@ -98,7 +102,8 @@ impl Life {
             .register
             .insert(follow.process, (applied, Instant::now() + self.window));
         let after = follow.after.filter(|&after| known && after >= self.trimmed);
-        let records: Option<Vec<_>> = after.map(|after| self.after(after).take(PAGE).collect());
+        let records: Option<Vec<_>> =
+            after.map(|after| self.records.after(after).take(PAGE).collect());
         let more = records
             .as_ref()
             .and_then(|records| records.get(PAGE - 1))
@@ -106,6 +111,7 @@ impl Life {
         let page = Page {
             head: self.head,
             horizon: self.horizon,
+            midpoint: self.records.midpoint(self.capacity / 2),
             age: self.began.elapsed(),
             records,
             more,
@@ -120,25 +126,42 @@ impl Life {
     pub(super) fn append(&mut self, records: impl IntoIterator<Item = Record>) {
         for record in records {
             let position = self.advance();
-            if let Some(earlier) = self.positions.insert(record, position) {
-                self.records.remove(&earlier);
+            self.records.insert(record, position);
+        }
+        while self.records.len() > self.capacity + self.listed()
+            && let Some(position) = self.records.pop()
+        {
+            self.trimmed = position;
+            self.horizon = self.horizon.max(position);
+        }
+    }
+
+    pub(super) fn add_ids(&mut self, guard: GuardId, ids: &[Fingerprint]) {
+        for &id in ids {
+            let position = self.advance();
+            self.records.insert(Record::Added(guard, id), position);
+            self.additions.push_back((position, guard, id));
+        }
+        let older = self.additions.len() - self.listed();
+        let done = self.additions.partition_point(|it| it.0 <= self.unlisted);
+        for &(position, guard, id) in self.additions.range(done.min(older)..older) {
+            // Otherwise it was trimmed, or added again.
+            if self.records.position(Record::Added(guard, id)) == Some(position) {
+                self.records.remove(Record::Added(guard, id));
+                self.records.insert(Record::Rebuilt(guard), position);
             }
-            self.records.insert(position, record);
-            if let Record::Added(guard, id) = record {
-                self.additions.push_back((position, guard, id));
-            }
+            self.unlisted = position;
         }
         let excess = self.additions.len().saturating_sub(ADDITIONS_KEPT);
         if let Some((position, ..)) = self.additions.drain(..excess).next_back() {
             self.forgotten = position;
         }
-        while self.records.len() > self.capacity
-            && let Some((position, record)) = self.records.pop_first()
-        {
-            self.positions.remove(&record);
-            self.trimmed = position;
-            self.horizon = self.horizon.max(position);
-        }
+    }
+
+    /// How many of the latest additions the log lists, on top of its capacity.
+    fn listed(&self) -> usize {
+        let most = self.capacity.div_ceil(4).min(MAX_LISTED);
+        self.additions.len().min(most)
     }
 
     pub(super) fn clear(&mut self) {
@@ -168,12 +191,7 @@ impl Life {
     }
 
     pub(super) fn ask(&self, tags: &[Tag]) -> (Epoch, Vec<Position>) {
-        let last = |&tag| {
-            self.positions
-                .get(&Record::Invalidated(tag))
-                .copied()
-                .unwrap_or(0)
-        };
+        let last = |&tag| self.records.position(Record::Invalidated(tag)).unwrap_or(0);
         (
             self.head.epoch,
             tags.iter().map(|tag| last(tag).max(self.horizon)).collect(),
@@ -188,13 +206,6 @@ impl Life {
             .filter(|&&(at, owner, _)| owner == guard && at > stamp.position);
         (stamp.epoch == self.head.epoch && stamp.position >= self.forgotten)
             .then(|| later.map(|&(.., id)| id).collect())
-    }
-
-    fn after(&self, position: Position) -> impl Iterator<Item = (Record, Position)> {
-        let later = self
-            .records
-            .range((Bound::Excluded(position), Bound::Unbounded));
-        later.map(|(&position, &record)| (record, position))
     }
 
     fn advance(&mut self) -> Position {

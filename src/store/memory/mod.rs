@@ -3,6 +3,7 @@
 mod bitmaps;
 mod entries;
 mod log;
+mod records;
 
 use std::{
     convert::Infallible,
@@ -17,8 +18,8 @@ use parking_lot::Mutex;
 
 use self::{bitmaps::Bitmaps, entries::Entries, log::Log};
 use super::{
-    Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, Page, Position, Read, Record,
-    Reply, Ring, Ringer, Store, Tag, Token, View,
+    Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, Page, Patch, Position, Read,
+    Record, Reply, Ring, Ringer, Store, Tag, Token, View,
     bitmap::{Fingerprint, GuardId, Header, Swap},
 };
 use crate::settings::Settings;
@@ -80,6 +81,10 @@ impl Store for MemoryStore {
         })
     }
 
+    fn patch(&self, key: KeyHash, patch: Patch) -> Reply<'_, bool> {
+        self.step(|state| (state.entries.patch(key, &patch).is_some(), None))
+    }
+
     fn release(&self, key: KeyHash, token: Token, failed: bool) -> Reply<'_, ()> {
         self.step(|state| {
             let held = state.entries.release(key, token);
@@ -125,10 +130,7 @@ impl Store for MemoryStore {
     fn add_ids<'a>(&'a self, view: View, guard: GuardId, ids: &'a [Fingerprint]) -> Reply<'a, ()> {
         self.step(|state| {
             state.bitmaps.add(guard, ids);
-            state
-                .log
-                .open(view)
-                .append(ids.iter().map(|&id| Record::Added(guard, id)));
+            state.log.open(view).add_ids(guard, ids);
             ((), Some(Ring::Appended))
         })
     }

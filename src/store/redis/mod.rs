@@ -33,8 +33,8 @@ use self::{
     writes::{Write, release_call, renew_call},
 };
 use super::{
-    Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, PAGE, Page, Position, Read,
-    Record, Reply, Stamp, Store, Tag, Token, View,
+    Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, PAGE, Page, Patch, Position,
+    Read, Record, Reply, Stamp, Store, Tag, Token, View,
     bitmap::{ADDITIONS_KEPT, Fingerprint, GuardId, Header, Swap},
 };
 use crate::{
@@ -135,6 +135,12 @@ impl Store for RedisStore {
         })
     }
 
+    fn patch(&self, key: KeyHash, patch: Patch) -> Reply<'_, bool> {
+        let [entry, _] = self.client.keys.entry(key);
+        let parts = [&patch.expected[..], &patch.start, &patch.end];
+        self.send(script::PATCH.call(&[entry]).args(parts), Lane::Entries)
+    }
+
     fn release(&self, key: KeyHash, token: Token, failed: bool) -> Reply<'_, ()> {
         self.send(
             release_call(&self.client.keys, key, token, failed),
@@ -152,8 +158,14 @@ impl Store for RedisStore {
         Box::pin(async move {
             // A process counts as cut off when this fails, so an open breaker is not enough: the
             // server may be back, or have failed only calls for entries.
-            let (name, position, horizon, age, page): (String, _, _, _, Option<Vec<Scored>>) =
-                self.client.run(call, Lane::Log, Urgency::Insist).await?;
+            let (name, position, horizon, midpoint, age, page): (
+                String,
+                _,
+                _,
+                _,
+                _,
+                Option<Vec<Scored>>,
+            ) = self.client.run(call, Lane::Log, Urgency::Insist).await?;
             let more = page
                 .as_ref()
                 .and_then(|page| page.get(PAGE - 1))
@@ -167,6 +179,7 @@ impl Store for RedisStore {
                     position,
                 },
                 horizon,
+                midpoint,
                 age: Duration::from_millis(age),
                 records,
                 more,

@@ -28,6 +28,7 @@ scripts! {
     RENEW = "renew";
     WRITE = "write";
     WRITE_PART = "write_part";
+    PATCH = "patch";
     RELEASE = "release";
     TEST_RING = "test_ring";
     SYNC = "log" "sync";

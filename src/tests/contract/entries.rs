@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 
 use super::rig::{Backend, LONG, Rig, SHORT, eventually};
-use crate::store::{Claim, KeyHash, Lease, Name, Read, Ring, Token};
+use crate::store::{Claim, KeyHash, Lease, Name, Patch, Read, Ring, Token};
 
 on_every_store! {
     a_read_without_a_lease_takes_none,
@@ -22,6 +22,7 @@ on_every_store! {
     a_late_repeat_does_not_overwrite_a_newer_entry,
     a_marker_is_replaced_only_while_it_or_nothing_is_stored,
     those_who_wait_hear_how_a_lease_ended,
+    a_patch_changes_the_ends_of_the_expected_value_alone,
 }
 
 const KEY: KeyHash = KeyHash([1; 24]);
@@ -224,4 +225,28 @@ async fn those_who_wait_hear_how_a_lease_ended(backend: Backend) {
     assert!(store.write_as(2, NEW).await);
     let failed = false;
     store.hears(Ring::Released { key: KEY, failed }).await;
+}
+
+async fn a_patch_changes_the_ends_of_the_expected_value_alone(backend: Backend) {
+    let store = backend.open().await;
+    let patch = Patch {
+        expected: "the old".into(),
+        start: "one odd".into(),
+        end: "no".into(),
+    };
+    let patched = async || store.patch(KEY, patch.clone()).await.unwrap();
+    assert!(!patched().await);
+    assert_eq!(store.stored().await, None);
+    store.fill(NEW).await;
+    assert!(!patched().await);
+    assert_eq!(store.stored().await, Some(NEW));
+
+    store.fill(OLD).await;
+    assert!(patched().await);
+    assert!(!patched().await, "a repeat");
+    let Read::Entry { bytes, left } = store.ask_for(1, None).await else {
+        panic!("no entry");
+    };
+    assert_eq!(bytes, "one odd entry, with its no");
+    assert!((LONG / 2..=LONG).contains(&left.unwrap()));
 }

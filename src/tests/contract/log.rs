@@ -2,9 +2,9 @@
 
 use tokio::time::sleep;
 
-use super::rig::{Backend, SHORT, invalidated, stranger, tag, view};
+use super::rig::{Backend, Rig, SHORT, invalidated, stranger, tag, view};
 use crate::store::{
-    Follow, PAGE, Page, Record, Ring, Token, View,
+    Follow, PAGE, Page, Record, Ring, Stamp, Token, View,
     bitmap::{Fingerprint, GuardId},
 };
 
@@ -21,6 +21,10 @@ on_every_store! {
     an_epoch_that_was_seen_to_end_does_not_come_back,
     no_position_comes_twice_after_a_rollback,
     appending_and_clearing_ring,
+    the_midpoint_has_half_the_capacity_after_it,
+    additions_take_no_invalidations_place,
+    whoever_missed_an_unlisted_addition_is_told_to_reload_its_guard,
+    an_addition_that_was_trimmed_leaves_nothing_behind,
 }
 
 fn records(page: &Page) -> Vec<Record> {
@@ -190,4 +194,82 @@ async fn appending_and_clearing_ring(backend: Backend) {
     store.hears(Ring::Appended).await;
     store.append(stranger(), &[], true).await.unwrap();
     store.hears(Ring::Appended).await;
+}
+
+async fn the_midpoint_has_half_the_capacity_after_it(backend: Backend) {
+    let store = backend.open_with(|it| it.log_capacity = 6).await;
+    let mut positions = vec![0; 3];
+    for number in 0..10 {
+        let head = store.record(&invalidated([number])).await;
+        positions.push(head.position);
+        assert_eq!(store.follow(1, head).await.midpoint, positions[number]);
+    }
+    // A tag that comes again uses up nothing.
+    let head = store.record(&invalidated([9, 8])).await;
+    assert_eq!(store.follow(1, head).await.midpoint, positions[9]);
+}
+
+const GUARD: GuardId = GuardId([1; 8]);
+
+fn added(guard: GuardId, number: u8) -> Record {
+    Record::Added(guard, Fingerprint([number; 10]))
+}
+
+impl Rig {
+    /// Adds ids one by one, and gives the new head.
+    async fn add_each(&self, guard: GuardId, numbers: impl Iterator<Item = u8>) -> Stamp {
+        for number in numbers {
+            let ids = [Fingerprint([number; 10])];
+            self.add_ids(stranger(), guard, &ids).await.unwrap();
+        }
+        self.append(stranger(), &[], false).await.unwrap().head
+    }
+}
+
+async fn additions_take_no_invalidations_place(backend: Backend) {
+    let store = backend.open_with(|it| it.log_capacity = 8).await;
+    store.record(&invalidated(0..6)).await;
+    store.add_each(GUARD, 0..100).await;
+    store.record(&invalidated([6])).await;
+
+    let page = store.follow(1, store.start).await;
+    let rest = [Record::Rebuilt(GUARD), added(GUARD, 98), added(GUARD, 99)];
+    let expected = [invalidated(0..6), rest.into(), invalidated([6])].concat();
+    assert_eq!((records(&page), page.horizon), (expected, 0));
+}
+
+async fn whoever_missed_an_unlisted_addition_is_told_to_reload_its_guard(backend: Backend) {
+    let store = backend.open_with(|it| it.log_capacity = 8).await;
+    let other = GuardId([2; 8]);
+    store.add_each(other, 0..1).await;
+    let one_short = store.add_each(GUARD, 0..3).await;
+    let just_enough = store.add_each(GUARD, 3..4).await;
+    store.add_each(GUARD, 4..6).await;
+
+    let all = [
+        Record::Rebuilt(other),
+        Record::Rebuilt(GUARD),
+        added(GUARD, 4),
+        added(GUARD, 5),
+    ];
+    for (seen, first) in [(store.start, 0), (one_short, 1), (just_enough, 2)] {
+        assert_eq!(records(&store.follow(1, seen).await), all[first..]);
+    }
+
+    // The record of a real swap must not move back.
+    let before_swap = store.add_each(GUARD, 0..0).await;
+    store.record(&[Record::Rebuilt(GUARD)]).await;
+    store.add_each(GUARD, 6..7).await;
+    let page = store.follow(1, before_swap).await;
+    assert_eq!(records(&page), [Record::Rebuilt(GUARD), added(GUARD, 6)]);
+}
+
+/// A record below those trimmed would, when its own turn came, make the log seem to reach further back.
+async fn an_addition_that_was_trimmed_leaves_nothing_behind(backend: Backend) {
+    let store = backend.open_with(|it| it.log_capacity = 4).await;
+    let laggard = store.add_each(GUARD, 0..1).await;
+    store.record(&invalidated(0..6)).await;
+    store.add_each(GUARD, 1..2).await;
+    store.record(&invalidated([5])).await;
+    assert_eq!(store.follow(1, laggard).await.records, None);
 }

@@ -130,7 +130,11 @@ impl Process {
         let cache = Cache { engine };
         let guard = cache.guard("rows", 100, 0.01).unwrap();
         let layers = Route::ALL.map(|route| {
-            let layer = CacheLayer::new(&cache, plan.terms(route).policy);
+            let policy = match plan.terms(route).policy {
+                policy if plan.takes_unverified => policy.stale_if_unverified(),
+                policy => policy,
+            };
+            let layer = CacheLayer::new(&cache, policy);
             let key = move |id| Resource { route, id }.key();
             match route {
                 Route::Plain | Route::Varied | Route::Page => layer,

@@ -1,7 +1,8 @@
 //! One process's way to the store, which delays, loses and fails what travels on it.
 //!
 //! A pause holds up all of a process's calls, replies, rings and fills. Its timers run on, since
-//! the tasks of one runtime cannot be stopped apart.
+//! the tasks of one runtime cannot be stopped apart. Lag, as in an overloaded runtime, holds up each
+//! of them by a time of its own.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -19,8 +20,8 @@ use super::{
 use crate::{
     StoreError,
     store::{
-        Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, Page, Position, Read,
-        Record, Reply, Store, Tag, Token, View,
+        Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, Page, Patch, Position,
+        Read, Record, Reply, Store, Tag, Token, View,
         bitmap::{Fingerprint, GuardId, Header, Swap},
     },
 };
@@ -39,6 +40,9 @@ pub(super) struct Link {
 #[derive(Default)]
 struct State {
     paused_until: Duration,
+    lags_until: Duration,
+    /// The longest that lag holds anything up, in ms.
+    lag: u64,
     down_until: Duration,
     next_failure: Option<Failure>,
     calls: usize,
@@ -68,6 +72,11 @@ impl Link {
         state.paused_until = state.paused_until.max(until);
     }
 
+    pub fn lag_until(&self, until: Duration, most: u64) {
+        let mut state = self.state.lock();
+        (state.lags_until, state.lag) = (until, most);
+    }
+
     pub fn cut_until(&self, until: Duration) {
         let mut state = self.state.lock();
         state.down_until = state.down_until.max(until);
@@ -78,6 +87,13 @@ impl Link {
     }
 
     pub async fn awake(&self) {
+        let lag = {
+            let state = self.state.lock();
+            (self.world.now() < state.lags_until).then_some(state.lag)
+        };
+        if let Some(most) = lag {
+            self.world.idle(most).await;
+        }
         loop {
             let until = self.state.lock().paused_until;
             match until.saturating_sub(self.world.now()) {
@@ -191,6 +207,10 @@ impl Store for Link {
         })
     }
 
+    fn patch(&self, key: KeyHash, patch: Patch) -> Reply<'_, bool> {
+        self.call(async move |store| store.patch(key, patch).await)
+    }
+
     fn release(&self, key: KeyHash, token: Token, failed: bool) -> Reply<'_, ()> {
         if !failed {
             self.world
@@ -205,9 +225,9 @@ impl Store for Link {
             let mut page = self
                 .call(async move |store| store.sync(view, follow).await)
                 .await;
-            // A process that wakes from a pause may see its deadline before the reply.
+            // What a late process hears may be a failure that was over long ago.
             if world.now() - sent.at > 2 * world.plan.settings.redis_timeout && world.chance(0.5) {
-                page = Err(StoreError::new("the deadline passed during a pause"));
+                page = Err(StoreError::new("the store failed for a moment"));
             }
             world.record(|history, ended| {
                 history.contacts.push(Contact {

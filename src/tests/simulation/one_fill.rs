@@ -85,7 +85,7 @@ impl Pair<'_> {
     /// An invalidation also voids a fill that began just after it, in a process yet to hear of it.
     fn is_invalidated(&self) -> bool {
         let (plan, first) = (self.plan, self.first);
-        // Trimming raises the horizon, and guards write to the log too.
+        // Trimming raises the horizon, and rebuilds write to the log too.
         let guarded = plan.resources.iter().any(|it| it.route == Route::Guarded);
         let mut invalidations = self.history.invalidations.iter();
         (plan.trims_log() && guarded)

@@ -103,6 +103,8 @@ pub(super) enum Step {
     CreateRow,
     Rebuild,
     Pause,
+    /// A process is overloaded for a while.
+    Lag,
     Outage,
     Lose(Part),
     Shutdown,
@@ -133,6 +135,8 @@ pub(super) struct Plan {
     pub redirects: f64,
     pub slow_bodies: f64,
     pub hang_ups: f64,
+    /// Whether every policy has `stale_if_unverified`.
+    pub takes_unverified: bool,
 }
 
 impl Plan {
@@ -177,6 +181,8 @@ impl Plan {
             Step::Put,
             Step::Pause,
             Step::Pause,
+            Step::Lag,
+            Step::Lag,
             Step::Outage,
             Step::Outage,
             Step::Lose(Part::Entries),
@@ -209,6 +215,7 @@ impl Plan {
             redirects: pick(rng, &[0.0, 0.0, 0.0, 0.0, 0.3, 1.0]),
             slow_bodies: pick(rng, &[0.0, 0.0, 0.0, 0.5]),
             hang_ups: pick(rng, &[0.0, 0.1, 0.4]),
+            takes_unverified: rng.u8(..4) == 0,
         }
     }
 

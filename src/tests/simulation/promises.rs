@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use super::{
     bounds,
     fleet::Part,
-    history::{Cause, Contact, Fill, History, Outcome, Read, Row},
+    history::{Cause, Contact, Fill, History, Invalidation, Outcome, Read, Row},
     one_fill,
     plan::{Plan, Step},
     stale,
@@ -91,7 +91,10 @@ fn missed_invalidation(
         let promise = if it.process == read.process && it.returned < read.began {
             // Whatever it returned, and cut off or not.
             "an invalidation holds in its own process"
-        } else if it.settled? < read.began && !is_excused_by_outage(plan, history, read, fill) {
+        } else if it.settled? < read.began
+            && !is_excused_by_outage(plan, history, read, fill)
+            && !(plan.takes_unverified && was_lost_unheard(history, read, it))
+        {
             "invalidation is final"
         } else {
             return None;
@@ -103,10 +106,11 @@ fn missed_invalidation(
 /// With `replica_lag`, the origin is taken to give the old data for that long after each write.
 fn outlived_the_lag(plan: &Plan, history: &History, read: &Read, fill: &Fill) -> Option<Violation> {
     let lag = plan.settings.replica_lag;
-    let mut invalidations = history
-        .invalidations
-        .iter()
-        .filter(|_| !lag.is_zero() && !plan.trims_log());
+    // A failure holds no data.
+    if lag.is_zero() || plan.trims_log() || fill.outcome.is_failure() {
+        return None;
+    }
+    let mut invalidations = history.invalidations.iter();
     let outlived = invalidations.find(|it| {
         // The log keeps only a tag's last invalidation, so the time runs from that.
         let mut others = history.invalidations.iter();
@@ -137,8 +141,8 @@ fn outlived_the_lag(plan: &Plan, history: &History, read: &Read, fill: &Fill) ->
 }
 
 /// The one exemption from finality here: a process whose syncs fail serves on for `outage_ttl`,
-/// counted from its last contact or the entry's fill. The other, a failover that loses acknowledged
-/// writes, is not simulated.
+/// counted from its last contact or the entry's fill, or for longer if it takes unverified entries.
+/// The other, a failover that loses acknowledged writes, is not simulated.
 fn is_excused_by_outage(plan: &Plan, history: &History, read: &Read, fill: &Fill) -> bool {
     let before_the_end = |it: &&Contact| it.process == read.process && Some(it.ended) < read.ended;
     let contacts: Vec<_> = history.contacts.iter().filter(before_the_end).collect();
@@ -146,13 +150,28 @@ fn is_excused_by_outage(plan: &Plan, history: &History, read: &Read, fill: &Fill
         .iter()
         .rposition(|it| !it.failed && it.ended < read.began);
     let since = &contacts[last_good.map_or(0, |at| at + 1)..];
-    let failures: Vec<_> = since.iter().filter(|it| it.failed).collect();
-    let cut_off = match failures[..] {
-        [] => false,
-        // One that overran its deadline by far was a pause, which excuses nothing.
-        [only] => only.ended.at - only.sent.at <= 2 * plan.settings.redis_timeout,
-        _ => true,
-    };
+    // A failure tells of the time when its call was sent, however late the process hears of it.
+    let counts_for = plan.settings.heartbeat + plan.settings.redis_timeout * 13 / 4;
+    let is_recent = |it: &&Contact| it.failed && read.began.at <= it.sent.at + counts_for;
     let contact = last_good.map(|at| contacts[at].sent.at).unwrap_or_default();
-    cut_off && read.began.at <= contact.max(fill.stored()) + plan.settings.outage_ttl
+    since.iter().any(is_recent)
+        && (plan.takes_unverified
+            || read.began.at <= contact.max(fill.stored()) + plan.settings.outage_ttl)
+}
+
+/// Whether the log was lost with the invalidation, before the reading process had a sync after it.
+fn was_lost_unheard(history: &History, read: &Read, invalidation: &Invalidation) -> bool {
+    let troubles = history.troubles.iter();
+    let mut losses = troubles.filter(|it| it.cause == Cause::Step(Step::Lose(Part::Log)));
+    losses.any(|loss| {
+        let heard = |it: &Contact| {
+            it.process == read.process
+                && !it.failed
+                && invalidation.settled < Some(it.sent)
+                && it.ended.at < loss.from
+        };
+        invalidation.called.at <= loss.until
+            && read.ended.is_some_and(|ended| loss.from <= ended.at)
+            && !history.contacts.iter().any(heard)
+    })
 }

@@ -44,6 +44,7 @@ async fn keeps_the_promises(script: impl AsyncFn(&Arc<Process>, &Arc<Process>)) 
             private_fills: 0.0,
             redirects: 0.0,
             slow_bodies: 0.0,
+            takes_unverified: false,
             ..Plan::draw(seed)
         };
         let store = Arc::new(MemoryStore::new(&plan.settings, 1 << 20));

@@ -100,6 +100,12 @@ impl<B: Backend> Run<B> {
                 let lasting = ms(world.rng().u64(50..1000));
                 process.link.pause_until(trouble(lasting));
             }
+            Step::Lag => {
+                let lasting = ms(world.rng().u64(300..2500));
+                let most = pick(&mut world.rng(), &[100, 400, 1000, 4000]);
+                trouble(lasting + ms(most));
+                process.link.lag_until(now + lasting, most);
+            }
             Step::Outage => {
                 let lasting = ms(world.rng().u64(50..1600));
                 let until = trouble(lasting);

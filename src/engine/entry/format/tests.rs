@@ -104,7 +104,7 @@ proptest! {
             let (now, policy) = (Clock::new().now(), Policy::logical_expire(Duration::MAX));
             let entry = Entry::new(head, KEY, None, now, 0);
             prop_assert!(entry.fresh_until <= entry.kept_until());
-            prop_assert_eq!(entry.is_servable(&policy, entry.kept_until()), false);
+            prop_assert_eq!(entry.is_servable(&policy, entry.fresh_until, entry.kept_until()), false);
         }
     }
 }

@@ -8,7 +8,10 @@ use std::{
 
 use tokio::time::timeout;
 
-use super::{Log, mirror::Mirror};
+use super::{
+    Log,
+    mirror::{Loss, Mirror},
+};
 use crate::{
     engine::clock::Time,
     error::StoreError,
@@ -33,7 +36,6 @@ impl Log {
     }
 
     pub async fn follow(&self) -> Infallible {
-        let mut doubted = false;
         loop {
             while !self.following.load(SeqCst) {
                 self.sync_wanted.notified().await;
@@ -41,19 +43,13 @@ impl Log {
             let number = self.syncs_begun.fetch_add(1, SeqCst) + 1;
             let began = self.clock.now();
             let outcome = self.sync().await;
-            let now = self.clock.now();
             if outcome.is_err() {
-                // A call that overran its deadline by far says that this process was paused, not
-                // that the store is gone, and being paused excuses no stale answer.
-                if now.since(began) > 2 * self.call_timeout && !doubted {
-                    doubted = true;
-                    continue;
-                }
-                // Until the next sync has had its chance.
+                // A busy process may hear of a failure long after the store is back. So it counts
+                // from when the call should have ended, until the next sync has had its chance.
+                let failed = self.clock.now().min(began + 2 * self.call_timeout);
                 self.cut_off_until
-                    .set(now + self.heartbeat + self.call_timeout * 5 / 4);
+                    .set(failed + self.heartbeat + self.call_timeout * 5 / 4);
             }
-            doubted = false;
             self.syncs_ended.store(number, Ordering::Release);
             self.synced.notify_waiters();
             // A sync tells the store only what was applied before it, so news takes a second one.
@@ -87,21 +83,31 @@ impl Log {
             pages += 1;
         };
 
-        if ![page.head.epoch, Epoch::NONE].contains(&seen.epoch) {
+        let loss = (![page.head.epoch, Epoch::NONE].contains(&seen.epoch)).then(|| Loss {
+            contact: self.contact.get(),
+            noticed: self.clock.now(),
+        });
+        if loss.is_some() {
             tracing::warn!(
-                "the store was flushed or rolled back, or evicted the log: every entry is invalid"
+                "the store was flushed or rolled back, or evicted the log: no earlier entry can be verified"
             );
         }
         self.epoch_began.set(self.clock.now() - page.age);
         let news = page.head != seen;
         if news || page.records.is_none() {
             let records = page.records.is_some().then_some(&records[..]);
-            self.change(|mirror| mirror.apply(page.head, page.horizon, records));
+            self.change(|mirror| {
+                if let Some(loss) = loss {
+                    mirror.lose_log(loss);
+                }
+                mirror.apply(page.head, page.horizon, records);
+                mirror.midpoint = page.midpoint;
+            });
             let followers: Vec<_> = self
                 .followers
                 .lock()
                 .iter()
-                .filter_map(|follower| follower.upgrade())
+                .filter_map(|(_, follower)| follower.upgrade())
                 .collect();
             followers
                 .iter()

@@ -1,36 +1,33 @@
 //! The recent part of the log, and this process's own invalidations that are not in it yet.
 
-use std::mem;
+use std::{collections::VecDeque, mem};
 
+use super::excerpt::{Excerpt, Verdict};
 use crate::{
     engine::{
+        clock::Time,
         entry::{Entry, inherited::ANY_TAG},
         random::{Map, hasher},
     },
     store::{Epoch, Position, Record, Stamp, Tag},
 };
 
-/// The mirror holds two generations of this many tags. Older entries are checked in the store.
-const GENERATION: usize = 50_000;
-
 /// The most own invalidations kept through an outage. More than that become one `clear`.
 const MAX_OWN: usize = 10_000;
 
+/// How many lost logs are remembered. One failover may lose two, if it goes there and back.
+const MAX_LOST: usize = 2;
+
 pub(super) struct Mirror {
-    /// All records up to here are applied.
-    stamp: Stamp,
+    log: Excerpt,
+    /// An entry stamped before this is halfway to being forgotten by the store's log.
+    pub midpoint: Position,
     retired: Epoch,
-    horizon: Position,
-    /// A tag in neither map was not invalidated after this position.
-    from: Position,
-    /// No tag at all was invalidated after this position.
-    latest: Position,
-    young: Map<Tag, Position>,
-    old: Map<Tag, Position>,
-    /// Where the log stood when `young` began.
-    young_from: Position,
+    /// What was known of the logs before this one, oldest first.
+    lost: VecDeque<(Excerpt, Loss)>,
     /// How often the log was forgotten. Until the next sync, this stands in for a position.
     forgotten: Position,
+    seed: u64,
 
     /// Numbers this process's own invalidations, which take effect before the log has them.
     serial: u64,
@@ -48,14 +45,12 @@ pub(crate) struct Moment {
     ahead_of_log: bool,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    Valid,
-    Invalid,
-    /// Either the entry or this process is behind; a sync tells which.
-    OtherEpoch,
-    /// The entry is older than the mirror, which knows nothing of these tags.
-    Unknown(Vec<Tag>),
+/// How this process saw an epoch end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Loss {
+    /// Its last sync in that epoch.
+    pub contact: Time,
+    pub noticed: Time,
 }
 
 /// Own invalidations on their way to the log.
@@ -68,15 +63,12 @@ pub(super) struct Unsent {
 impl Mirror {
     pub fn new(seed: u64) -> Self {
         Self {
-            stamp: Stamp::default(),
+            log: Excerpt::starting_at(Stamp::default(), seed),
+            midpoint: 0,
             retired: Epoch::NONE,
-            horizon: 0,
-            from: 0,
-            latest: 0,
-            young: Map::with_hasher(hasher(seed)),
-            old: Map::with_hasher(hasher(seed)),
-            young_from: 0,
+            lost: VecDeque::new(),
             forgotten: 0,
+            seed,
             serial: 0,
             own: Map::with_hasher(hasher(seed)),
             own_clear: 0,
@@ -84,46 +76,70 @@ impl Mirror {
     }
 
     pub fn seen(&self) -> (Stamp, Epoch) {
-        (self.stamp, self.retired)
+        (self.log.stamp, self.retired)
     }
 
     pub fn moment(&self) -> Moment {
         Moment {
-            stamp: self.stamp,
+            stamp: self.log.stamp,
             serial: self.serial,
             ahead_of_log: self.own_clear > 0 || !self.own.is_empty(),
+        }
+    }
+
+    /// A moment that no fill has begun since but those which this process begins after this call.
+    pub fn fence(&mut self) -> Moment {
+        self.serial += 1;
+        Moment {
+            ahead_of_log: true,
+            ..self.moment()
         }
     }
 
     /// Advances the stamp of an entry that passes.
     pub fn check(&self, entry: &Entry) -> Verdict {
         let Stamp { epoch, position } = entry.stamp();
-        if epoch != self.stamp.epoch {
-            let dead = epoch == self.retired || epoch == Epoch::NONE;
+        if epoch != self.log.stamp.epoch {
+            let dead = [self.retired, Epoch::NONE].contains(&epoch)
+                || self.lost.iter().any(|(log, _)| log.stamp.epoch == epoch);
             return if dead {
                 Verdict::Invalid
             } else {
                 Verdict::OtherEpoch
             };
         }
-        if position < self.horizon || entry.serial < self.own_clear {
+        if self.hides(entry) {
             return Verdict::Invalid;
         }
-        let mut unknown = Vec::new();
-        for tag in &entry.head.tags {
-            let last = self.last(tag);
-            if last > Some(position) || self.own_serial(tag) > Some(entry.serial) {
-                return Verdict::Invalid;
-            }
-            if last.is_none() && position < self.from {
-                unknown.push(*tag);
-            }
+        let verdict = self.log.judge(position, &entry.head.tags);
+        if verdict == Verdict::Valid {
+            entry.advance(self.log.stamp.position);
         }
-        if !unknown.is_empty() {
-            return Verdict::Unknown(unknown);
+        verdict
+    }
+
+    /// How the entry's log was lost, if no invalidation of it is known: not from that log, and not
+    /// from any later one, all of whose records came after its fill began.
+    pub fn check_lost(&self, entry: &Entry) -> Result<Loss, Verdict> {
+        let (Stamp { epoch, position }, tags) = (entry.stamp(), &entry.head.tags);
+        let mut logs = (self.lost.iter()).skip_while(|(log, _)| log.stamp.epoch != epoch);
+        let (its_log, loss) = logs.next().ok_or(Verdict::Invalid)?;
+        // A lost log cannot be asked, so a tag that it was not followed for counts as invalidated.
+        let passes = its_log.judge(position, tags) == Verdict::Valid
+            && logs.all(|(log, _)| log.judge(0, tags) == Verdict::Valid);
+        if !passes || self.hides(entry) {
+            return Err(Verdict::Invalid);
         }
-        entry.advance(self.stamp.position);
-        Verdict::Valid
+        match self.log.judge(0, tags) {
+            Verdict::Valid => Ok(*loss),
+            verdict => Err(verdict),
+        }
+    }
+
+    /// Whether the entry is below the horizon.
+    pub fn has_outrun(&self, entry: &Entry) -> bool {
+        let Stamp { epoch, position } = entry.stamp();
+        epoch == self.log.stamp.epoch && position < self.log.horizon
     }
 
     /// Whether the entry's fill began after every invalidation that was known at `moment`.
@@ -134,7 +150,7 @@ impl Mirror {
         } else {
             // The epoch changed since. No invalidation in a new epoch returns within a window of
             // its start, so none did while the old one was trusted.
-            stamp.epoch == self.stamp.epoch
+            stamp.epoch == self.log.stamp.epoch
                 && ![stamp.epoch, moment.stamp.epoch].contains(&Epoch::NONE)
         };
         in_log && (!moment.ahead_of_log || entry.serial >= moment.serial)
@@ -147,41 +163,50 @@ impl Mirror {
         horizon: Position,
         records: Option<&[(Record, Position)]>,
     ) {
-        if head.epoch != self.stamp.epoch {
-            self.retired = self.stamp.epoch;
+        if head.epoch != self.log.stamp.epoch {
+            self.retired = self.log.stamp.epoch;
         }
-        if records.is_none() {
-            self.young.clear();
-            self.old.clear();
-            (self.from, self.young_from) = (head.position, head.position);
-            self.latest = head.position;
+        match records {
+            Some(records) => self.log.extend(head, records),
+            None => self.log = Excerpt::starting_at(head, self.seed),
         }
-        for &(record, position) in records.unwrap_or_default() {
-            if let Record::Invalidated(tag) = record {
-                (self.stamp.position, self.latest) = (position, position);
-                self.insert(tag, position);
-            }
+        self.log.horizon = horizon;
+    }
+
+    /// Puts what it knows of the log aside, before the first page of a new epoch is applied.
+    pub fn lose_log(&mut self, loss: Loss) {
+        let empty = Excerpt::starting_at(self.log.stamp, self.seed);
+        let mut log = mem::replace(&mut self.log, empty);
+        // These may have gone into the lost log, and so never come back from the new one.
+        log.condemn(self.own.keys().copied());
+        if self.own_clear > 0 {
+            log.horizon = Position::MAX;
         }
-        (self.stamp, self.horizon) = (head, horizon);
+        if self.lost.len() == MAX_LOST {
+            self.lost.pop_front();
+        }
+        self.lost.push_back((log, loss));
     }
 
     /// Goes back to how it was before the first sync, so that no entry is judged by what is left.
     /// What was filled at that time stays invalid.
     pub fn forget_log(&mut self) {
         self.forgotten += 1;
-        self.stamp = Stamp {
+        self.log.stamp = Stamp {
             epoch: Epoch::NONE,
             position: self.forgotten,
         };
-        self.apply(self.stamp, self.forgotten, None);
+        self.apply(self.log.stamp, self.forgotten, None);
+        self.midpoint = 0;
+        self.lost.clear();
     }
 
     /// Keeps the store's answers to a question that was sent at `asked`.
     pub fn learn(&mut self, asked: Stamp, answers: impl Iterator<Item = (Tag, Position)>) {
         for (tag, position) in answers {
             // Otherwise a later record of the tag may have come and gone in the meantime.
-            if asked.epoch == self.stamp.epoch && asked.position >= self.from {
-                self.insert(tag, position);
+            if asked.epoch == self.log.stamp.epoch && asked.position >= self.log.from {
+                self.log.insert(tag, position);
             }
         }
     }
@@ -226,14 +251,16 @@ impl Mirror {
 
     /// The position from which it knows every invalidation, and the tags that had none since.
     pub fn unknown(&self, tags: &[Tag]) -> (Position, Vec<Tag>) {
-        let unknown = tags.iter().filter(|tag| self.last(tag).is_none());
-        (self.from, unknown.copied().collect())
+        let unknown = tags.iter().filter(|tag| self.log.last(tag).is_none());
+        (self.log.from, unknown.copied().collect())
     }
 
     /// For each of `tags`, and for `clear`, a position after which the log does not have it.
     pub fn positions(&self, tags: &[Tag]) -> impl Iterator<Item = Position> {
-        let positions = tags.iter().map(|tag| self.last(tag).unwrap_or(self.from));
-        positions.chain([self.horizon])
+        let positions = tags
+            .iter()
+            .map(|tag| self.log.last(tag).unwrap_or(self.log.from));
+        positions.chain([self.log.horizon])
     }
 
     /// Whether an own invalidation that is not in the mirror yet covers any of `tags`.
@@ -241,27 +268,16 @@ impl Mirror {
         self.own_clear > 0 || tags.iter().any(|tag| self.own_serial(tag).is_some())
     }
 
-    fn last(&self, tag: &Tag) -> Option<Position> {
-        match *tag {
-            ANY_TAG => Some(self.latest),
-            _ => self.young.get(tag).or_else(|| self.old.get(tag)).copied(),
-        }
+    /// Whether an own invalidation that is not in the mirror yet came after the entry's fill began.
+    fn hides(&self, entry: &Entry) -> bool {
+        let is_later = |tag| self.own_serial(tag) > Some(entry.serial);
+        entry.serial < self.own_clear || entry.head.tags.iter().any(is_later)
     }
 
     fn own_serial(&self, tag: &Tag) -> Option<u64> {
         match *tag {
             ANY_TAG => (!self.own.is_empty()).then_some(self.serial),
             _ => self.own.get(tag).copied(),
-        }
-    }
-
-    fn insert(&mut self, tag: Tag, position: Position) {
-        let latest = self.last(&tag).map_or(position, |last| last.max(position));
-        self.young.insert(tag, latest);
-        if self.young.len() >= GENERATION {
-            mem::swap(&mut self.young, &mut self.old);
-            self.young.clear();
-            self.from = mem::replace(&mut self.young_from, self.stamp.position);
         }
     }
 }

@@ -1,14 +1,20 @@
 //! What this process knows of the invalidation log, and how far it can rely on that.
 //!
-//! [`mirror`] is its copy of the recent log, [`follow`] keeps that current, and [`append`] sends
-//! this process's invalidations and waits for the fleet.
+//! [`mirror`] is its copy of the recent log, [`follow`] keeps that current, and [`judge`] says by it
+//! which entries a request may have. [`append`] sends this process's invalidations and waits for the
+//! fleet, and [`restamp`] keeps entries that are read from being forgotten with the log's old records.
 
 mod append;
+mod excerpt;
 mod follow;
+mod judge;
 mod lag;
 mod mirror;
+mod restamp;
 
 use std::{
+    any::Any,
+    convert::Infallible,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, AtomicU64, Ordering},
@@ -20,22 +26,20 @@ use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-pub(crate) use self::append::Receipt;
-pub(crate) use self::mirror::{Moment, Verdict};
-use self::{append::Outbox, mirror::Mirror};
+use self::{append::Outbox, mirror::Mirror, restamp::Restamps};
+pub(crate) use self::{append::Receipt, excerpt::Verdict, judge::Arrival, mirror::Moment};
 use crate::{
     engine::{
         clock::{AtomicTime, Clock, Time},
-        entry::Entry,
         random::Random,
     },
     observe::Meter,
     settings::Settings,
-    store::{Epoch, PAGE, Position, Record, Ring, Store, Tag, Token, View},
+    store::{Epoch, PAGE, Position, Record, Ring, Store, Tag, Token, View, bitmap::GuardId},
 };
 
 /// Something else in the process that is kept current through the log.
-pub(crate) trait Follower: Send + Sync {
+pub(crate) trait Follower: Any + Send + Sync {
     /// Called before the records are acknowledged. `None` means that some were skipped.
     fn follow(&self, records: Option<&[(Record, Position)]>);
 }
@@ -54,7 +58,8 @@ pub(crate) struct Log {
     mirror: RwLock<Mirror>,
     /// Changes, under the mirror's write lock, whenever a verdict may.
     version: AtomicU64,
-    followers: Mutex<Vec<Weak<dyn Follower>>>,
+    followers: Mutex<Vec<(GuardId, Weak<dyn Follower>)>>,
+    restamps: Restamps,
 
     /// Whether this process reads, and so has to follow the log and be on the register.
     following: AtomicBool,
@@ -65,7 +70,7 @@ pub(crate) struct Log {
     /// The time of the log's position zero, or a little later.
     epoch_began: AtomicTime,
     trusted_until: AtomicTime,
-    /// A failed sync counts only for a while: a process that was paused since must try again.
+    /// A failed sync counts only for a while: a process that was busy or paused since must try again.
     cut_off_until: AtomicTime,
     syncs_begun: AtomicU64,
     syncs_ended: AtomicU64,
@@ -75,15 +80,6 @@ pub(crate) struct Log {
     outbox: Mutex<Outbox>,
     append_wanted: Notify,
     pub appended: Notify,
-}
-
-/// What a request knew when it came: the invalidations that it must not miss.
-#[derive(Clone, Copy)]
-pub(crate) struct Arrival {
-    pub time: Time,
-    pub moment: Moment,
-    /// The last contact, if the process was cut off.
-    cut_off_since: Option<Time>,
 }
 
 impl Log {
@@ -97,6 +93,7 @@ impl Log {
         Self {
             process: Mutex::new(Token(random.next())),
             mirror: RwLock::new(Mirror::new(random.next())),
+            restamps: Restamps::new(random.next()),
             store,
             meter,
             clock,
@@ -123,10 +120,17 @@ impl Log {
         }
     }
 
-    pub fn add_follower(&self, follower: Weak<dyn Follower>) {
+    /// The follower for `guard`, which `make` makes unless the process still has one.
+    pub fn follower<F: Follower>(&self, guard: GuardId, make: impl FnOnce() -> F) -> Arc<F> {
         let mut followers = self.followers.lock();
-        followers.retain(|follower| follower.strong_count() > 0);
-        followers.push(follower);
+        followers.retain(|(_, follower)| follower.strong_count() > 0);
+        let held = followers.iter().filter(|(other, _)| *other == guard);
+        let mut held = held.filter_map(|(_, it)| Some(it.upgrade()? as Arc<dyn Any + Send + Sync>));
+        held.find_map(|it| it.downcast().ok()).unwrap_or_else(|| {
+            let follower = Arc::new(make());
+            followers.push((guard, Arc::downgrade(&follower) as Weak<dyn Follower>));
+            follower
+        })
     }
 
     pub fn view(&self) -> View {
@@ -138,68 +142,12 @@ impl Log {
         }
     }
 
-    /// Whether every invalidation that has returned `Ok` anywhere is in the mirror.
-    pub fn is_trusted(&self) -> bool {
-        self.clock.now() < self.trusted_until.get()
-    }
-
-    /// Whether a request that came at `now` may be answered with `entry`, without asking anyone.
-    #[inline]
-    pub fn allows(&self, entry: &Entry, now: Time) -> bool {
-        // Trust is read first: a sync extends it only after it has changed the mirror.
-        let informed = now < self.trusted_until.get()
-            || (now < self.cut_off_until.get()
-                && self.outlasts_outage(entry, self.contact.get(), now));
-        informed && self.is_valid(entry)
-    }
-
-    /// `None` if the request has to wait for a sync.
-    pub fn arrival(&self) -> Option<Arrival> {
-        let time = self.clock.now();
-        (time < self.trusted_until.get().max(self.cut_off_until.get()))
-            .then(|| self.arrival_at(time))
-    }
-
-    pub fn arrival_at(&self, time: Time) -> Arrival {
-        let contact = self.contact.get();
-        Arrival {
-            time,
-            cut_off_since: (time >= self.trusted_until.get()).then_some(contact),
-            moment: self.moment(),
-        }
-    }
-
     pub fn moment(&self) -> Moment {
         self.mirror.read().moment()
     }
 
-    /// Whether a request may be answered with `entry`, as far as invalidations go. One that came
-    /// before the fill began need not mind those made since, so a busy writer starves nobody.
-    pub fn accepts(&self, arrival: &Arrival, entry: &Entry) -> bool {
-        let Some(contact_then) = arrival.cut_off_since else {
-            return self.is_valid(entry) || self.mirror.read().began_since(entry, arrival.moment);
-        };
-        // Each test knows only what had been synced when it was made.
-        let outlasts = |contact| self.outlasts_outage(entry, contact, arrival.time);
-        (outlasts(self.contact.get()) && self.is_valid(entry))
-            || (outlasts(contact_then) && self.mirror.read().began_since(entry, arrival.moment))
-    }
-
-    #[inline]
-    pub fn is_valid(&self, entry: &Entry) -> bool {
-        entry.checked.load(Ordering::Relaxed) == self.version.load(Ordering::Acquire)
-            || self.check(entry) == Verdict::Valid
-    }
-
-    pub fn check(&self, entry: &Entry) -> Verdict {
-        let mirror = self.mirror.read();
-        let verdict = mirror.check(entry);
-        if verdict == Verdict::Valid {
-            entry
-                .checked
-                .store(self.version.load(Ordering::Acquire), Ordering::Relaxed);
-        }
-        verdict
+    pub async fn restamp(&self) -> Infallible {
+        self.restamps.run(&*self.store, self.window).await
     }
 
     /// Asks the store about tags that were last invalidated, if ever, before the mirror starts.
@@ -228,12 +176,6 @@ impl Log {
         if matches!(ring, Ring::Reached | Ring::Missed) {
             self.append_wanted.notify_one();
         }
-    }
-
-    fn outlasts_outage(&self, entry: &Entry, contact: Time, now: Time) -> bool {
-        // The entry's id is random: up to a fifth off spreads the refills of an outage.
-        let share = 1.0 - (entry.head.id % 1024) as f64 / 5120.0;
-        now <= contact.max(entry.stored) + self.outage_ttl.mul_f64(share)
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Mirror) -> T) -> T {

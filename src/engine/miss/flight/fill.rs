@@ -165,7 +165,7 @@ impl Flight {
             .clone()
             .or_else(|| shared.tiers.local.get(&lookup.key))
         {
-            Some(entry) if !shared.tiers.log.is_valid(&entry) => Miss::Invalidated,
+            Some(entry) if shared.tiers.log.rules_out(&entry, &lookup.policy) => Miss::Invalidated,
             Some(_) => Miss::Expired,
             None if lookup.key.is_selected() => Miss::Variant,
             None => Miss::Cold,

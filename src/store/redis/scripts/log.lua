@@ -12,6 +12,8 @@ local window, capacity, channel = tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7]
 local LIFE = 30 * 24 * 3600 * 1000
 -- How many past heads the state keeps, each as a field 'after:<head>' that holds the next one.
 local HEADS = 20000
+-- How many of the latest additions to guards the log lists, on top of its capacity.
+local LISTED = math.min(math.ceil(capacity / 4), 10000)
 
 -- Lua's own conversion drops the digits of large numbers.
 local function digits(number)
@@ -47,12 +49,14 @@ local whole = epoch and base and touched and head and horizon and trimmed and se
 local rolled_back = whole and (epoch == ARGV[3] or (epoch == seen_epoch and seen ~= head
   and seen > oldest and not redis.call('HGET', state, 'after:' .. ARGV[2])))
 
-local now
+local now, stepped_back
 if whole and not rolled_back then
-  now = math.max(touched, base + LIFE - ttl)
+  -- If Redis's clock steps back, this one goes on from where it was, so that windows still run out.
+  now = base + LIFE - ttl
+  stepped_back, now = now < touched, math.max(now, touched)
   -- Registered processes that all fell silent: Redis may be back from a snapshot, with a register
-  -- older than the windows that they now hold.
-  if now - touched > window / 2 and redis.call('ZCARD', register) > 1 then
+  -- older than the windows that they now hold. A step back hides how long the silence was.
+  if (stepped_back or now - touched > window / 2) and redis.call('ZCARD', register) > 1 then
     settled = now + window
     redis.call('HSET', state, 'settled', digits(settled))
   end
@@ -68,7 +72,7 @@ else
     'settled', digits(settled), 'latest', 0, 'oldest', 0, 'heads', 0)
   ring(channel, 'A')
 end
-if ttl < LIFE / 2 or ttl > LIFE then
+if stepped_back or ttl < LIFE / 2 or ttl > LIFE then
   redis.call('HSET', state, 'base', digits(now))
   for _, key in ipairs({state, log, register, additions}) do redis.call('PEXPIRE', key, digits(LIFE)) end
 end
@@ -106,7 +110,8 @@ local function add(key, limit, before, records)
 end
 
 local function append(records)
-  local last = add(log, capacity, advance(#records), records)
+  local listed = math.min(redis.call('ZCARD', additions) - 1, LISTED)
+  local last = add(log, capacity + listed, advance(#records), records)
   if last then
     trimmed, horizon = last, math.max(horizon, last)
     redis.call('HSET', state, 'trimmed', digits(trimmed), 'horizon', digits(horizon))

@@ -34,6 +34,12 @@ local function read(entry, lease, rejected, token, ms)
   local holder = peek('GET', lease)
   local left = holder and redis.call('PTTL', lease)
   if holder and left >= 0 and string.sub(holder, 1, 16) ~= token then
+    -- A token starts with its lease's ms. More are left only if Redis's clock has stepped back.
+    local length = tonumber(string.sub(holder, 1, 7), 16) or 0
+    if length > 0 and left > length then
+      call('PEXPIRE', lease, length)
+      left = length
+    end
     -- The mark tells the holder that somebody waits for the doorbell.
     if #holder == 16 then call('APPEND', lease, '!') end
     return {string.sub(holder, 1, 16)}, left

@@ -1,7 +1,7 @@
 -- Registers a process for one more window at the position it has seen, and gives a page of the log.
 -- KEYS: as log.lua
 -- ARGV: 8 the process; 9 the position the page starts after, or -1 to skip to the head; 10 its size
--- Result: epoch, head, horizon, the epoch's age in ms,
+-- Result: epoch, head, horizon, the position with half the capacity after it or 0, the epoch's age in ms,
 --         {record, position, ...} or false if the process skips to the head
 local process, after = ARGV[8], tonumber(ARGV[9])
 local known = epoch == seen_epoch
@@ -20,5 +20,8 @@ if not before or before < applied then
   if before and slowest() > before then ring(channel, 'R') end
 end
 
+local rank = -math.floor(capacity / 2) - 1
+local midpoint = tonumber(redis.call('ZRANGE', log, rank, rank, 'WITHSCORES')[2]) or 0
 local continues = known and after >= trimmed
-return {epoch, head, horizon, now, continues and (after < head and records_after(log, after, ARGV[10]) or {})}
+return {epoch, head, horizon, midpoint, now,
+  continues and (after < head and records_after(log, after, ARGV[10]) or {})}

@@ -1,6 +1,6 @@
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
-use super::*;
+use super::{super::excerpt::GENERATION, *};
 use crate::{
     engine::{
         clock::Clock,
@@ -118,7 +118,6 @@ fn a_forgotten_generation_makes_its_tags_unknown_and_never_valid() {
     assert_eq!(mirror.verdict(0, u64::MAX), Verdict::Valid);
 
     mirror.follow(2 * FULL..=3 * FULL + 1);
-    assert!(mirror.young.len() + mirror.old.len() <= 2 * GENERATION);
     for number in [1, FULL, FULL + 1, 2 * FULL] {
         assert_eq!(mirror.verdict(number - 1, number), unknown(number));
     }
@@ -188,4 +187,89 @@ fn forgetting_the_log_revives_no_entry_from_before_the_first_sync() {
         assert!(!mirror.began_since(&early, synced));
         assert!(!mirror.began_since(&early, mirror.moment()));
     }
+}
+
+impl Mirror {
+    /// Goes on to a new epoch, whose log is at `head`.
+    fn restart(&mut self, epoch: u64, head: Position) -> Loss {
+        let (contact, noticed) = (Time::DAWN, Time::DAWN + Duration::from_secs(epoch));
+        let (epoch, position) = (Epoch(epoch), head);
+        self.lose_log(Loss { contact, noticed });
+        self.apply(Stamp { epoch, position }, 0, None);
+        Loss { contact, noticed }
+    }
+
+    /// On an entry of the first epoch with one tag.
+    fn lost_verdict(&self, position: Position, number: u64) -> Result<Loss, Verdict> {
+        self.check_lost(&entry(at(position), 0, number))
+    }
+}
+
+#[test]
+fn an_entry_of_a_lost_log_is_unverified_only_if_that_log_vouched_for_it() {
+    let mut mirror = Mirror::starting_at(3);
+    mirror.follow(5..=5);
+    let loss = mirror.restart(2, 0);
+    assert_eq!(mirror.verdict(4, 1), Verdict::Invalid);
+    assert_eq!(mirror.lost_verdict(4, 1), Ok(loss));
+    assert_eq!(mirror.lost_verdict(4, 5), Err(Verdict::Invalid));
+    assert_eq!(mirror.lost_verdict(2, 1), Err(Verdict::Invalid), "too old");
+
+    mirror.forget_log();
+    assert_eq!(mirror.lost_verdict(4, 1), Err(Verdict::Invalid));
+}
+
+#[test]
+fn any_record_in_the_new_log_holds_for_an_entry_of_the_lost_one() {
+    let mut mirror = Mirror::starting_at(100);
+    let loss = mirror.restart(2, 7);
+    assert_eq!(mirror.lost_verdict(100, 1), Err(unknown(1)));
+    let head = mirror.seen().0;
+    mirror.learn(head, [(tag(1), 0), (tag(2), 1)].into_iter());
+    assert_eq!(mirror.lost_verdict(100, 1), Ok(loss));
+    assert_eq!(mirror.lost_verdict(100, 2), Err(Verdict::Invalid));
+
+    mirror.apply(head, 7, Some(&[]));
+    assert_eq!(
+        mirror.lost_verdict(100, 1),
+        Err(Verdict::Invalid),
+        "a clear"
+    );
+}
+
+#[test]
+fn an_own_invalidation_that_went_down_with_the_log_still_holds() {
+    for (clear, other_survives) in [(false, true), (true, false)] {
+        let mut mirror = Mirror::starting_at(0);
+        let serial = mirror.invalidate(&[tag(1)], clear);
+        mirror.restart(2, 0);
+        mirror.confirm(serial);
+        assert_eq!(mirror.lost_verdict(0, 1), Err(Verdict::Invalid));
+        assert_eq!(mirror.lost_verdict(0, 2).is_ok(), other_survives);
+
+        mirror.invalidate(&[tag(2)], false);
+        assert_eq!(mirror.lost_verdict(0, 2), Err(Verdict::Invalid));
+    }
+}
+
+#[test]
+fn a_second_loss_revives_nothing_and_gives_no_more_time() {
+    let mut mirror = Mirror::starting_at(0);
+    let first = mirror.restart(2, 0);
+    let head = mirror.seen().0;
+    let records = [(Record::Invalidated(tag(1)), 1)];
+    mirror.apply(
+        Stamp {
+            position: 1,
+            ..head
+        },
+        0,
+        Some(&records),
+    );
+    mirror.restart(3, 0);
+    assert_eq!(mirror.lost_verdict(0, 1), Err(Verdict::Invalid));
+    assert_eq!(mirror.lost_verdict(0, 2), Ok(first));
+
+    mirror.restart(4, 0);
+    assert_eq!(mirror.lost_verdict(0, 2), Err(Verdict::Invalid));
 }
