@@ -161,7 +161,8 @@ impl CacheBuilder {
         /// its invalidation. Default: 10 s, less up to a fifth.
         outage_ttl: Duration;
         /// The distinct invalidations that the log keeps. An entry that nobody has read since the
-        /// oldest of them is invalid. Default: 250,000.
+        /// oldest of them is invalid. A process that only invalidates takes this and the window from
+        /// those that read. Default: 250,000.
         log_capacity: usize;
         /// How long after a commit the origin may still read the old data, as from a read replica.
         /// What this process fills within that time of an invalidation of one of its tags lives

@@ -120,6 +120,21 @@ impl Cache {
         self.engine.stats()
     }
 
+    /// Asks Redis, and each shard of a cluster, whether it would take a write from this process now.
+    /// That is one round trip, and it stores nothing. A cache in memory is always healthy.
+    ///
+    /// Requests are served while Redis is down, so this is for an alert, not for a probe that takes
+    /// the process out of service.
+    ///
+    /// # Errors
+    ///
+    /// A server cannot be reached, is too slow or refuses.
+    pub async fn health(&self) -> Result<(), StoreError> {
+        // The background task follows a failover, and closes the breaker that failures here open.
+        self.engine.invalidator.start();
+        self.engine.store.health().await
+    }
+
     /// Sends the invalidations that are still queued and leaves the fleet, so that no invalidation
     /// waits for this process's window to run out. A later request joins it again.
     ///

@@ -26,19 +26,68 @@ impl fmt::Display for ConfigError {
 
 impl Error for ConfigError {}
 
-/// Redis did not confirm an invalidation or a change to a guard. The message names the cause.
+/// Redis did not confirm an invalidation, a change to a guard or its health. The message names the
+/// cause.
 #[derive(Debug, Clone)]
-pub struct StoreError(Arc<str>);
+pub struct StoreError {
+    kind: StoreErrorKind,
+    message: Arc<str>,
+}
+
+/// The causes of a [`StoreError`] that call for different remedies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum StoreErrorKind {
+    /// No connection could be made, or it broke.
+    Unreachable,
+    /// Redis did not answer in time. It may still have done what it was asked.
+    TimedOut,
+    /// Redis is up but not serving for now: it is loading, read-only, failing over or at its limit
+    /// of clients.
+    Unavailable,
+    /// The login was refused, the credentials provider failed, or an ACL right is missing.
+    Denied,
+    /// Redis is out of memory.
+    Full,
+    /// Anything else. A later release may give some of these a kind of their own.
+    Other,
+}
 
 impl StoreError {
     pub(crate) fn new(cause: impl fmt::Display) -> Self {
-        Self(cause.to_string().into())
+        Self::of_kind(StoreErrorKind::Other, cause)
+    }
+
+    pub(crate) fn of_kind(kind: StoreErrorKind, cause: impl fmt::Display) -> Self {
+        let message = cause.to_string().into();
+        Self { kind, message }
+    }
+
+    /// The cause, for a program to act on. A call that was not sent, because the server's breaker
+    /// is open, has the kind of the failure that opened it.
+    pub fn kind(&self) -> StoreErrorKind {
+        self.kind
+    }
+}
+
+#[cfg(any(feature = "admin", feature = "cli"))]
+impl StoreErrorKind {
+    /// As JSON spells it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Unreachable => "unreachable",
+            Self::TimedOut => "timed_out",
+            Self::Unavailable => "unavailable",
+            Self::Denied => "denied",
+            Self::Full => "full",
+            Self::Other => "other",
+        }
     }
 }
 
 impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.message)
     }
 }
 

@@ -35,12 +35,18 @@
 //! | `tonic` | `CacheLayer::grpc` |
 //! | `serde` | `CacheLayer::keyed`, `Cache::get_or_load` and `Cache::refresh` |
 //! | `metrics` | Metrics through the `metrics` facade |
+//! | `admin` | `Cache::admin`, a service for purges, stats and health |
+//! | `cli` | The `cache-aside` command |
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "admin")]
+mod admin;
 mod applied;
 mod builder;
 mod cache;
+#[cfg(feature = "cli")]
+mod command;
 mod directive;
 mod engine;
 mod error;
@@ -56,7 +62,13 @@ mod keyed;
 mod layer;
 #[cfg(feature = "serde")]
 mod loader;
-#[cfg(all(doctest, feature = "serde", feature = "tls", feature = "tonic"))]
+#[cfg(all(
+    doctest,
+    feature = "admin",
+    feature = "serde",
+    feature = "tls",
+    feature = "tonic"
+))]
 mod manual;
 mod observe;
 mod pipeline;
@@ -68,6 +80,12 @@ mod store;
 #[cfg(test)]
 mod tests;
 
+#[cfg(feature = "admin")]
+pub use self::admin::Admin;
+// For the binary alone, and no part of the API.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use self::command::run_command;
 #[cfg(feature = "tonic")]
 pub use self::grpc::{Grpc, GrpcMethod};
 pub use self::{
@@ -75,7 +93,7 @@ pub use self::{
     builder::CacheBuilder,
     cache::Cache,
     directive::Directive,
-    error::{ConfigError, RebuildError, StoreError},
+    error::{ConfigError, RebuildError, StoreError, StoreErrorKind},
     future::ResponseFuture,
     guard::Guard,
     http::{Http, Overloaded, Queries, RequestBody, ResponseBody},

@@ -42,6 +42,9 @@ mod redis {}
 #[doc = include_str!("../docs/rfc9111.md")]
 mod rfc9111 {}
 
+#[doc = include_str!("../docs/runbook.md")]
+mod runbook {}
+
 #[doc = include_str!("../docs/settings.md")]
 mod settings {}
 

@@ -16,7 +16,7 @@ pub struct Args {
     /// The origin, as http://host:port
     #[arg(long, value_name = "URL")]
     pub upstream: String,
-    /// A second listener, for POST /invalidate?path=... or ?tag=...
+    /// A second listener, for POST /invalidate?path=... or ?tag=..., GET /stats and GET /health
     #[arg(long, value_name = "ADDR")]
     pub admin: Option<SocketAddr>,
     /// redis://, rediss://, redis+cluster:// or redis+sentinel://; without it, memory

@@ -1,10 +1,9 @@
 //! A caching reverse proxy on plain hyper: one `CacheLayer` around a client.
 //!
 //! ```text
-//! cargo run --release --example proxy -- --listen 127.0.0.1:8080 --upstream http://127.0.0.1:3000
+//! cargo run --release --features admin --example proxy -- --listen 127.0.0.1:8080 --upstream http://127.0.0.1:3000
 //! ```
 
-mod admin;
 mod args;
 mod server;
 mod upstream;
@@ -38,11 +37,9 @@ async fn run(args: Args) -> Result<(), BoxError> {
     let proxy = args.layer(&cache).layer(forward);
 
     if let Some(address) = args.admin {
-        let cache = cache.clone();
-        let admin = tower::service_fn(move |request| admin::handle(cache.clone(), request));
         tokio::spawn(server::serve(
             server::bind(address)?,
-            admin,
+            cache.admin(),
             std::future::pending(),
         ));
     }

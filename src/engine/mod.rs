@@ -10,6 +10,8 @@ mod buffers;
 mod clock;
 mod entry;
 mod hit;
+#[cfg(feature = "cli")]
+pub(crate) mod inspect;
 mod invalidation;
 mod miss;
 mod random;

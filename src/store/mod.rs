@@ -103,6 +103,11 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Rings `doorbell` and keeps the store's connections alive, until dropped.
     fn run(&self, doorbell: Doorbell) -> BoxFuture<'_, std::convert::Infallible>;
 
+    /// Whether every server takes a write now.
+    fn health(&self) -> Reply<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
     fn open_breakers(&self) -> u64 {
         0
     }

@@ -52,6 +52,11 @@ impl Keys {
         format!("{entry}:draft:{}", hex(upload))
     }
 
+    /// A key that nothing else uses, whose slot depends on `number`.
+    pub fn scratch(&self, number: u32) -> String {
+        format!("{}{{{number}}}:scratch", self.prefix)
+    }
+
     pub fn bitmap(&self, guard: GuardId) -> String {
         let mut key = format!("{}guard:", self.in_log_slot);
         push_hex(&mut key, &guard.0);

@@ -51,6 +51,23 @@ pub(super) async fn listen(client: &Client, doorbell: &Doorbell) -> Infallible {
     }
 }
 
+/// Subscribes, and ends once a test message has come back.
+#[cfg(feature = "cli")]
+pub(super) async fn try_out(client: &Client) -> Result<(), Fault> {
+    let node = choose(client).await.ok_or(Cause::Down)?;
+    let test = TestRing::new();
+    let _subscription = test.subscribe(client, &node, |_| {}).await?;
+    let round_trip = async {
+        test.send(client).await?;
+        test.arrival(&node).await
+    };
+    tokio::select! {
+        biased;
+        () = client.polling.doubted() => Err(Fault::new(Cause::NoPubSub, "PUBLISH is refused")),
+        outcome = round_trip => outcome,
+    }
+}
+
 /// The log's server, which rings most. A cluster relays every message, so any other will do.
 async fn choose(client: &Client) -> Option<Arc<Node>> {
     let best = client.topology.locate(client.keys.log[0].as_bytes()).await;
@@ -62,26 +79,16 @@ async fn choose(client: &Client) -> Option<Arc<Node>> {
 /// Rings until the subscription is lost or useless, or the server is no longer a primary.
 async fn subscribe(client: &Client, node: &Arc<Node>, doorbell: &Doorbell) -> Result<(), Fault> {
     let test = TestRing::new();
-    let (own, ring) = (test.clone(), doorbell.clone());
-    let hear = move |message: &[u8]| match codec::parse_ring(message) {
-        Some(heard) => ring(heard),
-        None if message == own.message.as_bytes() => own.heard.notify_one(),
-        None => {}
-    };
-    let channel = client.keys.channel.clone();
-    let subscription = match Subscription::open(&node.links, channel, hear).await? {
-        Ok(subscription) => subscription,
-        Err(fault) => return Err(blame(node, fault).await),
-    };
+    let ring = doorbell.clone();
+    let subscription = test
+        .subscribe(client, node, move |heard| ring(heard))
+        .await?;
     let check = async {
         let mut test_at = Instant::now();
         while client.topology.has(node) {
             // A test that could not be sent says nothing about pub/sub, and is repeated.
             if Instant::now() >= test_at && test.send(client).await.is_ok() {
-                if !test.arrives(node).await {
-                    let lost = Fault::new(Cause::TimedOut, "a published message did not arrive");
-                    return Err(blame(node, lost).await);
-                }
+                test.arrival(node).await?;
                 if client.polling.set_hears_rings(true) {
                     doorbell(Ring::Missed);
                 }
@@ -121,14 +128,37 @@ impl TestRing {
         }
     }
 
+    /// Listens for this message, and gives the real rings to `ring`.
+    async fn subscribe(
+        &self,
+        client: &Client,
+        node: &Node,
+        ring: impl Fn(Ring) + Send + Sync + 'static,
+    ) -> Result<Subscription, Fault> {
+        let own = self.clone();
+        let hear = move |message: &[u8]| match codec::parse_ring(message) {
+            Some(heard) => ring(heard),
+            None if message == own.message.as_bytes() => own.heard.notify_one(),
+            None => {}
+        };
+        match Subscription::open(&node.links, client.keys.channel.clone(), hear).await? {
+            Ok(subscription) => Ok(subscription),
+            Err(fault) => Err(blame(node, fault).await),
+        }
+    }
+
     async fn send(&self, client: &Client) -> Result<(), Fault> {
         let call = script::TEST_RING.call(&client.keys.log[..1]);
         let call = call.arg(&client.keys.channel).arg(&self.message);
         client.send(call, Lane::Entries).await
     }
 
-    async fn arrives(&self, node: &Node) -> bool {
+    async fn arrival(&self, node: &Node) -> Result<(), Fault> {
         let heard = self.heard.clone();
-        Subscription::delivers(&node.links, async move { heard.notified().await }).await
+        if Subscription::delivers(&node.links, async move { heard.notified().await }).await {
+            return Ok(());
+        }
+        let lost = Fault::new(Cause::TimedOut, "a published message did not arrive");
+        Err(blame(node, lost).await)
     }
 }

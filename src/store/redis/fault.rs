@@ -7,7 +7,7 @@ use redis::{ErrorKind, RedisError, ServerErrorKind};
 use tokio::time::Instant;
 
 use super::url::Address;
-use crate::error::StoreError;
+use crate::error::{StoreError, StoreErrorKind};
 
 #[derive(Debug, Clone)]
 pub(super) struct Fault {
@@ -25,7 +25,8 @@ pub(super) enum Cause {
     ReadOnly,
     Loading,
     Down,
-    BreakerOpen,
+    /// With the kind of the failure that keeps it open.
+    BreakerOpen(StoreErrorKind),
     Full,
     Forbidden,
     NoPubSub,
@@ -73,7 +74,29 @@ impl Cause {
         matches!(self, Self::CrossSlot | Self::Migrating)
     }
 
-    fn describe(&self) -> &'static str {
+    pub fn kind(&self) -> StoreErrorKind {
+        match self {
+            Self::Unreachable => StoreErrorKind::Unreachable,
+            Self::TimedOut => StoreErrorKind::TimedOut,
+            Self::Login | Self::NoCredentials | Self::Forbidden => StoreErrorKind::Denied,
+            Self::Crowded
+            | Self::ReadOnly
+            | Self::Loading
+            | Self::Down
+            | Self::NamesReplica
+            | Self::Migrating
+            | Self::Moved { .. } => StoreErrorKind::Unavailable,
+            Self::Full => StoreErrorKind::Full,
+            Self::BreakerOpen(kind) => *kind,
+            Self::NoPubSub
+            | Self::NotStandalone
+            | Self::Unexpected
+            | Self::NoScript
+            | Self::CrossSlot => StoreErrorKind::Other,
+        }
+    }
+
+    pub fn describe(&self) -> &'static str {
         match self {
             Self::Unreachable => "cannot be reached",
             Self::TimedOut => "timed out",
@@ -83,7 +106,7 @@ impl Cause {
             Self::ReadOnly => "is read-only",
             Self::Loading => "is still loading its data",
             Self::Down => "is not serving",
-            Self::BreakerOpen => "is being skipped",
+            Self::BreakerOpen(_) => "is being skipped",
             Self::Full => "is out of memory",
             Self::Forbidden => "denies an ACL permission",
             Self::NoPubSub => "has no working pub/sub, so waiters poll",
@@ -190,13 +213,13 @@ impl fmt::Display for Fault {
 
 impl From<Fault> for StoreError {
     fn from(fault: Fault) -> Self {
-        Self::new(format_args!("Redis {fault}"))
+        Self::of_kind(fault.cause.kind(), format_args!("Redis {fault}"))
     }
 }
 
 /// Logs each cause once per outage, however many calls meet it.
 #[derive(Default)]
-pub(super) struct FaultLog(Mutex<HashMap<&'static str, Instant>>);
+pub(super) struct FaultLog(Mutex<HashMap<&'static str, (Instant, Cause)>>);
 
 impl FaultLog {
     const REMINDER: Duration = Duration::from_secs(600);
@@ -205,21 +228,20 @@ impl FaultLog {
         let (mut said, cause) = (self.0.lock(), fault.cause.describe());
         if said
             .get(cause)
-            .is_none_or(|at| at.elapsed() > Self::REMINDER)
+            .is_none_or(|(at, _)| at.elapsed() > Self::REMINDER)
         {
-            said.insert(cause, Instant::now());
+            said.insert(cause, (Instant::now(), fault.cause.clone()));
             drop(said);
             tracing::warn!(%address, "Redis {fault}");
         }
     }
 
-    /// The cause that was logged last.
-    pub fn last(&self) -> &'static str {
-        self.0
-            .lock()
-            .iter()
-            .max_by_key(|&(_, at)| at)
-            .map_or("failed", |(cause, _)| cause)
+    /// Of the causes that open a breaker, the one that was logged last.
+    pub fn outage(&self) -> Cause {
+        let said = self.0.lock();
+        let outages = said.values().filter(|(_, cause)| cause.trips_breaker());
+        let last = outages.max_by_key(|(at, _)| at);
+        last.map_or(Cause::Down, |(_, cause)| cause.clone())
     }
 
     pub fn recovered(&self, address: &Address) {

@@ -1,20 +1,32 @@
 //! The store on Redis: standalone, Sentinel or Cluster. Each method runs one script of `scripts/`.
 
 mod breaker;
+#[cfg(feature = "cli")]
+pub(crate) mod check;
 mod client;
 mod codec;
 mod doorbell;
 mod fault;
+mod health;
 mod net;
 mod node;
 mod polling;
 mod reads;
 mod script;
+#[cfg(feature = "cli")]
+pub(crate) mod status;
 mod topology;
 mod url;
 mod writes;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -52,6 +64,9 @@ pub(crate) struct RedisStore {
     lease: Duration,
     window: Duration,
     log_capacity: usize,
+    /// Whether this process has ever synced. One that only invalidates leaves the window and the
+    /// log's capacity to those that do.
+    follows: AtomicBool,
 }
 
 impl RedisStore {
@@ -72,6 +87,7 @@ impl RedisStore {
             lease: settings.lease,
             window: settings.window,
             log_capacity: settings.log_capacity,
+            follows: AtomicBool::new(false),
         })
     }
 
@@ -82,13 +98,14 @@ impl RedisStore {
     /// A call of a script that starts with `log.lua`.
     fn on_log(&self, script: &'static Script, view: View, more_keys: &[String]) -> Call {
         let keys: Vec<_> = self.client.keys.log.iter().chain(more_keys).collect();
+        let mark = if self.follows.load(Relaxed) { "" } else { "?" };
         script
             .call(&keys)
             .arg(hex(view.seen.epoch.0))
             .arg(view.seen.position)
             .args([hex(view.retired.0), hex(view.next.0)])
             .arg(millis(self.window))
-            .arg(self.log_capacity)
+            .arg(format!("{}{mark}", self.log_capacity))
             .arg(&self.client.keys.channel)
     }
 }
@@ -149,6 +166,7 @@ impl Store for RedisStore {
     }
 
     fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page> {
+        self.follows.store(true, Relaxed);
         let after = follow.after.map_or(-1, i128::from);
         let call = self
             .on_log(&script::SYNC, view, &[])
@@ -309,6 +327,10 @@ impl Store for RedisStore {
                 never = doorbell::listen(&self.client, &doorbell) => never,
             }
         })
+    }
+
+    fn health(&self) -> Reply<'_, ()> {
+        Box::pin(async move { Ok(self.client.health().await?) })
     }
 
     fn open_breakers(&self) -> u64 {

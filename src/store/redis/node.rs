@@ -52,9 +52,10 @@ impl Node {
 
     /// What a call gets while the breaker is open.
     pub fn skipped(&self) -> Fault {
+        let outage = self.faults.outage();
         Fault::new(
-            Cause::BreakerOpen,
-            format_args!("{} {}", self.address, self.faults.last()),
+            Cause::BreakerOpen(outage.kind()),
+            format_args!("{} {}", self.address, outage.describe()),
         )
     }
 

@@ -10,7 +10,8 @@ pub(super) struct Script {
 }
 
 macro_rules! scripts {
-    ($($name:ident = $($file:literal)+;)*) => {$(
+    ($($(#[$only:meta])* $name:ident = $($file:literal)+;)*) => {$(
+        $(#[$only])*
         pub(super) static $name: Script = {
             const TEXT: &str = concat!(
                 include_str!("scripts/ring.lua"),
@@ -39,6 +40,11 @@ scripts! {
     SWAP_DRAFT = "log" "bitmap" "swap_draft";
     READ_BITMAP = "read_bitmap";
     WRITE_DRAFT = "write_draft";
+    HEALTH = "health";
+    #[cfg(feature = "cli")]
+    STATUS = "status";
+    #[cfg(feature = "cli")]
+    RIGHTS = "rights";
 }
 
 /// A script with its keys and arguments, or a plain command on one key.

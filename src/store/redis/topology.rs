@@ -85,6 +85,38 @@ impl Topology {
         Ok(node.clone())
     }
 
+    /// Each primary, with the first of `keys` that it holds.
+    pub async fn primaries(
+        &self,
+        mut keys: impl Iterator<Item = String>,
+    ) -> Result<Vec<(Arc<Node>, String)>, Fault> {
+        self.first_discovery().await;
+        let mut unseen = self.shards.read().clone()?;
+        let mut found = Vec::new();
+        while !unseen.is_empty()
+            && let Some(key) = keys.next()
+        {
+            let slot = slot(key.as_bytes());
+            if let Some((_, node)) = unseen
+                .iter()
+                .find(|(slots, _)| slots.contains(&slot))
+                .cloned()
+            {
+                unseen.retain(|(_, other)| !Arc::ptr_eq(other, &node));
+                found.push((node, key));
+            }
+        }
+        Ok(found)
+    }
+
+    /// How many slots no server holds.
+    #[cfg(feature = "cli")]
+    pub fn missing_slots(&self) -> usize {
+        let shards = self.shards.read();
+        let held = shards.iter().flatten().map(|(slots, _)| slots.len());
+        ALL_SLOTS.len().saturating_sub(held.sum())
+    }
+
     /// The server at an address that `source` gave. An empty host is the source's own.
     pub fn node(&self, mut address: Address, source: &Node) -> Arc<Node> {
         if let (Address::Tcp { host, .. }, Some(own)) = (&mut address, source.address.host())

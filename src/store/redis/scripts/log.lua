@@ -3,10 +3,19 @@
 -- KEYS: 1 the state, a hash; 2 the log, records by position; 3 the register, processes by position;
 --       4 the additions to guards again, which rebuilds need for longer than the log may keep them
 -- ARGV: 1 the epoch and 2 the position that the caller has seen; 3 the epoch it saw end;
---       4 the epoch to start if need be; 5 the window in ms; 6 the log's capacity; 7 the channel
+--       4 the epoch to start if need be; 5 the window in ms; 6 the log's capacity, and '?' if
+--       the caller only invalidates; 7 the channel
 local state, log, register, additions = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local seen_epoch, seen = ARGV[1], tonumber(ARGV[2])
 local window, capacity, channel = tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7]
+-- A process that only invalidates, such as a tool, takes the values that the last sync has recorded.
+-- The first release records none, so its capacity is not known.
+local guessed = false
+if not capacity then
+  local fleet = redis.pcall('HMGET', state, 'window', 'capacity')
+  window, capacity = tonumber(fleet[1]) or window, tonumber(fleet[2])
+  if not capacity then guessed, capacity = true, tonumber(string.sub(ARGV[6], 1, -2)) end
+end
 
 -- The state's TTL, counting down from LIFE, is the clock: some hosts refuse TIME in a script.
 local LIFE = 30 * 24 * 3600 * 1000
@@ -96,6 +105,8 @@ end
 
 -- Adds records at the positions after `before`. Gives the position of the last one trimmed, if any.
 local function add(key, limit, before, records)
+  -- A log that is longer than a guess belongs to a fleet with a larger capacity.
+  if guessed and key == log then limit = math.max(limit, redis.call('ZCARD', log) - 1) end
   local scored = {}
   for n, record in ipairs(records) do
     scored[2 * n - 1], scored[2 * n] = digits(before + n), record

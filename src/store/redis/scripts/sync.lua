@@ -14,7 +14,8 @@ if not before then
 end
 -- One more ms, since `now` is rounded down.
 local runs_out = now + window + 1
-redis.call('HSET', state, process, digits(runs_out), 'latest', digits(math.max(latest, runs_out)))
+redis.call('HSET', state, process, digits(runs_out), 'latest', digits(math.max(latest, runs_out)),
+  'window', ARGV[5], 'capacity', ARGV[6])
 if not before or before < applied then
   redis.call('ZADD', register, digits(applied), process)
   if before and slowest() > before then ring(channel, 'R') end

@@ -1,0 +1,99 @@
+//! A service for operators and for programs in other languages: purges, stats and health over HTTP.
+
+mod purge;
+mod reply;
+
+use std::{
+    convert::Infallible,
+    task::{Context, Poll},
+};
+
+use http::{Method, Request, Response, StatusCode};
+use http_body::Body;
+use serde_json::json;
+use tower_service::Service;
+
+use self::reply::Refusal;
+use crate::{cache::Cache, future::ResponseFuture, http::BoxError};
+
+/// The service that [`Cache::admin`] gives. It checks no credentials, so mount it behind your own.
+///
+/// | Route | Answer |
+/// | --- | --- |
+/// | `POST /invalidate?path=…&key=…&tag=…` | 204 once [the invalidation is final](Cache::invalidate). Each parameter may be repeated, or sent in a form body |
+/// | `GET /stats` | This process's [`Stats`](crate::Stats) as JSON, with times in seconds |
+/// | `GET /health` | 200 if [Redis is healthy](Cache::health) |
+///
+/// If Redis fails the answer is 503, and an unknown or empty parameter gets a 400 that names it. A
+/// request may name 1,000 things, in a query and a body of 64 KiB each.
+///
+/// ```
+/// # use axum::Router;
+/// # let cache = tower_cache_aside::Cache::memory();
+/// let internal: Router = Router::new().nest_service("/cache", cache.admin());
+/// ```
+#[derive(Debug, Clone)]
+pub struct Admin {
+    cache: Cache,
+}
+
+impl Cache {
+    /// A tower service that invalidates, and tells stats and health. [`Admin`] has its routes.
+    pub fn admin(&self) -> Admin {
+        Admin {
+            cache: self.clone(),
+        }
+    }
+}
+
+impl<B> Service<Request<B>> for Admin
+where
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<String>;
+    type Error = Infallible;
+    type Future = ResponseFuture<Self::Response, Infallible>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let cache = self.cache.clone();
+        ResponseFuture::running(async move {
+            Ok(route(&cache, request)
+                .await
+                .unwrap_or_else(Refusal::into_response))
+        })
+    }
+}
+
+async fn route<B>(cache: &Cache, request: Request<B>) -> Result<Response<String>, Refusal>
+where
+    B: Body<Error: Into<BoxError>>,
+{
+    let (head, body) = request.into_parts();
+    let reads = matches!(head.method, Method::GET | Method::HEAD);
+    match head.uri.path().trim_end_matches('/') {
+        "/invalidate" if head.method == Method::POST => {
+            let what = purge::read(&head, body, cache.engine.settings.body_timeout).await?;
+            cache.invalidate(what).await?;
+            Ok(reply::empty(StatusCode::NO_CONTENT))
+        }
+        "/stats" if reads => {
+            purge::expect_no_parameters(&head)?;
+            Ok(reply::json(StatusCode::OK, &reply::stats(cache.stats())))
+        }
+        "/health" if reads => {
+            purge::expect_no_parameters(&head)?;
+            cache.health().await?;
+            Ok(reply::json(StatusCode::OK, &json!({ "healthy": true })))
+        }
+        "/invalidate" => Err(Refusal::Method("POST")),
+        "/stats" | "/health" => Err(Refusal::Method("GET, HEAD")),
+        _ => Err(Refusal::new(
+            StatusCode::NOT_FOUND,
+            "the routes are POST /invalidate, GET /stats and GET /health",
+        )),
+    }
+}

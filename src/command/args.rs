@@ -1,0 +1,153 @@
+//! The command line.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::{invalidation::Invalidation, store::KeyHash};
+
+/// Purges and inspects a tower-cache-aside cache in Redis.
+#[derive(Parser)]
+#[command(name = "cache-aside", version)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    pub action: Action,
+    #[command(flatten)]
+    pub connection: Connection,
+    /// Print JSON, one object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+pub(super) struct Connection {
+    /// The application's Redis URL
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "REDIS_URL",
+        hide_env_values = true
+    )]
+    pub redis: Option<String>,
+    /// The application's namespace
+    #[arg(long, global = true, value_name = "NAME", default_value = "default")]
+    pub namespace: String,
+    /// How long Redis may leave a call unanswered
+    #[arg(long, global = true, value_name = "DURATION", default_value = "2s", value_parser = humantime::parse_duration)]
+    pub timeout: Duration,
+    /// PEM certificates to trust in place of the system's
+    #[arg(long, global = true, value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
+    /// A PEM certificate chain to show Redis
+    #[arg(long, global = true, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, global = true, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Action {
+    /// Invalidate entries, and return once no process serves them
+    ///
+    /// With nothing named, it reads lines from standard input and purges them as they come:
+    /// "path /shops/7", "tag shop:7" or "key shop:7". A path or a URL may also stand alone.
+    Purge {
+        #[command(flatten)]
+        targets: Targets,
+        /// Every entry of the namespace
+        #[arg(long, conflicts_with = "Targets")]
+        all: bool,
+    },
+    /// Show the processes, how far each lags, and how full and how old the log is
+    Status,
+    /// Describe an entry, and say whether a purge of a path, tag or key would reach it
+    Inspect {
+        /// The key that Cache-Status or a debug event gives, or the entry's key in Redis
+        #[arg(value_parser = key_hash)]
+        entry: KeyHash,
+        #[command(flatten)]
+        targets: Targets,
+    },
+    /// Try what the cache needs of this server, and say what to change
+    Check,
+}
+
+#[derive(Args)]
+pub(super) struct Targets {
+    /// A path or URL, or a gRPC method; may be repeated
+    #[arg(long, value_parser = not_blank)]
+    path: Vec<String>,
+    /// A tag; may be repeated
+    #[arg(long, value_parser = not_blank)]
+    tag: Vec<String>,
+    /// A key of a value, or from a layer's key function; may be repeated
+    #[arg(long, value_parser = not_blank)]
+    key: Vec<String>,
+}
+
+/// One thing to purge.
+pub(super) struct Target {
+    pub kind: TargetKind,
+    pub text: String,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum TargetKind {
+    Path,
+    Tag,
+    Key,
+}
+
+impl TargetKind {
+    pub const ALL: [Self; 3] = [Self::Path, Self::Tag, Self::Key];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Path => "path",
+            Self::Tag => "tag",
+            Self::Key => "key",
+        }
+    }
+}
+
+impl Target {
+    pub fn add_to(&self, what: Invalidation) -> Invalidation {
+        match self.kind {
+            TargetKind::Path => what.path(&self.text),
+            TargetKind::Tag => what.tag(&self.text),
+            TargetKind::Key => what.key(&self.text),
+        }
+    }
+}
+
+impl Targets {
+    pub fn list(&self) -> Vec<Target> {
+        let kinds = TargetKind::ALL
+            .into_iter()
+            .zip([&self.path, &self.tag, &self.key]);
+        let targets = kinds
+            .flat_map(|(kind, texts)| texts.iter().cloned().map(move |text| Target { kind, text }));
+        targets.collect()
+    }
+}
+
+/// A blank is what a script passes when its variable is unset.
+fn not_blank(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("it is empty"),
+        _ => Ok(text.to_owned()),
+    }
+}
+
+/// Finds the hash in whatever was pasted around it.
+fn key_hash(text: &str) -> Result<KeyHash, &'static str> {
+    let mut words = text.rsplit(|c: char| !c.is_ascii_hexdigit());
+    let digits = words.find(|word| word.len() == 2 * size_of::<KeyHash>());
+    let digits =
+        digits.ok_or("it must hold 48 hexadecimal digits, as the key in Cache-Status does")?;
+    let byte = |at: usize| u8::from_str_radix(&digits[2 * at..][..2], 16).unwrap_or_default();
+    Ok(KeyHash(std::array::from_fn(byte)))
+}

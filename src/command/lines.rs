@@ -1,0 +1,72 @@
+//! Things to purge, a line each, from standard input.
+
+use std::{
+    io::{self, BufRead, Read},
+    thread,
+};
+
+use tokio::sync::mpsc;
+
+use super::args::{Target, TargetKind};
+
+const MAX_LINE: usize = 64 << 10;
+
+pub(super) struct Line {
+    pub number: u64,
+    pub target: Result<Target, String>,
+}
+
+/// Reads at most `ahead` lines that have not been taken yet. Blank lines are left out.
+pub(super) fn read(ahead: usize) -> mpsc::Receiver<Line> {
+    let (sender, lines) = mpsc::channel(ahead);
+    // A read of standard input cannot be cancelled, and a runtime would wait for it at exit.
+    thread::spawn(move || {
+        let mut input = io::stdin().lock();
+        for number in 1.. {
+            let (target, is_last) = match next(&mut input) {
+                Ok(None) => return,
+                Ok(Some(line)) if line.trim_ascii().is_empty() => continue,
+                Ok(Some(line)) => (parse(&line), false),
+                Err(error) => (Err(format!("cannot be read: {error}")), true),
+            };
+            if sender.blocking_send(Line { number, target }).is_err() || is_last {
+                return;
+            }
+        }
+    });
+    lines
+}
+
+/// Of a line that is too long, it gives just enough to tell.
+fn next(input: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
+    let mut line = Vec::new();
+    input
+        .take(MAX_LINE as u64 + 1)
+        .read_until(b'\n', &mut line)?;
+    if line.len() > MAX_LINE && !line.ends_with(b"\n") {
+        input.skip_until(b'\n')?;
+    }
+    Ok((!line.is_empty()).then_some(line))
+}
+
+fn parse(line: &[u8]) -> Result<Target, String> {
+    if line.len() > MAX_LINE {
+        return Err(format!("is longer than {MAX_LINE} bytes"));
+    }
+    let line = str::from_utf8(line).map_err(|_| "is not UTF-8")?;
+    let line = line.trim_start_matches('\u{feff}').trim();
+    let (word, rest) = line.split_once([' ', '\t', '=']).unwrap_or((line, ""));
+    let named = TargetKind::ALL
+        .into_iter()
+        .find(|kind| word.eq_ignore_ascii_case(kind.name()));
+    let (kind, text) = match (named, rest.trim_start()) {
+        (Some(kind), "") => return Err(format!("names no {}", kind.name())),
+        (Some(kind), text) => (kind, text),
+        (None, _) if word.starts_with('/') || word.contains("://") => (TargetKind::Path, line),
+        (None, _) => return Err("does not start with path, tag or key".to_owned()),
+    };
+    Ok(Target {
+        kind,
+        text: text.to_owned(),
+    })
+}

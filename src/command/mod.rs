@@ -1,0 +1,107 @@
+//! The `cache-aside` command. It is part of the library because it reads what the API keeps private.
+//!
+//! It never syncs, so it is on no register, and no invalidation waits for it.
+
+mod args;
+mod check;
+mod inspect;
+mod lines;
+mod output;
+mod purge;
+mod status;
+
+use std::{fs, path::Path, process::ExitCode, sync::Arc};
+
+use clap::Parser;
+
+use self::{
+    args::{Action, Arguments, Connection},
+    output::{Failure, Output},
+};
+use crate::{
+    cache::Cache,
+    engine::Engine,
+    observe::Meter,
+    settings::Settings,
+    store::redis::{Access, RedisStore},
+};
+
+/// Runs the command with this process's arguments.
+pub fn run_command() -> ExitCode {
+    let arguments = Arguments::parse();
+    let output = Output {
+        json: arguments.json,
+    };
+    match run(arguments, output) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => output.fail(&failure),
+    }
+}
+
+fn run(arguments: Arguments, output: Output) -> Result<(), Failure> {
+    let namespace = Namespace::open(arguments.connection)?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    runtime.map_err(Failure::other)?.block_on(async {
+        match arguments.action {
+            Action::Purge { targets, all } => purge::run(&namespace, &targets, all, output).await,
+            Action::Status => status::run(&namespace, output).await,
+            Action::Inspect { entry, targets } => {
+                inspect::run(&namespace, entry, &targets, output).await
+            }
+            Action::Check => check::run(&namespace, output).await,
+        }
+    })
+}
+
+/// One namespace of one Redis.
+struct Namespace {
+    cache: Cache,
+    store: Arc<RedisStore>,
+}
+
+impl Namespace {
+    fn open(connection: Connection) -> Result<Self, Failure> {
+        // There is no default, so that a purge never goes to a server that nobody named.
+        let Some(url) = connection.redis.filter(|url| !url.trim().is_empty()) else {
+            return Err(Failure::Usage("give --redis URL, or set REDIS_URL".into()));
+        };
+        let settings = Settings {
+            namespace: connection.namespace,
+            redis_timeout: connection.timeout,
+            local_capacity: 0,
+            ..Settings::default()
+        };
+        settings.check()?;
+        let mut access = Access::default();
+        access.pem.ca = connection.tls_ca.as_deref().map(read).transpose()?;
+        if let (Some(chain), Some(key)) = (connection.tls_cert, connection.tls_key) {
+            access.pem.identity = Some((read(&chain)?, read(&key)?));
+        }
+        let meter = Meter::new(&settings.namespace);
+        let store = Arc::new(RedisStore::new(&url, access, &settings, meter.clone())?);
+        let engine = Engine::new(settings, store.clone(), meter, fastrand::u64(..));
+        Ok(Self {
+            cache: Cache { engine },
+            store,
+        })
+    }
+
+    fn name(&self) -> &str {
+        &self.cache.engine.settings.namespace
+    }
+
+    /// A mistyped namespace or database would otherwise look like success.
+    fn warn_of_disuse(&self) {
+        output::warn(format_args!(
+            "no process uses the namespace {:?} now; check --namespace and the URL",
+            self.name()
+        ));
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Failure> {
+    fs::read(path)
+        .map_err(|error| Failure::Usage(format!("cannot read {}: {error}", path.display())))
+}

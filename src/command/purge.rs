@@ -1,0 +1,98 @@
+//! `cache-aside purge`.
+
+use std::io::{self, IsTerminal};
+
+use serde_json::json;
+
+use super::{
+    Namespace,
+    args::{Target, Targets},
+    lines::{self, Line},
+    output::{self, Failure, Output},
+};
+use crate::{error::StoreError, invalidation::Invalidation};
+
+/// The most lines that share one wait for the fleet.
+const BATCH: usize = 1000;
+
+pub(super) async fn run(
+    namespace: &Namespace,
+    targets: &Targets,
+    all: bool,
+    output: Output,
+) -> Result<(), Failure> {
+    let targets = targets.list();
+    let from_lines = targets.is_empty() && !all;
+    if from_lines && io::stdin().is_terminal() {
+        let usage = "give --path, --tag, --key or --all, or pipe lines to standard input";
+        return Err(Failure::Usage(usage.into()));
+    }
+    let log = namespace.store.status().await?;
+    if log.is_none_or(|log| log.processes.is_empty()) {
+        namespace.warn_of_disuse();
+    }
+    if all {
+        namespace.cache.clear().await?;
+        output.print(&json!({ "purged": "all" }), "purged all");
+    } else if from_lines {
+        purge_lines(namespace, output).await?;
+    } else {
+        purge(namespace, &targets, output).await?;
+    }
+    Ok(())
+}
+
+async fn purge(
+    namespace: &Namespace,
+    targets: &[Target],
+    output: Output,
+) -> Result<(), StoreError> {
+    let what = targets
+        .iter()
+        .fold(Invalidation::new(), |what, target| target.add_to(what));
+    namespace.cache.invalidate(what).await?;
+    let count = targets.len();
+    output.print(&json!({ "purged": count }), format_args!("purged {count}"));
+    Ok(())
+}
+
+/// Purges what has arrived without waiting for more, since the input may never end. A bad line does
+/// not hold up the good ones.
+async fn purge_lines(namespace: &Namespace, output: Output) -> Result<(), Failure> {
+    let (mut input, mut arrived) = (lines::read(BATCH), Vec::new());
+    let (mut purged, mut refused) = (0, 0);
+    while input.recv_many(&mut arrived, BATCH).await > 0 {
+        let (first, mut targets) = (arrived[0].number, Vec::new());
+        for Line { number, target } in arrived.drain(..) {
+            match target {
+                Ok(target) => targets.push(target),
+                Err(problem) => {
+                    output::warn(format_args!("line {number} {problem}"));
+                    refused += 1;
+                }
+            }
+        }
+        if !targets.is_empty() {
+            let unconfirmed = |error: StoreError| {
+                StoreError::of_kind(
+                    error.kind(),
+                    format_args!("{error}; nothing from line {first} on is confirmed"),
+                )
+            };
+            purge(namespace, &targets, output)
+                .await
+                .map_err(unconfirmed)?;
+            purged += targets.len();
+        }
+    }
+    if refused > 0 {
+        return Err(Failure::other(format_args!(
+            "{refused} of the lines could not be purged"
+        )));
+    }
+    if purged == 0 {
+        output::warn("standard input named nothing to purge");
+        output.print(&json!({ "purged": 0 }), "purged 0");
+    }
+    Ok(())
+}

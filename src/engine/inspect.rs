@@ -1,0 +1,101 @@
+//! What an operator may learn about a stored entry: everything but its contents.
+
+use std::time::Duration;
+
+use super::entry::{Kind, format, inherited::ANY_TAG};
+use crate::{
+    error::StoreError,
+    store::{Epoch, KeyHash, PAGE, Position, Read, Stamp, Store, Tag, View},
+};
+
+pub(crate) enum Inspected {
+    Missing,
+    /// A value that is no entry of a known version. Readers take it for a miss.
+    Unreadable {
+        bytes: usize,
+    },
+    Entry(Description),
+}
+
+pub(crate) struct Description {
+    pub kind: Kind,
+    pub bytes: usize,
+    pub age: Duration,
+    pub fresh_for: Duration,
+    pub kept_for: Duration,
+    /// How long its fill took.
+    pub cost: Duration,
+    pub vary: Option<Box<str>>,
+    pub tags: Box<[Tag]>,
+    stamp: Stamp,
+}
+
+pub(crate) enum Validity {
+    Valid,
+    /// One of its tags was invalidated at this position.
+    Invalidated(Position),
+    /// The namespace was cleared after its fill began, or the log no longer reaches back to that.
+    BeforeHorizon,
+    LogLost,
+}
+
+/// Takes no lease.
+pub(crate) async fn inspect(store: &dyn Store, key: KeyHash) -> Result<Inspected, StoreError> {
+    let Read::Entry { bytes, left } = store.read(key, None, None).await? else {
+        return Ok(Inspected::Missing);
+    };
+    let Some(((head, _), left)) = format::decode(key, &bytes).zip(left) else {
+        return Ok(Inspected::Unreadable { bytes: bytes.len() });
+    };
+    let age = head.life.total.saturating_sub(left);
+    Ok(Inspected::Entry(Description {
+        kind: head.kind,
+        bytes: bytes.len(),
+        age,
+        fresh_for: head.life.fresh.saturating_sub(age),
+        kept_for: left,
+        cost: head.cost,
+        vary: head.variant.map(|variant| variant.names),
+        tags: head.tags,
+        stamp: head.stamp,
+    }))
+}
+
+impl Description {
+    /// What a process that has just started would make of it, given the log's head and horizon.
+    pub async fn validity(
+        &self,
+        store: &dyn Store,
+        head: Stamp,
+        horizon: Position,
+    ) -> Result<Validity, StoreError> {
+        if self.stamp.epoch != head.epoch {
+            return Ok(Validity::LogLost);
+        }
+        if self.stamp.position < horizon {
+            return Ok(Validity::BeforeHorizon);
+        }
+        let view = View {
+            seen: head,
+            retired: Epoch::NONE,
+            next: Epoch(fastrand::u64(1..)),
+        };
+        let mut last = if self.tags.contains(&ANY_TAG) {
+            head.position
+        } else {
+            0
+        };
+        for tags in self.tags.chunks(PAGE) {
+            let (epoch, positions) = store.ask(view, tags).await?;
+            if epoch != head.epoch {
+                return Ok(Validity::LogLost);
+            }
+            last = positions.into_iter().fold(last, Position::max);
+        }
+        Ok(if last > self.stamp.position {
+            Validity::Invalidated(last)
+        } else {
+            Validity::Valid
+        })
+    }
+}
