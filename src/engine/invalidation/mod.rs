@@ -139,3 +139,22 @@ impl Invalidator {
         self.background.stop().await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::{sync::Notify, time::Instant};
+
+    use crate::Cache;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wait_goes_on_for_as_long_as_the_background_task_is_run() {
+        let invalidator = Cache::memory().engine.invalidator.clone();
+        invalidator.arrive().await;
+        let (late, signal) = (Instant::now() + Duration::from_secs(60), Notify::new());
+        let outcome = || (Instant::now() >= late).then_some(());
+        let waited = invalidator.background.until(&signal, outcome).await;
+        assert_eq!(waited, Some(()));
+    }
+}
