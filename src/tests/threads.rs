@@ -12,19 +12,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::stream;
+use futures_util::{FutureExt, stream};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{
     Cache, Policy, engine::Engine, observe::Meter, settings::Settings, store::memory::MemoryStore,
 };
 
+const WINDOW: Duration = Duration::from_millis(10);
 const POLICY: Policy = Policy::logical_expire(Duration::from_secs(3600)).stale_if_unverified();
 
 /// Two processes. Their window is so short that trust runs out whenever a thread is preempted.
 fn pair() -> [Cache; 2] {
     let settings = Settings {
-        window: Duration::from_millis(10),
+        window: WINDOW,
         heartbeat: Duration::from_millis(3),
         redis_timeout: Duration::from_millis(10),
         log_capacity: 16,
@@ -47,7 +48,7 @@ async fn get(cache: &Cache, row: &Arc<AtomicU64>) -> u64 {
 }
 
 /// Calls `write` with 1, 2, 3 and so on, while three threads call `check` with the last number whose
-/// write had returned. `reader`'s background task has a thread of its own.
+/// write had returned. `reader`'s background task has a thread of its own, which stalls now and then.
 fn race(reader: &Cache, write: impl AsyncFn(u64), check: impl AsyncFn(u64) + Sync) {
     let workers = Builder::new_multi_thread()
         .worker_threads(1)
@@ -57,20 +58,29 @@ fn race(reader: &Cache, write: impl AsyncFn(u64), check: impl AsyncFn(u64) + Syn
     workers.block_on(reader.engine.invalidator.arrive());
     let (floor, checks, done) = (AtomicU64::new(0), AtomicU64::new(0), AtomicBool::new(false));
     thread::scope(|scope| {
-        let read = || {
+        // A thread that never waits is there at the very moment when a sync restores trust.
+        let read = |waits| {
+            let _inside = workers.enter();
             while !done.load(SeqCst) {
-                workers.block_on(check(floor.load(SeqCst)));
+                let check = check(floor.load(SeqCst));
+                match waits {
+                    true => workers.block_on(check),
+                    false => _ = check.now_or_never(),
+                }
                 checks.fetch_add(1, SeqCst);
                 thread::yield_now();
             }
         };
-        let readers = [(); 3].map(|()| scope.spawn(read));
+        let readers = [true, true, false].map(|waits| scope.spawn(move || read(waits)));
         runtime().block_on(async {
             let (began, mut number) = (Instant::now(), 0);
             while (began.elapsed().as_secs() < 2 || number < 50 || checks.load(SeqCst) < 1000)
                 && !readers.iter().any(|reader| reader.is_finished())
             {
                 number += 1;
+                if number % 8 == 1 {
+                    workers.spawn(async { thread::sleep(WINDOW * 3 / 2) });
+                }
                 write(number).await;
                 floor.store(number, SeqCst);
             }

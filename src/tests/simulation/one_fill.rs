@@ -128,11 +128,20 @@ impl Pair<'_> {
     /// After two failed fills, waiters stop waiting for the lease. They cannot tell a failure from a
     /// lease that was given back, or from an entry that expired before a late ring woke them.
     fn follows_two_failures(&self) -> bool {
-        let recent = self.earlier().filter(|it| it.ended.at >= self.since());
+        // The failures count for every request that still waits, not only for the two that fill.
+        let waiting = self.history.reads.iter().filter(|it| {
+            it.query.wants_same(self.second.query)
+                && [self.first.process, self.second.process].contains(&it.process)
+                && it.ended.is_some_and(|ended| ended > self.first.began)
+        });
+        let since = waiting
+            .map(|it| it.began.at)
+            .fold(self.since(), Duration::min);
+        let recent = self.earlier().filter(|it| it.ended.at >= since);
         let failed = recent.filter(|it| !self.is_good(it) || self.has_expired(it));
         let key = self.first.leased.as_ref().or(self.second.leased.as_ref());
         let given_back = self.history.given_back.iter().filter(|(at, leased)| {
-            at.at >= self.since() && *at < self.second.began && key.is_none_or(|key| key == leased)
+            at.at >= since && *at < self.second.began && key.is_none_or(|key| key == leased)
         });
         failed.count() + given_back.count() >= 2
     }

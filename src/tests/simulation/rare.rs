@@ -24,7 +24,8 @@ const QUERY: Query = Query {
 };
 const ITS_PATH: Target = Target::Path(QUERY.resource);
 
-/// Plays `script` on a reader and a writer, with the entry stored and many different delays.
+/// Plays `script` on a reader and a writer, with the entry stored. It does so with many different
+/// delays, with and without a local tier.
 async fn keeps_the_promises(script: impl AsyncFn(&Arc<Process>, &Arc<Process>)) {
     let ttl = Duration::from_secs(60);
     let terms = Terms {
@@ -33,7 +34,7 @@ async fn keeps_the_promises(script: impl AsyncFn(&Arc<Process>, &Arc<Process>)) 
         longest: ttl,
         stale_for: None,
     };
-    for seed in 1..=30 {
+    for seed in 1..=60 {
         let plan = Plan {
             terms: [terms; Route::ALL.len()],
             latency: 10,
@@ -49,8 +50,9 @@ async fn keeps_the_promises(script: impl AsyncFn(&Arc<Process>, &Arc<Process>)) 
         };
         let store = Arc::new(MemoryStore::new(&plan.settings, 1 << 20));
         let world = World::new(plan.clone());
-        let [reader, writer] = [0, 1]
-            .map(|number| Process::start(Link::new(world.clone(), number, store.clone()), false));
+        let [reader, writer] = [0, 1].map(|number| {
+            Process::start(Link::new(world.clone(), number, store.clone()), seed > 30)
+        });
         reader.read(QUERY, None).await;
         script(&reader, &writer).await;
 
@@ -95,6 +97,34 @@ async fn an_own_invalidation_after_a_shutdown_holds_though_the_next_sync_fails()
         reader.cache.shutdown().await;
         reader.invalidate(ITS_PATH).await;
         reader.link.fail_next(Failure::Refused);
+        reader.read(QUERY, None).await;
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_that_is_heard_of_late_excuses_no_stale_answer() {
+    keeps_the_promises(async |reader, writer| {
+        let (link, world) = (&reader.link, &reader.link.world);
+        link.fail_next(Failure::Refused);
+        link.pause_until(world.now() + ms(500));
+        writer.invalidate(ITS_PATH).await;
+        while !world.record(|history, _| history.contacts.iter().any(|it| it.failed)) {
+            sleep(ms(1)).await;
+        }
+        // The next sync is late too.
+        link.pause_until(world.now() + ms(50));
+        reader.read(QUERY, None).await;
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_gives_up_on_a_sync_gets_no_invalidated_entry() {
+    keeps_the_promises(async |reader, writer| {
+        let (link, world) = (&reader.link, &reader.link.world);
+        link.pause_until(world.now() + ms(5000));
+        writer.invalidate(ITS_PATH).await;
         reader.read(QUERY, None).await;
     })
     .await;

@@ -105,6 +105,9 @@ impl<B: Backend> Run<B> {
                 let most = pick(&mut world.rng(), &[100, 400, 1000, 4000]);
                 trouble(lasting + ms(most));
                 process.link.lag_until(now + lasting, most);
+                // Another process writes meanwhile, and this one reads.
+                let write = invalidate(any(&fleet), vec![process], resource);
+                self.clients.spawn(write);
             }
             Step::Outage => {
                 let lasting = ms(world.rng().u64(50..1600));
