@@ -1,6 +1,7 @@
 //! Measures tower-cache-aside beside its peers and prints the tables as Markdown. Linux only.
 //!
 //! ```text
+//! bench/unpack-release
 //! cargo run --release --manifest-path bench/Cargo.toml [-- [--chart FILE.svg] [SECTION]...]
 //! ```
 
@@ -11,6 +12,7 @@ mod sections;
 mod subjects;
 mod system;
 mod table;
+mod trace;
 
 use std::path::PathBuf;
 use std::time::Instant;

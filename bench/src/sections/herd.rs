@@ -8,10 +8,11 @@ use futures_util::future::try_join_all;
 use tokio::sync::Barrier;
 
 use crate::rounds::{column, interleave, median, quantile, ratios};
+use crate::subjects::builds::Build;
 use crate::subjects::contender::Contender;
 use crate::subjects::origin::Reply;
+use crate::subjects::peers;
 use crate::subjects::request::{HOT, PLAIN};
-use crate::subjects::{ours, peers};
 use crate::system::cpu;
 use crate::system::redis::Redis;
 use crate::table::{Table, whole};
@@ -72,25 +73,26 @@ pub async fn run() -> Result<()> {
 }
 
 /// For each contender, [`CACHES`] connected caches in front of one origin.
-async fn fleets(redis: &Redis) -> Result<[Vec<Contender>; 5]> {
-    let origins = [(); 5].map(|()| {
+async fn fleets(redis: &Redis) -> Result<[Vec<Contender>; 6]> {
+    let origins = [(); 6].map(|()| {
         Reply {
             delay: Some(DELAY),
             ..Reply::PLAIN
         }
         .origin()
     });
-    let mut fleets = [const { Vec::new() }; 5];
+    let mut fleets = [const { Vec::new() }; 6];
     for _ in 0..CACHES {
-        let [tower_http_cache, hitbox] = peers::on_redis(redis, [origins[3], origins[4]]).await?;
+        let [tower_http_cache, hitbox] =
+            peers::on_redis(&redis.url, [origins[3], origins[4]]).await?;
         let members = [
             Contender::bare("no cache", origins[0], &PLAIN),
-            ours::contender(
-                ours::NAME,
-                &ours::on_redis(redis, "herd")?,
-                origins[1],
-                &PLAIN,
-            ),
+            Build::Current
+                .on_redis(&redis.url, "herd")?
+                .contender(origins[1], &PLAIN),
+            Build::Release
+                .on_redis(&redis.url, "herd")?
+                .contender(origins[5], &PLAIN),
             peers::axum_response_cache(origins[2], &PLAIN),
             tower_http_cache,
             hitbox,

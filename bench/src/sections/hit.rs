@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use tower_cache_aside::Cache;
 
 use crate::chart::{self, Bar, Group};
 use crate::hot_loop::{self, TURN};
 use crate::rounds::{median, ratio_cell, ratios};
+use crate::subjects::builds::Build;
 use crate::subjects::contender::Contender;
 use crate::subjects::origin::Reply;
 use crate::subjects::request::PLAIN;
@@ -79,12 +79,25 @@ async fn measure() -> Result<Vec<Row>> {
     let reply = Reply::PLAIN;
     let mut rows = Vec::new();
     for set_up in 0..SET_UPS {
-        let shared = ours::on_redis(&redis, &format!("hit{set_up}"))?;
-        let mut contenders = vec![
-            Contender::bare("floor", reply.floor(), &PLAIN),
-            ours::contender(ours::ON_MEMORY, &Cache::memory(), reply.origin(), &PLAIN),
-            ours::contender(ours::ON_REDIS, &shared, reply.origin(), &PLAIN),
+        let namespace = format!("hit{set_up}");
+        let caches = [
+            (
+                "tower-cache-aside (memory)",
+                Build::Current.in_memory(None)?,
+            ),
+            (
+                "tower-cache-aside (Redis)",
+                Build::Current.on_redis(&redis.url, &namespace)?,
+            ),
+            (
+                "first release (Redis)",
+                Build::Release.on_redis(&redis.url, &namespace)?,
+            ),
         ];
+        let mut contenders = vec![Contender::bare("floor", reply.floor(), &PLAIN)];
+        for (name, cache) in &caches {
+            contenders.push(cache.contender(reply.origin(), &PLAIN).named(name));
+        }
         contenders.extend(peers::in_memory(reply, &PLAIN));
         rows.resize_with(contenders.len(), Row::default);
         for threads in [1, 2] {
@@ -99,7 +112,9 @@ async fn measure() -> Result<Vec<Row>> {
                 .push(hot_loop::allocations_per_request(contender).await);
             contender.expect_calls(1)?;
         }
-        shared.shutdown().await;
+        for (_, cache) in caches {
+            cache.shutdown().await;
+        }
     }
     Ok(rows)
 }

@@ -10,12 +10,12 @@ use axum::serve::ListenerExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Handle};
-use tower_cache_aside::CacheLayer;
 
 use crate::rounds::{interleave, median, ratio_cell};
+use crate::subjects::builds::BUILDS;
 use crate::subjects::origin::{Origin, Reply};
+use crate::subjects::peers;
 use crate::subjects::request::{HOT_PATH, PLAIN, ROUTE};
-use crate::subjects::{ours, peers};
 use crate::system::redis::Redis;
 use crate::system::{cpu, proxies, wrk};
 use crate::table::{Table, whole};
@@ -46,12 +46,12 @@ async fn measure(runtime: &Handle) -> Result<()> {
     let redis = Redis::start().await?;
     let reply = Reply::PLAIN;
     let handler = |origin: Origin| get(move || origin.with_body::<axum::body::Body>().answer());
-    let (floor, origin) = (reply.floor(), reply.origin());
-    let layer = CacheLayer::new(&ours::on_redis(&redis, "loopback")?, ours::policy());
-    let routes = [
-        ("bare axum handler", floor, handler(floor)),
-        (ours::ON_REDIS, origin, handler(origin).route_layer(layer)),
-    ];
+    let floor = reply.floor();
+    let mut routes = vec![("bare axum handler", floor, handler(floor))];
+    for build in BUILDS {
+        let (cache, origin) = (build.on_redis(&redis.url, "loopback")?, reply.origin());
+        routes.push((cache.name(), origin, cache.route(handler(origin))));
+    }
     let mut targets = Vec::new();
     for (name, origin, route) in routes.into_iter().chain(peers::routes(reply)) {
         targets.push(Target {

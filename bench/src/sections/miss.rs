@@ -1,13 +1,13 @@
 //! A miss: what the cache adds to an origin that answers at once.
 
 use anyhow::Result;
-use tower_cache_aside::Cache;
 
 use crate::rounds::{column, interleave, median, ratio_cell};
+use crate::subjects::builds::BUILDS;
 use crate::subjects::contender::Contender;
 use crate::subjects::origin::Reply;
 use crate::subjects::request::{HOT, PLAIN};
-use crate::subjects::{ours, peers, plain_redis};
+use crate::subjects::{peers, plain_redis};
 use crate::system::redis::Redis;
 use crate::table::{Table, whole};
 
@@ -16,21 +16,32 @@ const KEYS: u64 = 250;
 
 pub async fn run() -> Result<()> {
     let redis = Redis::start().await?;
-    let cache = ours::on_redis(&redis, "miss")?;
     let origin = || Reply::PLAIN.origin();
-    let [tower_http_cache, hitbox] = peers::on_redis(&redis, [origin(), origin()]).await?;
-    let mut contenders = [
-        plain_redis::contender("plain redis-rs GET and SET", &redis, origin()).await?,
-        ours::contender(ours::ON_REDIS, &cache, origin(), &PLAIN),
-        tower_http_cache,
-        hitbox,
-        ours::contender(ours::ON_MEMORY, &Cache::memory(), origin(), &PLAIN),
-    ];
+    let plain = plain_redis::contender("plain redis-rs GET and SET", &redis.url, origin());
+    let mut contenders = vec![plain.await?];
+    for build in BUILDS {
+        contenders.push(
+            build
+                .on_redis(&redis.url, "miss")?
+                .contender(origin(), &PLAIN),
+        );
+    }
+    contenders.extend(peers::on_redis(&redis.url, [origin(), origin()]).await?);
+    for (build, name) in BUILDS
+        .into_iter()
+        .zip(["tower-cache-aside (memory)", "first release (memory)"])
+    {
+        contenders.push(
+            build
+                .in_memory(None)?
+                .contender(origin(), &PLAIN)
+                .named(name),
+        );
+    }
     for contender in &mut contenders {
         contender.check(HOT).await?;
     }
 
-    let calls_before = cache.stats().redis_calls;
     let turn = async |contender: &mut Contender, round| {
         let first = round as u64 * KEYS;
         let reads_before = redis.reads().await?;
@@ -41,14 +52,12 @@ pub async fn run() -> Result<()> {
     };
     let samples = interleave(ROUNDS, &mut contenders, turn).await?;
     let misses = ROUNDS as u64 * KEYS;
-    let calls = (cache.stats().redis_calls - calls_before) as f64 / misses as f64;
 
     let mut table = Table::new(
         "Miss",
         format!(
             "One task asks for new keys, one after another. Round trips are Redis's count of \
-             reads from its clients; tower-cache-aside's own count, heartbeats included, is \
-             {calls:.2} calls a miss. Medians of {ROUNDS} interleaved rounds of {} keys.",
+             reads from its clients. Medians of {ROUNDS} interleaved rounds of {} keys.",
             whole(KEYS as f64)
         ),
         "Contender | µs | × plain GET and SET | Round trips",
@@ -67,6 +76,5 @@ pub async fn run() -> Result<()> {
         ]);
     }
     table.print();
-    cache.shutdown().await;
     Ok(())
 }

@@ -4,9 +4,11 @@ mod fleet;
 mod guard;
 mod herd;
 mod hit;
+mod link;
 mod log;
 mod loopback;
 mod miss;
+mod mixes;
 mod redis;
 mod shapes;
 mod soak;
@@ -59,10 +61,19 @@ pub const SECTIONS: &[Section] = &[
         })
     },
     section("redis", "hits with no local tier", |_| {
-        Box::pin(redis::run())
+        Box::pin(redis::on_one_server())
+    }),
+    section("cluster", "the same on a cluster of three", |_| {
+        Box::pin(redis::on_cluster())
     }),
     section("miss", "a miss and its round trips", |_| {
         Box::pin(miss::run())
+    }),
+    section("link", "hits, misses and writes across a network", |_| {
+        Box::pin(link::run())
+    }),
+    section("mixes", "reads and writes shaped like production", |_| {
+        Box::pin(mixes::run())
     }),
     section("herd", "herds on one cold key", |_| Box::pin(herd::run())),
     Section {
@@ -80,7 +91,10 @@ pub const SECTIONS: &[Section] = &[
         |_| Box::pin(log::run()),
     ),
     section("fleet", "invalidations with 1, 10 and 100 caches", |_| {
-        Box::pin(fleet::run())
+        Box::pin(fleet::small())
+    }),
+    section("crowd", "invalidations with 300 and 1,000 caches", |_| {
+        Box::pin(fleet::large())
     }),
     section("guard", "a million absent ids", |_| Box::pin(guard::run())),
     Section {

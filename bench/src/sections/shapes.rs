@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
 use tokio::sync::oneshot::{self, error::TryRecvError};
-use tower_cache_aside::Cache;
 
 use crate::hot_loop::{self, TURN};
 use crate::rounds::{median, ratio_cell};
+use crate::subjects::builds::{AnyCache, BUILDS};
 use crate::subjects::contender::Contender;
 use crate::subjects::origin::Reply;
 use crate::subjects::request::{AUTHORIZED, BROWSER, Headers, PLAIN};
@@ -22,18 +23,24 @@ pub async fn run() -> Result<()> {
     let mut table = Table::new(
         "Other hits, and a bypass",
         format!(
-            "One thread; tower-cache-aside is on Redis with its local tier. Each floor gives the \
+            "One thread; both builds are on Redis with their local tier. Each floor gives the \
              same answer to the same request with no cache. Medians of {ROUNDS} interleaved \
              rounds of {TURN:?}."
         ),
         "Work | Contender | ns | × floor | Allocations beyond floor",
     );
+    let caches = |namespace| -> Result<Vec<AnyCache>> {
+        BUILDS
+            .iter()
+            .map(|build| build.on_redis(&redis.url, namespace))
+            .collect()
+    };
     let http = |namespace, reply: Reply, headers: Headers| {
-        let cache = ours::on_redis(&redis, namespace)?;
-        anyhow::Ok(vec![
-            Contender::bare("floor", reply.floor(), headers),
-            ours::contender(ours::NAME, &cache, reply.origin(), headers),
-        ])
+        let mut contenders = vec![Contender::bare("floor", reply.floor(), headers)];
+        for cache in caches(namespace)? {
+            contenders.push(cache.contender(reply.origin(), headers));
+        }
+        anyhow::Ok(contenders)
     };
     let plain = Reply::PLAIN;
 
@@ -42,13 +49,11 @@ pub async fn run() -> Result<()> {
         ..plain
     };
     let mut contenders = http("large", large, &PLAIN)?;
-    let small = ours::on_redis(&redis, "small")?;
-    contenders.push(ours::contender(
-        "the same with 1 KiB",
-        &small,
-        plain.origin(),
-        &PLAIN,
-    ));
+    contenders.push(
+        caches("small")?[0]
+            .contender(plain.origin(), &PLAIN)
+            .named("tower-cache-aside with 1 KiB"),
+    );
     contenders.extend(peers::in_memory(large, &PLAIN));
     hits(&mut table, "64 KiB body", &mut contenders).await?;
 
@@ -74,13 +79,13 @@ pub async fn run() -> Result<()> {
     };
     let mut contenders = http("tags", tagged, &PLAIN)?;
     hits(&mut table, "3 tags", &mut contenders).await?;
-    let writer = ours::on_redis(&redis, "tags")?;
+    let writers = caches("tags")?;
     ours::settle().await;
     let (stop, stopped) = oneshot::channel();
-    let invalidations = tokio::spawn(invalidate_other_tags(writer, stopped));
+    let invalidations = tokio::spawn(invalidate_other_tags(writers, stopped));
     let samples = hot_loop::compare(&mut contenders, 1, ROUNDS).await?;
     drop(stop);
-    // The writer has stopped by the time allocations are counted, as its own would be among them.
+    // The writers have stopped by the time allocations are counted, as their own would be among them.
     let work = format!(
         "3 tags, others invalidated {} times a second",
         whole(invalidations.await??)
@@ -88,20 +93,20 @@ pub async fn run() -> Result<()> {
     add_rows(&mut table, &work, &mut contenders, &samples).await;
     contenders[1].expect_calls(1)?;
 
-    let cache = ours::on_redis(&redis, "protocols")?;
-    hits(&mut table, "gRPC", &mut protocols::grpc(&cache)).await?;
-    hits(&mut table, "keyed", &mut protocols::keyed(&cache)).await?;
-    hits(
-        &mut table,
-        "`get_or_load`",
-        &mut protocols::get_or_load(&cache),
-    )
-    .await?;
+    let caches = caches("protocols")?;
+    hits(&mut table, "gRPC", &mut protocols::grpc(&caches)).await?;
+    let mut contenders = vec![protocols::keyed_floor()];
+    contenders.extend(caches.iter().map(protocols::keyed));
+    hits(&mut table, "keyed", &mut contenders).await?;
+    let mut contenders = vec![protocols::keyed_floor()];
+    contenders.extend(caches.iter().map(protocols::get_or_load));
+    hits(&mut table, "`get_or_load`", &mut contenders).await?;
 
     // Every request reaches the origin here, so the floor counts its calls as well.
     let mut contenders = [
         Contender::bare("floor", plain.origin(), &AUTHORIZED),
-        ours::contender(ours::NAME, &cache, plain.origin(), &AUTHORIZED),
+        caches[0].contender(plain.origin(), &AUTHORIZED),
+        caches[1].contender(plain.origin(), &AUTHORIZED),
     ];
     let samples = hot_loop::compare(&mut contenders, 1, ROUNDS).await?;
     add_rows(
@@ -148,12 +153,16 @@ async fn add_rows(
 }
 
 /// Invalidates a new tag each millisecond until `stopped` closes. Returns the rate it reached.
-async fn invalidate_other_tags(cache: Cache, mut stopped: oneshot::Receiver<()>) -> Result<f64> {
+async fn invalidate_other_tags(
+    caches: Vec<AnyCache>,
+    mut stopped: oneshot::Receiver<()>,
+) -> Result<f64> {
     let (start, mut count) = (Instant::now(), 0);
     let mut ticks = tokio::time::interval(Duration::from_millis(1));
     while stopped.try_recv() == Err(TryRecvError::Empty) {
         ticks.tick().await;
-        cache.invalidate_tag(&format!("other:{count}")).await?;
+        let tag = format!("other:{count}");
+        try_join_all(caches.iter().map(|cache| cache.invalidate_tag(&tag))).await?;
         count += 1;
     }
     Ok(f64::from(count) / start.elapsed().as_secs_f64())

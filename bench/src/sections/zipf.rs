@@ -1,16 +1,17 @@
 //! A skewed mix of keys that does not fit: hit ratio, time and memory.
 
 use anyhow::Result;
-use tower_cache_aside::Cache;
 use tower_http_cache::prelude::InMemoryBackend;
 
 use crate::rounds::{interleave, median, ratio_cell};
+use crate::subjects::builds::Build;
 use crate::subjects::contender::Contender;
 use crate::subjects::origin::Reply;
+use crate::subjects::peers;
 use crate::subjects::request::PLAIN;
-use crate::subjects::{ours, peers};
 use crate::system::memory;
 use crate::table::{Table, mib, whole};
+use crate::trace;
 
 const EXPONENT: f64 = 0.99;
 const WARM_UP: usize = 400_000;
@@ -23,7 +24,7 @@ pub async fn run() -> Result<()> {
         "Zipf mix",
         format!(
             "One task, keys by Zipf's law with exponent {EXPONENT}, 1 KiB bodies, all in memory. \
-             tower-cache-aside has {} MiB, and each peer as many entries as that holds. Bytes are \
+             Both builds have {} MiB, and each peer as many entries as the first row. Bytes are \
              the heap's growth over {} warm-up requests. Then {ROUNDS} interleaved rounds of {} \
              requests, the same for all; the origin answers at once, so a miss costs only the \
              cache's own work.",
@@ -34,7 +35,7 @@ pub async fn run() -> Result<()> {
         "Keys | Contender | Hit ratio | ns a request | × tower-cache-aside | Entries | Heap, MiB | Bytes an entry",
     );
     for keys in [100_000, 1_000_000] {
-        let trace = trace(keys, WARM_UP + ROUNDS * REQUESTS);
+        let trace = trace::zipf(keys, EXPONENT, WARM_UP + ROUNDS * REQUESTS);
         let (warm_up, trace) = trace.split_at(WARM_UP);
         let origin = || {
             Reply {
@@ -44,14 +45,15 @@ pub async fn run() -> Result<()> {
             .origin()
         };
 
-        let cache = Cache::builder().local_capacity(CAPACITY).build()?;
-        let first = warm(warm_up, || {
-            ours::contender(ours::NAME, &cache, origin(), &PLAIN)
-        })
-        .await?;
-        let entries = cache.stats().local_entries;
+        let cache = Build::Current.in_memory(Some(CAPACITY))?;
+        let first = warm(warm_up, || cache.contender(origin(), &PLAIN)).await?;
+        let release = Build::Release.in_memory(Some(CAPACITY))?;
+        let second = warm(warm_up, || release.contender(origin(), &PLAIN)).await?;
+        let entries = cache.local_entries();
+        let held = [entries, release.local_entries(), entries, entries, entries];
         let (mut contenders, heaps): (Vec<_>, Vec<_>) = [
             first,
+            second,
             warm(warm_up, || {
                 peers::bounded_axum_response_cache(entries, origin())
             })
@@ -83,12 +85,13 @@ pub async fn run() -> Result<()> {
                 format!("{:.1}%", 100.0 * (1.0 - misses / trace.len() as f64)),
                 whole(median(&samples[i])),
                 ratio_cell(&samples[i], &samples[0]),
-                whole(entries as f64),
+                whole(held[i] as f64),
                 mib(heaps[i]),
-                whole(heaps[i] / entries as f64),
+                whole(heaps[i] / held[i] as f64),
             ]);
         }
         cache.shutdown().await;
+        release.shutdown().await;
     }
     table.print();
     Ok(())
@@ -100,19 +103,4 @@ async fn warm(ids: &[u64], make: impl FnOnce() -> Contender) -> Result<(Contende
     let contender = make();
     contender.time(ids.to_vec()).await?;
     Ok((contender, memory::heap() - before))
-}
-
-/// The same `len` ids on every run; id 0 is the most popular.
-fn trace(keys: u32, len: usize) -> Vec<u64> {
-    let mut total = 0.0;
-    let running_sum = |rank| {
-        total += f64::from(rank).powf(-EXPONENT);
-        total
-    };
-    let cumulative: Vec<f64> = (1..=keys).map(running_sum).collect();
-    let mut rng = fastrand::Rng::with_seed(1);
-    let draws = std::iter::repeat_with(|| rng.f64() * total).take(len);
-    draws
-        .map(|draw| cumulative.partition_point(|&sum| sum < draw) as u64)
-        .collect()
 }

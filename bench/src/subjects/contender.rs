@@ -30,6 +30,10 @@ impl Contender {
         }
     }
 
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
     /// The origin with no cache in front.
     pub fn bare(name: &'static str, origin: Origin, headers: Headers) -> Self {
         Self::new(name, origin, Http::<_, NoBody>::new(origin, headers))

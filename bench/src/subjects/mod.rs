@@ -1,5 +1,6 @@
 //! What is measured: the origin, the caches in front of it, and the requests they get.
 
+pub mod builds;
 pub mod client;
 pub mod contender;
 pub mod handler;
@@ -9,6 +10,7 @@ pub mod peers;
 pub mod plain_redis;
 pub mod protocols;
 pub mod request;
+pub mod writer;
 
 use std::time::Duration;
 

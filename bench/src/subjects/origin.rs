@@ -4,15 +4,17 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Response};
+use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use http_body_util::Full;
 use tokio::time::Sleep;
 use tower::Service;
+
+use super::request;
 
 /// What an origin answers, and how.
 #[derive(Clone, Copy)]
@@ -25,6 +27,8 @@ pub struct Reply {
     pub distinct: bool,
     /// Makes the body one gRPC frame.
     pub framed: bool,
+    /// Gives this many ids a version, which a PUT raises and which each body begins with.
+    pub rows: usize,
 }
 
 impl Reply {
@@ -40,6 +44,7 @@ impl Reply {
         delay: None,
         distinct: false,
         framed: false,
+        rows: 0,
     };
 
     fn body(self) -> Bytes {
@@ -51,7 +56,7 @@ impl Reply {
         body.into()
     }
 
-    /// An origin that counts its calls.
+    /// An origin that counts its calls, except for PUTs.
     pub fn origin(self) -> Origin {
         self.service(true)
     }
@@ -80,6 +85,7 @@ impl Reply {
             body,
             counted,
             calls,
+            versions: (0..self.rows).map(|_| AtomicU64::new(0)).collect(),
         }));
         Origin {
             state,
@@ -94,6 +100,12 @@ struct State {
     body: Bytes,
     counted: bool,
     calls: AtomicU64,
+    versions: Vec<AtomicU64>,
+}
+
+/// The version in a body from an origin with [`Reply::rows`].
+pub fn version_in(body: &[u8]) -> u64 {
+    u64::from_be_bytes(*body.first_chunk().expect("a version"))
 }
 
 pub struct Origin<B = Full<Bytes>> {
@@ -138,11 +150,14 @@ impl<B> Origin<B> {
         Answer {
             origin: self,
             sleep: None,
+            writes: false,
+            row: None,
+            version: None,
         }
     }
 }
 
-impl<R, B: From<Bytes>> Service<R> for Origin<B> {
+impl<R, B: From<Bytes>> Service<Request<R>> for Origin<B> {
     type Response = Response<B>;
     type Error = Infallible;
     type Future = Answer<B>;
@@ -151,8 +166,14 @@ impl<R, B: From<Bytes>> Service<R> for Origin<B> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, _: R) -> Answer<B> {
-        self.answer()
+    fn call(&mut self, request: Request<R>) -> Answer<B> {
+        let versions = &self.state.versions;
+        let row = || versions.get(request::id(request.uri())? as usize);
+        Answer {
+            writes: request.method() == Method::PUT,
+            row: if versions.is_empty() { None } else { row() },
+            ..self.answer()
+        }
     }
 }
 
@@ -160,6 +181,9 @@ impl<R, B: From<Bytes>> Service<R> for Origin<B> {
 pub struct Answer<B> {
     origin: Origin<B>,
     sleep: Option<Pin<Box<Sleep>>>,
+    writes: bool,
+    row: Option<&'static AtomicU64>,
+    version: Option<u64>,
 }
 
 impl<B: From<Bytes>> Future for Answer<B> {
@@ -167,14 +191,24 @@ impl<B: From<Bytes>> Future for Answer<B> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let state = self.origin.state;
+        // The row is read before the delay, so a write can overtake the answer.
+        if let Some(row) = self.row.take() {
+            let added = u64::from(self.writes);
+            self.version = Some(row.fetch_add(added, SeqCst) + added);
+        }
         if let Some(delay) = state.reply.delay {
             let sleep = self
                 .sleep
                 .get_or_insert_with(|| Box::pin(tokio::time::sleep(delay)));
             ready!(sleep.as_mut().poll(cx));
         }
-        self.origin.count();
+        if !self.writes {
+            self.origin.count();
+        }
         let (mut headers, mut body) = (state.headers.clone(), state.body.clone());
+        if let Some(version) = self.version {
+            body = [&version.to_be_bytes(), &body[8..]].concat().into();
+        }
         if state.reply.distinct {
             body = Bytes::copy_from_slice(&body);
             for value in headers.values_mut() {

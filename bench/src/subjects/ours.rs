@@ -14,8 +14,6 @@ use super::request::Headers;
 use crate::system::redis::Redis;
 
 pub const NAME: &str = "tower-cache-aside";
-pub const ON_MEMORY: &str = "tower-cache-aside (memory)";
-pub const ON_REDIS: &str = "tower-cache-aside (Redis)";
 
 pub fn policy() -> Policy {
     Policy::mutex(TTL)

@@ -6,8 +6,12 @@ use anyhow::Result;
 use axum::body::Body;
 use cached::LruTtlCache;
 use hitbox::concurrency::BroadcastConcurrencyManager;
+use hitbox::offload::OffloadManager;
 use hitbox::policy::{ConcurrencyLimit, PolicyConfig};
+use hitbox::{CacheKey, KeyPart};
+use hitbox_backend::composition::policy::RefillPolicy;
 use hitbox_backend::format::BincodeFormat;
+use hitbox_backend::{CacheKeyFormat, Compose};
 use hitbox_http::extractors::Path;
 use hitbox_http::predicates::{NeutralRequestPredicate, NeutralResponsePredicate};
 use hitbox_moka::MokaBackend;
@@ -21,6 +25,7 @@ use super::client::Http;
 use super::contender::{Contender, NoBody};
 use super::origin::{Origin, Reply};
 use super::request::{Headers, PLAIN, ROUTE};
+use super::writer::Writer;
 use crate::system::redis::{Redis, connect};
 
 pub const AXUM_RESPONSE_CACHE: &str = "axum-response-cache";
@@ -40,19 +45,80 @@ pub fn in_memory(reply: Reply, headers: Headers) -> [Contender; 3] {
 }
 
 /// The two that can use Redis. Neither has a local tier in this set-up.
-pub async fn on_redis(redis: &Redis, origins: [Origin; 2]) -> Result<[Contender; 2]> {
-    let connection = ConnectionMode::single(&redis.url);
-    let backend = hitbox_redis::RedisBackend::builder()
-        .connection(connection)
-        .build()?;
+pub async fn on_redis(url: &str, origins: [Origin; 2]) -> Result<[Contender; 2]> {
     Ok([
-        tower_http_cache(
-            RedisBackend::new(connect(&redis.url).await?),
-            origins[0],
-            &PLAIN,
-        ),
-        hitbox(backend, origins[1], &PLAIN),
+        writing_tower_http_cache(url, origins[0]).await?.0,
+        writing_hitbox(url, origins[1]).await?.0,
     ])
+}
+
+/// tower-http-cache has no client for a cluster.
+pub fn hitbox_on_cluster(nodes: &[Redis], origin: Origin) -> Result<Contender> {
+    let connection = ConnectionMode::cluster(nodes.iter().map(|node| &node.url));
+    let backend = hitbox_redis::RedisBackend::builder().connection(connection);
+    Ok(hitbox(backend.build()?, origin, &PLAIN))
+}
+
+pub async fn writing_tower_http_cache(url: &str, origin: Origin) -> Result<(Contender, Writer)> {
+    let backend = RedisBackend::new(connect(url).await?);
+    let contender = tower_http_cache(backend.clone(), origin, &PLAIN);
+    let writer = Writer::deleting(origin, move |id| {
+        let backend = backend.clone();
+        async move {
+            backend
+                .invalidate(&format!("/shops/{id}"))
+                .await
+                .expect("a delete")
+        }
+    });
+    Ok((contender, writer))
+}
+
+pub async fn writing_hitbox(url: &str, origin: Origin) -> Result<(Contender, Writer)> {
+    let backend = hitbox_redis::RedisBackend::builder().connection(ConnectionMode::single(url));
+    Ok(hitbox_and_writer(
+        connected(backend.build()?).await?,
+        origin,
+    ))
+}
+
+/// hitbox connects on first use, and each clone made before that makes a connection of its own.
+async fn connected<B: hitbox_backend::Backend>(backend: B) -> Result<B> {
+    backend.remove(&CacheKey::new("", 0, Vec::new())).await?;
+    Ok(backend)
+}
+
+/// moka in front of Redis. A delete reaches Redis and this cache's moka, and no other cache's.
+pub async fn writing_hitbox_with_local_tier(
+    url: &str,
+    entries: u64,
+    origin: Origin,
+) -> Result<(Contender, Writer)> {
+    let shared = hitbox_redis::RedisBackend::builder()
+        .connection(ConnectionMode::single(url))
+        // Keys in another format, which keeps them apart from those of hitbox without moka.
+        .key_format(CacheKeyFormat::UrlEncoded)
+        .build()?;
+    let backend = moka(entries)
+        .compose(connected(shared).await?, OffloadManager::default())
+        .refill(RefillPolicy::Always);
+    let (contender, writer) = hitbox_and_writer(backend, origin);
+    Ok((contender.named("hitbox with moka in front"), writer))
+}
+
+fn hitbox_and_writer<B>(backend: B, origin: Origin) -> (Contender, Writer)
+where
+    B: hitbox_backend::CacheBackend + Clone + 'static,
+{
+    let contender = hitbox(backend.clone(), origin, &PLAIN);
+    let writer = Writer::deleting(origin, move |id| {
+        let backend = backend.clone();
+        let key = CacheKey::new("", 0, vec![KeyPart::new("id", Some(id.to_string()))]);
+        async move {
+            backend.remove(&key).await.expect("a delete");
+        }
+    });
+    (contender, writer)
 }
 
 /// Its default store: a map without a bound, so a hit keeps no order of use.

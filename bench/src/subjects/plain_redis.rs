@@ -3,32 +3,32 @@
 use anyhow::Result;
 use bytes::Bytes;
 use redis::AsyncCommands;
-use redis::aio::ConnectionManager;
 
 use super::TTL;
 use super::client::Client;
 use super::contender::Contender;
 use super::origin::Origin;
-use crate::system::redis::{Redis, connect};
+use crate::system::redis::connect;
 
-pub async fn contender(name: &'static str, redis: &Redis, origin: Origin) -> Result<Contender> {
-    Ok(Contender::new(
-        name,
-        origin,
-        Plain {
-            connection: connect(&redis.url).await?,
-            origin,
-        },
-    ))
+pub async fn contender(name: &'static str, url: &str, origin: Origin) -> Result<Contender> {
+    Ok(on(connect(url).await?, name, origin))
+}
+
+pub fn on(
+    connection: impl AsyncCommands + Clone + 'static,
+    name: &'static str,
+    origin: Origin,
+) -> Contender {
+    Contender::new(name, origin, Plain { connection, origin })
 }
 
 #[derive(Clone)]
-struct Plain {
-    connection: ConnectionManager,
+struct Plain<C> {
+    connection: C,
     origin: Origin,
 }
 
-impl Client for Plain {
+impl<C: AsyncCommands + Clone + 'static> Client for Plain<C> {
     async fn get(&mut self, id: u64) -> Bytes {
         let key = format!("plain:{id}");
         let found: Option<Vec<u8>> = self.connection.get(&key).await.expect("a GET");

@@ -12,19 +12,20 @@ use http_body_util::{BodyExt, Full};
 use serde::{Deserialize, Serialize};
 use tower::util::MapResponse;
 use tower::{Layer, Service, ServiceExt, service_fn};
-use tower_cache_aside::{Cache, CacheLayer};
 
+use super::TTL;
+use super::builds::{AnyCache, either};
 use super::client::{Client, send};
 use super::contender::Contender;
 use super::origin::{Origin, Reply};
-use super::ours::{NAME, policy};
 use super::request::{self, GRPC};
 
 const METHOD: &str = "/shop.Shops/Get";
 /// One uncompressed frame that holds the message `{ id: 7 }`.
 const MESSAGE: &[u8] = &[0, 0, 0, 0, 2, 0x08, 7];
 
-pub fn grpc(cache: &Cache) -> [Contender; 2] {
+/// A floor, and a contender for each cache.
+pub fn grpc(caches: &[AnyCache]) -> Vec<Contender> {
     let headers = &[("content-type", "application/grpc")];
     let reply = Reply {
         headers,
@@ -40,40 +41,46 @@ pub fn grpc(cache: &Cache) -> [Contender; 2] {
             response.map(|body| body.with_trailers(ready(Some(Ok(HeaderMap::from_iter([ok]))))))
         })
     };
-    let (floor, origin) = (reply.floor(), reply.origin());
-    let cached = CacheLayer::grpc(cache, policy())
-        .method(METHOD)
-        .layer(server(origin));
-    [
-        Contender::new("floor", floor, Grpc(server(floor))),
-        Contender::new(NAME, origin, Grpc(cached)),
-    ]
+    let floor = reply.floor();
+    let mut contenders = vec![Contender::new("floor", floor, Grpc(server(floor)))];
+    for any in caches {
+        let origin = reply.origin();
+        contenders.push(either!(any, |cache, library| {
+            let layer =
+                library::CacheLayer::grpc(cache, library::Policy::mutex(TTL)).method(METHOD);
+            Contender::new(any.name(), origin, Grpc(layer.layer(server(origin))))
+        }));
+    }
+    contenders
 }
 
-pub fn keyed(cache: &Cache) -> [Contender; 2] {
+pub fn keyed(any: &AnyCache) -> Contender {
     let origin = Reply::PLAIN.origin();
-    let layer = CacheLayer::keyed(cache, policy(), |id: &u64| format!("shop:{id}"));
-    let cached = layer.layer(service_fn(loader(origin)));
-    [keyed_floor(), Contender::new(NAME, origin, Keyed(cached))]
+    either!(any, |cache, library| {
+        let key = |id: &u64| format!("shop:{id}");
+        let layer = library::CacheLayer::keyed(cache, library::Policy::mutex(TTL), key);
+        Contender::new(
+            any.name(),
+            origin,
+            Keyed(layer.layer(service_fn(loader(origin)))),
+        )
+    })
 }
 
-pub fn get_or_load(cache: &Cache) -> [Contender; 2] {
+pub fn get_or_load(any: &AnyCache) -> Contender {
     let origin = Reply::PLAIN.origin();
-    [
-        keyed_floor(),
-        Contender::new(NAME, origin, GetOrLoad(cache.clone(), loader(origin))),
-    ]
+    Contender::new(any.name(), origin, GetOrLoad(any.clone(), loader(origin)))
 }
 
-fn keyed_floor() -> Contender {
+pub fn keyed_floor() -> Contender {
     let floor = Reply::PLAIN.floor();
     Contender::new("floor", floor, Keyed(service_fn(loader(floor))))
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Shop {
-    id: u64,
-    description: String,
+pub struct Shop {
+    pub id: u64,
+    pub description: String,
 }
 
 type Loaded = Ready<Result<Shop, Infallible>>;
@@ -126,15 +133,18 @@ where
 }
 
 #[derive(Clone)]
-struct GetOrLoad<F>(Cache, F);
+struct GetOrLoad<F>(AnyCache, F);
 
 impl<F: Fn(u64) -> Loaded + Copy + Send + Sync + 'static> Client for GetOrLoad<F> {
     async fn get(&mut self, _: u64) -> Bytes {
         let load = self.1;
-        let shop = self
-            .0
-            .get_or_load(black_box("loaded:7"), policy(), move || load(7))
-            .await;
-        black_box(shop.expect("a shop")).description.into()
+        let shop = either!(&self.0, |cache, library| {
+            let (key, policy) = (black_box("loaded:7"), library::Policy::mutex(TTL));
+            cache
+                .get_or_load(key, policy, move || load(7))
+                .await
+                .expect("a shop")
+        });
+        black_box(shop).description.into()
     }
 }

@@ -49,11 +49,19 @@ pub fn pin(nth: usize) -> io::Result<()> {
 
 /// The CPU time that all threads of this process have used.
 pub fn used() -> Duration {
+    read(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+pub fn used_by_thread() -> Duration {
+    read(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+fn read(clock: libc::clockid_t) -> Duration {
     let mut time = libc::timespec {
         tv_sec: 0,
         tv_nsec: 0,
     };
     // SAFETY: the pointer is to a live `timespec`.
-    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    unsafe { libc::clock_gettime(clock, &mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }

@@ -74,6 +74,25 @@ pub fn signal(child: &mut Child, signal: libc::c_int) {
     }
 }
 
+pub fn free_address() -> io::Result<SocketAddr> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()
+}
+
+/// Raises the limit on open files as far as it may go. The usual 1,024 are too few for a fleet.
+pub fn allow_many_files() -> io::Result<()> {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: both pointers are to a live `rlimit`.
+    let raised = unsafe {
+        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
+        limit.rlim_cur = limit.rlim_max;
+        libc::setrlimit(libc::RLIMIT_NOFILE, &limit) == 0
+    };
+    raised.then_some(()).ok_or_else(io::Error::last_os_error)
+}
+
 /// A server on loopback with a scratch directory. Both go when it is dropped.
 pub struct Server {
     pub addr: SocketAddr,
@@ -88,7 +107,7 @@ impl Server {
         cpu: Option<usize>,
         configure: impl FnOnce(&mut Command, SocketAddr, &Path) -> io::Result<()>,
     ) -> Result<Self> {
-        let addr = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        let addr = free_address()?;
         let dir = TempDir::new()?;
         // Started by root, nginx runs its worker as another user.
         fs::set_permissions(&dir, Permissions::from_mode(0o755))?;

@@ -1,9 +1,12 @@
 //! A private Redis server, and what it reports about itself.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use redis::aio::{ConnectionManager, ConnectionManagerConfig};
+use redis::cluster::ClusterClient;
+use redis::cluster_async::ClusterConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{FromRedisValue, InfoDict, IntoConnectionInfo, Value};
 
@@ -11,12 +14,17 @@ use super::process::{REDIS, Server};
 
 pub struct Redis {
     pub url: String,
+    pub addr: SocketAddr,
     admin: ConnectionManager,
     _server: Server,
 }
 
 impl Redis {
     pub async fn start() -> Result<Self> {
+        Self::start_with(&[]).await
+    }
+
+    pub async fn start_with(args: &[&str]) -> Result<Self> {
         let server = Server::start(&REDIS, None, |command, addr, _| {
             command.args([
                 "--bind",
@@ -24,7 +32,9 @@ impl Redis {
                 "--port",
                 &addr.port().to_string(),
             ]);
-            command.args(["--save", "", "--slowlog-max-len", "100000"]);
+            command
+                .args(["--save", "", "--slowlog-max-len", "100000"])
+                .args(args);
             Ok(())
         })
         .await?;
@@ -32,6 +42,7 @@ impl Redis {
         Ok(Self {
             admin: connect(&url).await?,
             url,
+            addr: server.addr,
             _server: server,
         })
     }
@@ -80,6 +91,12 @@ impl Redis {
 
 fn is_admin(words: &[Value]) -> bool {
     matches!(words, [Value::BulkString(name), ..] if matches!(&name[..], b"SLOWLOG" | b"INFO" | b"CONFIG"))
+}
+
+pub async fn connect_to_cluster(nodes: &[Redis]) -> Result<ClusterConnection> {
+    let client = ClusterClient::builder(nodes.iter().map(|node| node.url.as_str()))
+        .tcp_settings(TcpSettings::default().set_nodelay(true));
+    Ok(client.build()?.get_async_connection().await?)
 }
 
 /// One multiplexed connection, tuned as a careful user would: without Nagle's delay.
