@@ -99,7 +99,7 @@ pub use self::{
     http::{Http, Overloaded, Queries, RequestBody, ResponseBody},
     invalidation::Invalidation,
     layer::CacheLayer,
-    observe::Stats,
+    observe::{Decision, Explanation, Stats},
     policy::Policy,
     service::CacheService,
 };

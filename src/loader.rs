@@ -152,6 +152,7 @@ impl Cache {
             engine,
             policy,
             meter,
+            dry_run: false,
         };
         if !engine.is_enabled() {
             let load = uncached(pipeline, loader.key, (loader.load)());

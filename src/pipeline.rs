@@ -1,17 +1,17 @@
 //! A request's way through the cache, the same for every protocol: hit, refresh, guard, acquire,
-//! fill. Also what a layer and its service hold.
+//! fill.
 
-use std::{fmt, future::poll_fn, sync::Arc};
+mod binding;
 
-use parking_lot::Mutex;
-use tower_service::Service;
+use std::sync::Arc;
 
+pub(crate) use self::binding::{Binding, Bound};
 use crate::{
     engine::{
-        Acquired, Engine, Filled, Hit, Key, Lookup, Miss, Origin, Payload, Role, Selector, Served,
-        Tags,
+        Acquired, Comparer, Engine, Filled, Hit, Key, Lookup, Miss, Origin, Payload, Role,
+        Selector, Served, Tags,
     },
-    observe::{Count, Meter, Reason},
+    observe::{Count, Decision, Explanation, Meter, Reason},
     policy::Policy,
 };
 
@@ -63,6 +63,31 @@ pub(crate) trait Query<C>: Sized {
     fn overloaded() -> Self::Output;
 
     fn into_origin(self, context: &C) -> impl Origin<Output = Self::Output> + use<Self, C>;
+
+    /// For an audit or a dry run.
+    fn comparer(&self, context: &C) -> Comparer;
+
+    /// The pattern of its route, for the log.
+    fn route(&self) -> Option<&str> {
+        None
+    }
+
+    fn audience(&self) -> Audience {
+        Audience::Nobody
+    }
+
+    /// Adds the explanation to its answer.
+    fn explain(_: &mut Self::Output, _: Explanation, _: Audience) {}
+}
+
+/// Who besides the log is told why a request got its answer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Audience {
+    Nobody,
+    /// The layers outside.
+    Program,
+    /// Those, and whoever sent the request.
+    Client,
 }
 
 #[derive(Clone, Copy)]
@@ -70,6 +95,7 @@ pub(crate) struct Pipeline<'a> {
     pub engine: &'a Arc<Engine>,
     pub policy: &'a Policy,
     pub meter: &'a Arc<Meter>,
+    pub dry_run: bool,
 }
 
 /// How far a request gets without waiting.
@@ -81,6 +107,7 @@ pub(crate) enum Begun<T, Q> {
 pub(crate) struct Pending<Q> {
     engine: Arc<Engine>,
     lookup: Arc<Lookup>,
+    dry_run: bool,
     query: Q,
 }
 
@@ -93,29 +120,46 @@ impl Pipeline<'_> {
         context: &C,
     ) -> Begun<Q::Output, Q> {
         if query.role() != Role::Rebuild
+            && !self.dry_run
             && let Some(hit) = self.engine.hit(key, self.policy, query.selector())
             && let Some((stored, served)) = hit.serve(self.meter)
         {
-            let answer = query.respond(stored, served);
-            if hit.is_due(self.policy) {
-                refresh(
-                    self.engine,
-                    &hit,
-                    |query| self.lookup(key, query),
-                    query,
-                    context,
-                );
+            let mut answer = query.respond(stored, served);
+            if query.audience() != Audience::Nobody || Explanation::is_logged() {
+                tell(&query, &mut answer, hit.explanation(), self.meter);
             }
+            self.follow_up(&hit, |query| self.lookup(key, query), query, context);
             return Begun::Answered(answer);
         }
         self.engine.depend_on(|| query.tags());
-        match query.rejection(context, self.meter) {
-            Some(rejection) => Begun::Answered(rejection),
-            None => Begun::Missed(Pending {
-                engine: self.engine.clone(),
-                lookup: self.lookup(key, &query),
-                query,
-            }),
+        if !self.dry_run
+            && let Some(mut rejection) = query.rejection(context, self.meter)
+        {
+            let explanation = Explanation::of(Decision::GuardRejection);
+            tell(&query, &mut rejection, explanation, self.meter);
+            return Begun::Answered(rejection);
+        }
+        Begun::Missed(Pending {
+            engine: self.engine.clone(),
+            lookup: self.lookup(key, &query),
+            dry_run: self.dry_run,
+            query,
+        })
+    }
+
+    /// Uses a request that has its answer already to refresh the entry, or to audit it.
+    #[inline]
+    fn follow_up<C, Q: Query<C>>(
+        self,
+        hit: &Hit,
+        lookup: impl FnOnce(&Q) -> Arc<Lookup>,
+        query: Q,
+        context: &C,
+    ) {
+        if hit.is_due(self.policy) {
+            refresh(self.engine, hit, lookup, query, context);
+        } else if hit.is_sampled(self.policy) {
+            audit(self.engine, hit, lookup, query, context);
         }
     }
 
@@ -125,7 +169,6 @@ impl Pipeline<'_> {
     }
 }
 
-/// Uses a request that has its answer already to refresh the entry.
 #[cold]
 fn refresh<C, Q: Query<C>>(
     engine: &Engine,
@@ -141,6 +184,38 @@ fn refresh<C, Q: Query<C>>(
     }
 }
 
+#[cold]
+fn audit<C, Q: Query<C>>(
+    engine: &Engine,
+    hit: &Hit,
+    lookup: impl FnOnce(&Q) -> Arc<Lookup>,
+    query: Q,
+    context: &C,
+) {
+    if query.can_refresh()
+        && let Some(audit) = engine.misses.audit(hit)
+    {
+        let comparer = query.comparer(context);
+        audit.spawn(
+            lookup(&query),
+            query.tags(),
+            comparer,
+            query.into_origin(context),
+        );
+    }
+}
+
+#[cold]
+fn tell<C, Q: Query<C>>(
+    query: &Q,
+    answer: &mut Q::Output,
+    explanation: Explanation,
+    meter: &Meter,
+) {
+    explanation.log(meter, query.route());
+    Q::explain(answer, explanation, query.audience());
+}
+
 impl<Q> Pending<Q> {
     pub async fn finish<C>(self, context: &C) -> Q::Output
     where
@@ -149,123 +224,64 @@ impl<Q> Pending<Q> {
         let Self {
             engine,
             mut lookup,
+            dry_run,
             query,
         } = self;
-        let acquired = engine.misses.acquire(&mut lookup).await;
-        let meter = &*lookup.meter;
-        let mut ticket = match acquired {
-            Acquired::Ticket(ticket) => ticket,
-            Acquired::Entry(hit) => {
-                let Some((stored, served)) = hit.serve(meter) else {
-                    return shed::<C, Q>(meter);
-                };
-                let answer = query.respond(stored, served);
-                if hit.is_due(&lookup.policy) {
-                    refresh(&engine, &hit, |_| lookup.clone(), query, context);
-                }
-                return answer;
-            }
-            Acquired::Shed => return shed::<C, Q>(meter),
+        let acquired = match dry_run {
+            true => Acquired::Ticket(Box::new(
+                engine
+                    .misses
+                    .dry_run(lookup.clone(), query.comparer(context)),
+            )),
+            false => engine.misses.acquire(&mut lookup).await,
         };
-        ticket.tags = query.tags();
-        if ticket.miss == Miss::Passed(Reason::Head) {
-            ticket.miss = Miss::Passed(query.passes_as());
-        }
-        let miss = ticket.miss;
-        let respond = query.responder();
-        // Boxed, so that a hit from the store does not pay for the size of a fill.
-        match Box::pin(ticket.spawn(query.into_origin(context))).await {
-            Filled::Own(answer) => {
-                match miss {
-                    Miss::Passed(reason) => meter.bypass(reason),
-                    _ => meter.count(Count::Misses),
+        let Lookup { policy, meter, .. } = &*lookup;
+        // Taken now, since the request may be gone by the time of its answer.
+        let route = Explanation::is_logged()
+            .then(|| query.route().map(str::to_owned))
+            .flatten();
+        let audience = query.audience();
+        let answered = match acquired {
+            Acquired::Entry(hit) => hit.serve(meter).map(|(stored, served)| {
+                let answer = query.respond(stored, served);
+                let pipeline = Pipeline {
+                    engine: &engine,
+                    policy,
+                    meter,
+                    dry_run,
+                };
+                pipeline.follow_up(&hit, |_| lookup.clone(), query, context);
+                (answer, hit.explanation())
+            }),
+            Acquired::Ticket(mut ticket) => {
+                ticket.tags = query.tags();
+                if ticket.miss == Miss::Passed(Reason::Head) {
+                    ticket.miss = Miss::Passed(query.passes_as());
                 }
-                answer
+                let (miss, respond) = (ticket.miss, query.responder());
+                // Boxed, so that a hit from the store does not pay for the size of a fill.
+                match Box::pin(ticket.spawn(query.into_origin(context))).await {
+                    Filled::Own(answer) => {
+                        match miss {
+                            Miss::Passed(reason) => meter.bypass(reason),
+                            _ => meter.count(Count::Misses),
+                        }
+                        Some((answer, miss.explanation()))
+                    }
+                    Filled::Stale(hit) => (hit.serve(meter))
+                        .map(|(stored, served)| (respond(stored, served), hit.explanation())),
+                    Filled::Lost => None,
+                }
             }
-            Filled::Stale(hit) => match hit.serve(meter) {
-                Some((stored, served)) => respond(stored, served),
-                None => shed::<C, Q>(meter),
-            },
-            Filled::Lost => shed::<C, Q>(meter),
-        }
-    }
-}
-
-fn shed<C, Q: Query<C>>(meter: &Meter) -> Q::Output {
-    meter.count(Count::Shed);
-    Q::overloaded()
-}
-
-/// What a layer holds.
-#[derive(Clone)]
-pub(crate) struct Binding<P> {
-    pub engine: Arc<Engine>,
-    pub policy: Policy,
-    pub meter: Arc<Meter>,
-    pub partition: Option<Arc<str>>,
-    pub protocol: P,
-}
-
-impl<P> Binding<P> {
-    #[inline]
-    pub fn add_partition(&self, key: &mut Key) {
-        if let Some(name) = &self.partition {
-            key.mark(b'%');
-            key.text(name);
-        }
-    }
-
-    #[inline]
-    pub fn pipeline(&self) -> Pipeline<'_> {
-        Pipeline {
-            engine: &self.engine,
-            policy: &self.policy,
-            meter: &self.meter,
-        }
-    }
-}
-
-/// What all clones of a cached service share.
-pub(crate) struct Bound<S, P> {
-    pub binding: Arc<Binding<P>>,
-    /// Locked only to be cloned, and only by a request that goes to it. That also spares it `Sync`.
-    inner: Mutex<S>,
-}
-
-impl<S, P> Bound<S, P> {
-    pub fn new(binding: Arc<Binding<P>>, inner: S) -> Arc<Self> {
-        Arc::new(Self {
-            binding,
-            inner: Mutex::new(inner),
-        })
-    }
-
-    /// A clone of the service that is ready for one request. Readiness is driven here, and not by
-    /// `poll_ready`, so that hits never queue behind the origin.
-    pub async fn ready<R>(&self) -> Result<S, S::Error>
-    where
-        S: Service<R> + Clone,
-    {
-        let mut service = self.inner.lock().clone();
-        poll_fn(|cx| service.poll_ready(cx)).await?;
-        Ok(service)
-    }
-
-    pub async fn call<R>(&self, request: R) -> Result<S::Response, S::Error>
-    where
-        S: Service<R> + Clone,
-    {
-        let mut service = self.ready().await?;
-        service.call(request).await
-    }
-}
-
-impl<P: fmt::Debug> fmt::Debug for Binding<P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Binding")
-            .field("name", &self.meter.name())
-            .field("policy", &self.policy)
-            .field("protocol", &self.protocol)
-            .finish_non_exhaustive()
+            Acquired::Shed => None,
+        };
+        let (mut answer, mut explanation) = answered.unwrap_or_else(|| {
+            meter.count(Count::Shed);
+            (Q::overloaded(), Explanation::of(Decision::Shed))
+        });
+        explanation.key.get_or_insert(lookup.hash);
+        explanation.log(meter, route.as_deref());
+        Q::explain(&mut answer, explanation, audience);
+        answer
     }
 }

@@ -30,6 +30,7 @@ pub struct Policy {
     null_ttl: Option<Duration>,
     jitter: f64,
     early_refresh: f64,
+    audit: f64,
 }
 
 impl Policy {
@@ -48,6 +49,7 @@ impl Policy {
             null_ttl: None,
             jitter: 0.1,
             early_refresh: 0.0,
+            audit: 0.0,
         }
     }
 
@@ -135,6 +137,24 @@ impl Policy {
     pub const fn early_refresh(mut self, beta: f64) -> Self {
         self.early_refresh = beta.max(0.0);
         self
+    }
+
+    /// Also sends this share of fresh hits to the origin, in the background, and compares the two.
+    /// A difference that no invalidation explains within a [window](crate::CacheBuilder::window) is
+    /// counted in [`Stats::mismatches`](crate::Stats::mismatches), and logged without its contents.
+    ///
+    /// An audit changes no entry, and runs only if the refresh pool has room. A process audits a key
+    /// at most once a window. A loader that borrows cannot run in the background, and is not
+    /// audited. Clamped to 0 to 1. Default: 0, off.
+    pub const fn audit(mut self, fraction: f64) -> Self {
+        self.audit = fraction.max(0.0).min(1.0);
+        self
+    }
+
+    /// Draws whether this hit is audited.
+    #[inline]
+    pub(crate) fn audits(&self) -> bool {
+        self.audit > 0.0 && fastrand::f64() < self.audit
     }
 
     pub(crate) fn ttl(&self, absent: bool) -> Duration {

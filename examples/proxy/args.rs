@@ -60,6 +60,12 @@ pub struct Args {
     /// The most that a lifetime is shortened by, from 0 to 1
     #[arg(long, value_name = "FRACTION", value_parser = fraction, allow_negative_numbers = true)]
     jitter: Option<f64>,
+    /// The share of hits that are compared with the origin, from 0 to 1
+    #[arg(long, value_name = "FRACTION", value_parser = fraction, allow_negative_numbers = true)]
+    audit: Option<f64>,
+    /// Serve from the origin only, and count what would have been hits
+    #[arg(long)]
+    dry_run: bool,
     /// Keep no entries in this process
     #[arg(long)]
     no_local: bool,
@@ -115,6 +121,7 @@ impl Args {
         CacheLayer::new(cache, self.policy())
             .set(sessions, CacheLayer::session_cookies)
             .ignore_query(&self.ignore_query)
+            .set(self.dry_run.then_some(()), |layer, ()| layer.dry_run())
             .set(self.etag.then_some(()), |layer, ()| layer.etag())
             .set(self.rfc9111.then_some(targeted), |layer, targeted| {
                 layer.rfc9111().targeted_header(targeted)
@@ -132,6 +139,7 @@ impl Args {
             .set(self.stale_after, Policy::stale_after)
             .set(self.revalidate, Policy::revalidate_for)
             .set(self.jitter, Policy::jitter)
+            .set(self.audit, Policy::audit)
             .set(self.stale_if_unverified.then_some(()), |policy, ()| {
                 policy.stale_if_unverified()
             })

@@ -74,7 +74,7 @@ pub(super) fn stats(stats: Stats) -> Value {
     }
     object! {
         local_hits shared_hits stale_hits coalesced absent_hits misses bypasses shed guard_rejections
-        fills failed_fills refreshes invalidations failed_invalidations
+        fills failed_fills refreshes audits mismatches invalidations failed_invalidations
         redis_calls redis_errors open_breakers local_entries local_bytes;
         fill_time redis_time
     }

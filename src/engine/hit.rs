@@ -11,7 +11,7 @@ use super::{
     tiers::Tiers,
 };
 use crate::{
-    observe::{Count, Meter},
+    observe::{Count, Decision, Explanation, Meter},
     policy::Policy,
 };
 
@@ -60,6 +60,27 @@ impl Hit {
         }
         let age = self.now.since(self.entry.stored);
         Some((value, Served { source, age }))
+    }
+
+    pub fn explanation(&self) -> Explanation {
+        let (until, now) = (self.entry.fresh_until, self.now);
+        let overdue = now.since(until).as_secs_f64().ceil() as i64;
+        Explanation {
+            key: Some(self.entry.key),
+            ttl: Some(until.since(now).as_secs() as i64 - overdue),
+            ..Explanation::of(match self.source {
+                Source::Local => Decision::LocalHit,
+                Source::Shared => Decision::SharedHit,
+                Source::Coalesced => Decision::Coalesced,
+                Source::Stale | Source::Fallback => Decision::StaleHit,
+            })
+        }
+    }
+
+    /// Draws whether this request should try to audit the entry.
+    #[inline]
+    pub fn is_sampled(&self, policy: &Policy) -> bool {
+        policy.audits() && matches!(self.source, Source::Local | Source::Shared)
     }
 
     /// Whether this request should try to refresh the entry.

@@ -42,6 +42,7 @@ pub(crate) use self::{
     invalidation::log::Follower,
     miss::{
         Acquired,
+        audit::verdict::{Comparer, Difference},
         context::FillContext,
         decide::Ending,
         lookup::{Lookup, Role},

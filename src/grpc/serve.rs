@@ -11,14 +11,14 @@ use tower_service::Service;
 
 use super::{Grpc, GrpcMethod, message};
 use crate::{
-    engine::{Key, Origin, Selector, Served, Tags, key_tag, path_tag},
+    engine::{Comparer, Key, Origin, Selector, Served, Tags, key_tag, path_tag},
     future::ResponseFuture,
     http::{
         self as plain, BoxError, Exchange, Overloaded, RequestBody, RequestHead, ResponseBody,
-        Stored, add_field, bypass,
+        Stored, add_field, bypass, compare, explain,
     },
-    observe::{Meter, Reason},
-    pipeline::{Begun, Binding, Bound, Pipeline, Query},
+    observe::{Explanation, Meter, Reason},
+    pipeline::{Audience, Begun, Binding, Bound, Pipeline, Query},
     store::bitmap::Fingerprint,
 };
 
@@ -58,6 +58,7 @@ where
         };
         let call = match unary {
             Ok(unary) => UnaryCall {
+                audience: explain::audience(protocol.access.explains.as_ref(), &parts),
                 head: RequestHead(parts),
                 unary,
             },
@@ -80,6 +81,7 @@ where
 struct UnaryCall {
     head: RequestHead,
     unary: Unary,
+    audience: Audience,
 }
 
 impl<S, ResBody> Query<Arc<Bound<S, Grpc>>> for UnaryCall
@@ -125,6 +127,28 @@ where
         Exchange {
             bound: bound.clone(),
             request: Request::from_parts(self.head.0, replay(self.unary.framed)),
+        }
+    }
+
+    fn comparer(&self, bound: &Arc<Bound<S, Grpc>>) -> Comparer {
+        compare::comparer(
+            Some(&self.unary.method.path),
+            bound.binding.protocol.access.unaudited.clone(),
+        )
+    }
+
+    fn route(&self) -> Option<&str> {
+        Some(&self.unary.method.path)
+    }
+
+    #[inline]
+    fn audience(&self) -> Audience {
+        self.audience
+    }
+
+    fn explain(answer: &mut Self::Output, explanation: Explanation, audience: Audience) {
+        if let Ok(response) = answer {
+            explain::attach(response, explanation, audience);
         }
     }
 }

@@ -1,10 +1,11 @@
-//! Whose entries a request may use, and the parts of its key that HTTP and gRPC have in common.
+//! Whose entries a request may use, and the other options and parts of its key that HTTP and gRPC
+//! have in common.
 
 use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue, Request, header::HOST, request::Parts};
 
-use super::fields;
+use super::{explain::Authorizer, fields};
 use crate::{
     engine::{Key, Selector},
     observe::Reason,
@@ -17,6 +18,9 @@ pub(crate) struct Access {
     pub scope: Scope,
     pub credential_headers: Vec<HeaderName>,
     pub key_headers: Vec<HeaderName>,
+    pub explains: Option<Authorizer>,
+    /// Response headers that audits do not compare.
+    pub unaudited: Arc<[HeaderName]>,
 }
 
 #[derive(Clone, Default)]

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::{
     engine::{Miss, Source},
-    observe::Reason,
+    observe::{Explanation, Reason},
 };
 
 pub(super) const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
@@ -29,11 +29,27 @@ pub(super) fn served(source: Source) -> HeaderValue {
     }
 }
 
-/// Replaces this cache's line, which is the last.
-pub(super) fn restate(headers: &mut HeaderMap, source: Source) {
+/// This cache's line, which is the last.
+fn own_line(headers: &mut HeaderMap) -> Option<&mut HeaderValue> {
     let lines = headers.iter_mut().filter(|(name, _)| *name == CACHE_STATUS);
-    if let Some((_, own)) = lines.last() {
+    lines.last().map(|(_, own)| own)
+}
+
+pub(super) fn restate(headers: &mut HeaderMap, source: Source) {
+    if let Some(own) = own_line(headers) {
         *own = served(source);
+    }
+}
+
+/// Adds the parameters that not every client may see.
+pub(super) fn extend(headers: &mut HeaderMap, explanation: &Explanation) {
+    let ttl = explanation.ttl.map(|ttl| format!("; ttl={ttl}"));
+    let key = explanation.key.map(|key| format!("; key=\"{key}\""));
+    let more = String::from_iter(ttl.into_iter().chain(key));
+    if let Some(own) = own_line(headers)
+        && let Ok(longer) = HeaderValue::from_bytes(&[own.as_bytes(), more.as_bytes()].concat())
+    {
+        *own = longer;
     }
 }
 

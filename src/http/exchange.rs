@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use http::{
-    HeaderMap, HeaderValue, Request, Response, StatusCode,
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
     header::{CONTENT_LENGTH, ETAG},
 };
 use http_body::Body;
@@ -18,6 +18,7 @@ use super::{
     dialect::Dialect,
     fields,
     revalidation::{self, Revalidation},
+    storable,
     tee::{Pause, Stop, Tee},
 };
 use crate::{
@@ -65,7 +66,7 @@ where
                 asked = Revalidation::begin(&ticket, self.request.headers_mut());
             }
         }
-        let began = Instant::now();
+        let (began, is_head) = (Instant::now(), self.request.method() == Method::HEAD);
         let mut response = match self.bound.call(self.request).await {
             Ok(response) => response.map(ResponseBody::stream),
             Err(error) => return responder.send(Err(error), ticket.fail().await),
@@ -76,8 +77,11 @@ where
             miss: ticket.miss,
             revalidated: unchanged.is_some(),
             conditions,
+            verbatim: ticket.is_dry_run().then(|| response.headers().clone()),
         };
-        if !ticket.is_kept() {
+        // A dry run leaves the request as it is, so its answer may be less than the whole response.
+        let is_partial = is_head || storable::is_partial(response.status());
+        if !ticket.is_kept() || (ticket.is_dry_run() && is_partial) {
             return caller.answer(response, None, false);
         }
         if let Some(unchanged) = unchanged {
@@ -100,11 +104,16 @@ struct Caller<E> {
     /// Whether the origin answered 304, and the body is the entry's.
     revalidated: bool,
     conditions: Option<HeaderMap>,
+    /// The origin's own headers, if it has to get just those.
+    verbatim: Option<HeaderMap>,
 }
 
 impl<E> Caller<E> {
     /// `unstored` is why the response is not stored, if that is known by now.
     fn answer(self, mut response: Response<ResponseBody>, unstored: Option<Reason>, failed: bool) {
+        if let Some(headers) = self.verbatim {
+            *response.headers_mut() = headers;
+        }
         let status = cache_status::forwarded(self.miss, unstored, self.revalidated);
         cache_status::append(response.headers_mut(), status);
         if let Some(conditions) = &self.conditions {
@@ -144,8 +153,8 @@ async fn keep<P: Dialect, E>(
         }
     };
     // A caller waits for the end, if it can, where that may bring it a stale value or an ETag.
-    let streams =
-        ticket.fallback().is_none() && !(candidate.wants_etag() && tee.has_known_length());
+    let gets_etag = candidate.wants_etag() && tee.has_known_length() && !ticket.is_dry_run();
+    let streams = ticket.fallback().is_none() && !gets_etag;
     let is_error = candidate.class == Class::Failed;
     let pause = |pause| {
         if streams || pause == Pause::ForClient {

@@ -7,13 +7,13 @@ use http_body::Body;
 use tower_service::Service;
 
 use super::{
-    BoxError, HttpProtocol, Overloaded, RequestHead, ResponseBody, cache_status, conditional,
-    exchange::Exchange, range, request::Cacheable, stored::Stored,
+    BoxError, HttpProtocol, Overloaded, RequestHead, ResponseBody, cache_status, compare,
+    conditional, exchange::Exchange, explain, range, request::Cacheable, stored::Stored,
 };
 use crate::{
-    engine::{Origin, Role, Selector, Served, Tags},
-    observe::{Meter, Reason},
-    pipeline::{Bound, Query},
+    engine::{Comparer, Origin, Role, Selector, Served, Tags},
+    observe::{Explanation, Meter, Reason},
+    pipeline::{Audience, Bound, Query},
 };
 
 /// A request that may use the cache.
@@ -21,6 +21,7 @@ pub(super) struct ReadRequest<B> {
     pub head: RequestHead,
     pub body: B,
     pub cacheable: Cacheable,
+    pub audience: Audience,
 }
 
 impl<B> ReadRequest<B> {
@@ -111,6 +112,28 @@ where
         Exchange {
             bound: bound.clone(),
             request: Request::from_parts(self.head.0, self.body),
+        }
+    }
+
+    fn comparer(&self, bound: &Arc<Bound<S, P>>) -> Comparer {
+        compare::comparer(
+            explain::route(&self.head.0),
+            bound.binding.protocol.http().access.unaudited.clone(),
+        )
+    }
+
+    fn route(&self) -> Option<&str> {
+        explain::route(&self.head.0)
+    }
+
+    #[inline]
+    fn audience(&self) -> Audience {
+        self.audience
+    }
+
+    fn explain(answer: &mut Self::Output, explanation: Explanation, audience: Audience) {
+        if let Ok(response) = answer {
+            explain::attach(response, explanation, audience);
         }
     }
 }

@@ -7,13 +7,14 @@ use http_body::Body;
 use tower_service::Service;
 
 use super::{
-    BoxError, HttpProtocol, RequestHead, ResponseBody, cache_status, read::ReadRequest, write,
+    BoxError, HttpProtocol, RequestHead, ResponseBody, cache_status, dialect::Dialect, explain,
+    read::ReadRequest, write,
 };
 use crate::{
-    engine::Key,
+    engine::{Key, Miss},
     future::ResponseFuture,
-    observe::Reason,
-    pipeline::{Begun, Bound},
+    observe::{Explanation, Reason},
+    pipeline::{Audience, Begun, Binding, Bound},
 };
 
 #[inline]
@@ -69,6 +70,7 @@ where
     }
     let mut key = Key::new(b'h');
     binding.add_partition(&mut key);
+    let audience = explain::audience(http.access.explains.as_ref(), &parts);
     let removed = http.ignored.remove(&mut parts);
     let cacheable = match http.key(&mut key, &parts, &body, content) {
         Ok(cacheable) => cacheable,
@@ -77,10 +79,15 @@ where
             return pass(bound, parts, body, reason);
         }
     };
+    if binding.dry_run {
+        // The origin gets the request as it came, so that an answer which does depend on them shows.
+        removed.unwrap_or_default().restore(&mut parts);
+    }
     let read = ReadRequest {
         head: RequestHead(parts),
         body,
         cacheable,
+        audience,
     };
     match binding.pipeline().begin(&mut key, read, bound) {
         Begun::Answered(answer) => ResponseFuture::ready(answer),
@@ -115,12 +122,12 @@ where
     let bound = bound.clone();
     ResponseFuture::running(async move {
         let written = bound.binding.protocol.http().written(&parts);
-        bound.binding.meter.bypass(Reason::Method);
+        note_bypass(&bound.binding, &parts, Reason::Method);
         let mut service = bound.ready().await?;
         // `call` is part of the write: it may commit, and then panic.
         let write = async move { service.call(Request::from_parts(parts, body)).await };
         let response = write::invalidating(&bound.binding.engine, written, write).await?;
-        Ok(passed(response, Reason::Method))
+        Ok(passed(&bound.binding, response, Reason::Method))
     })
 }
 
@@ -147,24 +154,44 @@ where
     ResponseFuture::running(bypass(bound.clone(), request, reason))
 }
 
-pub(crate) async fn bypass<S, P, R, ResBody>(
+pub(crate) async fn bypass<S, P, B, ResBody>(
     bound: Arc<Bound<S, P>>,
-    request: R,
+    request: Request<B>,
     reason: Reason,
 ) -> Result<Response<ResponseBody>, S::Error>
 where
-    S: Service<R, Response = Response<ResBody>> + Clone,
+    S: Service<Request<B>, Response = Response<ResBody>> + Clone,
+    P: Dialect,
     ResBody: Body<Error: Into<BoxError>> + Send + 'static,
 {
-    bound.binding.meter.bypass(reason);
-    let response = bound.binding.engine.pass(bound.call(request)).await?;
-    Ok(passed(response, reason))
+    let (parts, body) = request.into_parts();
+    note_bypass(&bound.binding, &parts, reason);
+    let call = bound.call(Request::from_parts(parts, body));
+    let response = bound.binding.engine.pass(call).await?;
+    Ok(passed(&bound.binding, response, reason))
+}
+
+fn note_bypass<P>(binding: &Binding<P>, request: &Parts, reason: Reason) {
+    binding.meter.bypass(reason);
+    if Explanation::is_logged() {
+        Miss::Passed(reason)
+            .explanation()
+            .log(&binding.meter, explain::route(request));
+    }
 }
 
 fn passed(
+    binding: &Binding<impl Dialect>,
     mut response: Response<impl Body<Error: Into<BoxError>> + Send + 'static>,
     reason: Reason,
 ) -> Response<ResponseBody> {
     cache_status::append(response.headers_mut(), cache_status::bypassed(reason));
+    if binding.protocol.access().explains.is_some() {
+        explain::attach(
+            &mut response,
+            Miss::Passed(reason).explanation(),
+            Audience::Program,
+        );
+    }
     response.map(ResponseBody::stream)
 }

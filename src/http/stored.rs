@@ -75,6 +75,18 @@ impl Stored {
         response
     }
 
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    pub fn headers(&self) -> &HeaderMap {
+        &self.headers
+    }
+
+    pub fn trailers(&self) -> Option<&HeaderMap> {
+        self.trailers.as_deref()
+    }
+
     /// The answer to a HEAD request.
     pub fn head(&self, served: Served) -> Response<ResponseBody> {
         let mut response = self.response(served);

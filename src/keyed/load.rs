@@ -8,8 +8,8 @@ use super::value::{CacheValue, Value};
 use crate::{
     directive::{Class, Directive},
     engine::{
-        Declared, Draft, Ending, Engine, Key, Origin, Outcome, Responder, Role, Served, Tags,
-        Ticket, key_tag,
+        Comparer, Declared, Draft, Ending, Engine, Key, Miss, Origin, Outcome, Responder, Role,
+        Served, Tags, Ticket, key_tag,
     },
     error::LoadError,
     observe::Reason,
@@ -30,6 +30,9 @@ pub(crate) fn uncached<F: Future>(
     load: F,
 ) -> impl Future<Output = F::Output> + use<F> {
     pipeline.meter.bypass(Reason::Disabled);
+    Miss::Passed(Reason::Disabled)
+        .explanation()
+        .log(pipeline.meter, None);
     // A fill around it may have begun while the cache was still on.
     pipeline.engine.depend_on(|| Tags::implicit([key_tag(key)]));
     pipeline.engine.pass(load)
@@ -66,6 +69,10 @@ where
         &self,
     ) -> impl FnOnce(&Value<T>, Served) -> Self::Output + Send + use<'a, T, E, F, L, C> {
         |Value(value), _| Ok(value.clone())
+    }
+
+    fn comparer(&self, _: &Arc<Engine>) -> Comparer {
+        super::compare::comparer::<T>()
     }
 
     fn overloaded() -> Self::Output {

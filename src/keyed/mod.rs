@@ -1,5 +1,6 @@
 //! Any service or function whose result is a serde value.
 
+mod compare;
 mod digest;
 mod load;
 mod value;
@@ -14,7 +15,7 @@ pub use self::value::CacheValue;
 use self::value::Value;
 use crate::{
     directive::Directive,
-    engine::{Origin, Served, Tags, key_tag},
+    engine::{Comparer, Origin, Served, Tags, key_tag},
     error::LoadError,
     future::ResponseFuture,
     guard::Check,
@@ -113,6 +114,10 @@ where
     ) -> Option<Self::Output> {
         let (guard, absent) = bound.binding.protocol.guard.as_ref()?;
         guard.rejects(&self.request, meter).then(|| Ok(absent()))
+    }
+
+    fn comparer(&self, _: &Arc<Bound<S, Keyed<Req, Res>>>) -> Comparer {
+        compare::comparer::<Res>()
     }
 
     fn overloaded() -> Self::Output {

@@ -46,6 +46,17 @@ impl<P: Clone> CacheLayer<P> {
         self
     }
 
+    /// Serves nothing from the cache, and counts what it would have served. Each request goes to the
+    /// origin once, with no waiting, shedding or guard, and its caller gets that answer.
+    ///
+    /// [`Stats::audits`](crate::Stats::audits) counts those that would have been hits, and
+    /// [`Stats::mismatches`](crate::Stats::mismatches) those of them that would have been wrong. For
+    /// that the layer keeps entries of its own, which no other layer serves. Writes invalidate as usual.
+    pub fn dry_run(mut self) -> Self {
+        Arc::make_mut(&mut self.binding).dry_run = true;
+        self
+    }
+
     fn bind(cache: &Cache, policy: Policy, name: &str, protocol: P) -> Self {
         let engine = cache.engine.clone();
         Self {
@@ -54,6 +65,7 @@ impl<P: Clone> CacheLayer<P> {
                 engine,
                 policy,
                 partition: None,
+                dry_run: false,
                 protocol,
             }),
         }
@@ -122,6 +134,24 @@ macro_rules! access_options {
         /// Adds a request header, or gRPC metadata, to the key.
         pub fn key_header(self, name: ::http::HeaderName) -> Self {
             self.with_access(|access| access.key_headers.push(name))
+        }
+
+        /// Gives each response an [`Explanation`](crate::Explanation) as an extension, which
+        /// allocates. For a request that `may_see` accepts, `Cache-Status` also has the
+        /// entry's `ttl` and `key`.
+        pub fn explain(
+            self,
+            may_see: impl Fn(&::http::request::Parts) -> bool + Send + Sync + 'static,
+        ) -> Self {
+            self.with_access(|access| access.explains = Some(std::sync::Arc::new(may_see)))
+        }
+
+        /// Adds a response header to those that always differ, such as `Date` and request ids, and
+        /// so are no mismatch in an [audit](crate::Policy::audit) or a [dry run](Self::dry_run).
+        pub fn audit_ignore(self, name: ::http::HeaderName) -> Self {
+            self.with_access(|access| {
+                access.unaudited = access.unaudited.iter().cloned().chain([name]).collect()
+            })
         }
     };
 }

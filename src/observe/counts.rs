@@ -17,6 +17,8 @@ pub(crate) enum Count {
     FillMicros,
     FailedFills,
     Refreshes,
+    Audits,
+    Mismatches,
     Shed,
     GuardRejections,
     RedisCalls,

@@ -58,6 +58,8 @@ impl Export {
             Count::AbsentHits => of_layer("tower_cache_absent_hits_total"),
             Count::FailedFills => of_layer("tower_cache_failed_fills_total"),
             Count::Refreshes => of_layer("tower_cache_refreshes_total"),
+            Count::Audits => of_layer("tower_cache_audits_total"),
+            Count::Mismatches => of_layer("tower_cache_mismatches_total"),
             Count::RedisErrors => of_cache("tower_cache_redis_errors_total"),
             Count::Invalidations => of_cache("tower_cache_invalidations_total"),
             Count::FailedInvalidations => of_cache("tower_cache_failed_invalidations_total"),

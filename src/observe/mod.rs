@@ -1,6 +1,7 @@
 //! What the cache tells about itself: counts for [`Stats`], and the same through `metrics`.
 
 mod counts;
+mod explanation;
 #[cfg(feature = "metrics")]
 mod export;
 mod reason;
@@ -9,8 +10,11 @@ mod stats;
 use std::{sync::Arc, time::Duration};
 
 use self::counts::Counts;
-pub use self::stats::Stats;
 pub(crate) use self::{counts::Count, reason::Reason};
+pub use self::{
+    explanation::{Decision, Explanation},
+    stats::Stats,
+};
 
 /// Records events for a cache, under the name of one of its layers.
 pub(crate) struct Meter {

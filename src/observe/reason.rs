@@ -23,6 +23,7 @@ macro_rules! reasons {
 reasons! {
     // About the request.
     Disabled = "disabled",
+    DryRun = "dry-run",
     Method = "method",
     Credentials = "credentials",
     NoIdentity = "no-identity",

@@ -37,6 +37,12 @@ pub struct Stats {
     pub fill_time: Duration,
     /// Fills begun in the background, for a stale or nearly expired entry.
     pub refreshes: u64,
+    /// Hits that were [compared with the origin](crate::Policy::audit), and requests of a
+    /// [dry run](crate::CacheLayer::dry_run) that would have been answered from the cache.
+    pub audits: u64,
+    /// Those of the audits whose entry differed from the origin's answer, with no invalidation to
+    /// explain it. Each is counted one window after its audit.
+    pub mismatches: u64,
     /// Invalidations asked for, by a call or by a write request.
     pub invalidations: u64,
     /// Those of the invalidations that Redis did not take at once. They are replayed.
@@ -74,6 +80,8 @@ impl Stats {
             failed_fills: counts.total(Count::FailedFills),
             fill_time: Duration::from_micros(counts.total(Count::FillMicros)),
             refreshes: counts.total(Count::Refreshes),
+            audits: counts.total(Count::Audits),
+            mismatches: counts.total(Count::Mismatches),
             invalidations: counts.total(Count::Invalidations),
             failed_invalidations: counts.total(Count::FailedInvalidations),
             redis_calls: counts.total(Count::RedisCalls),

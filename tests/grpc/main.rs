@@ -9,6 +9,7 @@ mod fleet;
 mod support;
 
 mod access;
+mod audits;
 mod client;
 mod fills;
 mod hooks;

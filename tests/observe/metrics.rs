@@ -168,7 +168,14 @@ async fn the_use_of_redis_is_exported_as_stats_has_it() {
 async fn the_manual_lists_the_metrics_that_there_are() {
     install();
     tokio::time::pause();
-    every_result("manual").await;
+    let cache = every_result("manual").await;
+    for row in [1, 2] {
+        get_with(&cache, "audited", MUTEX.audit(1.0), Default::default(), row).await;
+    }
+    eventually("the audit has its verdict", async || {
+        cache.stats().mismatches == 1
+    })
+    .await;
     tokio::time::resume();
     let redis = RedisServer::stopped(&[]);
     let cache = settings(redis.url()).namespace("manual").build().unwrap();

@@ -53,6 +53,11 @@ fn lines() -> Vec<String> {
         .collect()
 }
 
+fn without_decisions(mut lines: Vec<String>) -> Vec<String> {
+    lines.retain(|line| !line.contains(": decided "));
+    lines
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_fill_runs_in_a_child_of_its_leaders_span_and_a_hit_or_a_waiter_has_none() {
     record();
@@ -71,7 +76,7 @@ async fn a_fill_runs_in_a_child_of_its_leaders_span_and_a_hit_or_a_waiter_has_no
         r#"INFO leader:cache.fill{layer="http" miss=Cold}: in the origin"#,
         "INFO hit: new",
     ];
-    assert_eq!(lines(), expected);
+    assert_eq!(without_decisions(lines()), expected);
 }
 
 #[tokio::test(start_paused = true)]
@@ -94,7 +99,7 @@ async fn a_refresh_runs_in_a_child_of_the_span_that_found_the_entry_stale() {
         r#"INFO second:cache.refresh{layer="shops"}: new"#,
         r#"INFO second:cache.refresh{layer="shops"}: in the origin"#,
     ];
-    assert_eq!(lines(), expected);
+    assert_eq!(without_decisions(lines()), expected);
 }
 
 #[tokio::test(start_paused = true)]

@@ -9,7 +9,10 @@ mod fleet;
 mod support;
 
 mod admin;
+mod audit;
 mod check;
+mod dry_run;
+mod explain;
 mod health;
 mod inspect;
 mod purge;

@@ -58,6 +58,10 @@ pub(super) struct Content {
 }
 
 impl Content {
+    pub fn value<V: Payload>(&self) -> Option<&V> {
+        self.value.downcast_ref()
+    }
+
     pub fn new<V: Payload>(value: V, encoded_len: usize) -> Self {
         Self {
             weight: size_of::<V>() + value.weight(encoded_len),

@@ -20,7 +20,7 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct Lookup {
     pub(super) key: Key,
-    pub(super) hash: KeyHash,
+    pub hash: KeyHash,
     pub(super) codec: Codec,
     pub(super) selector: Arc<dyn Selector>,
     pub(super) fill_timeout: Duration,

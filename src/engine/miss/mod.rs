@@ -6,6 +6,7 @@
 //! [`cap`], it hands one waiter a [`ticket`]: the right to call the [`origin`]. When that ticket is
 //! completed, [`decide`] says what is stored and what the other waiters get.
 
+pub(super) mod audit;
 pub(super) mod cap;
 pub(super) mod context;
 pub(super) mod decide;
@@ -27,6 +28,7 @@ use quick_cache::unsync::Cache;
 use tokio::time::{sleep, timeout};
 
 use self::{
+    audit::Auditor,
     cap::{Cap, Need},
     context::FillContext,
     flight::Flights,
@@ -56,7 +58,9 @@ use crate::{
 /// A caller that is always polled too late to take a ticket goes to the origin by itself.
 const MAX_MISSED_OFFERS: usize = 3;
 
+#[derive(Clone)]
 pub(crate) struct Misses {
+    auditor: Arc<Auditor>,
     flights: Arc<Flights>,
     refreshes: Arc<Refreshes>,
     fill_timeout: Duration,
@@ -78,18 +82,20 @@ pub(crate) struct Refresh {
 
 impl Misses {
     pub(super) fn new(settings: &Settings, tiers: Arc<Tiers>, queues: Arc<Queues>) -> Self {
+        let flights = Arc::new(Flights {
+            tiers,
+            queues,
+            cap: Cap::new(settings.max_origin_calls),
+            inconclusive: Mutex::new(Cache::new(1024)),
+            lease: settings.lease,
+            queue_wait: settings.queue_wait,
+            pass_ttl: settings.pass_ttl,
+        });
         Self {
-            refreshes: Refreshes::new(settings.refresh_pool, tiers.clock),
+            refreshes: Refreshes::new(settings.refresh_pool, flights.tiers.clock),
             fill_timeout: settings.fill_timeout,
-            flights: Arc::new(Flights {
-                tiers,
-                queues,
-                cap: Cap::new(settings.max_origin_calls),
-                inconclusive: Mutex::new(Cache::new(1024)),
-                lease: settings.lease,
-                queue_wait: settings.queue_wait,
-                pass_ttl: settings.pass_ttl,
-            }),
+            auditor: Auditor::new(flights.clone(), settings.window),
+            flights,
         }
     }
 

@@ -5,8 +5,11 @@ use std::{convert::Infallible, sync::Arc};
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use super::decide::{Before, Ending, Waiters, decide};
-use crate::engine::entry::{Content, Entry, Kind, Payload, lifetime::Lifetime};
+use super::{
+    context::FillContext,
+    decide::{Before, Ending, Waiters, decide},
+};
+use crate::engine::entry::{Content, Entry, Kind, Payload, lifetime::Lifetime, tags::Tags};
 
 /// What the origin's answer came to.
 pub(crate) enum Outcome {
@@ -47,6 +50,14 @@ impl Outcome {
             Self::Unshared(ending) => *ending,
         }
     }
+}
+
+/// What the ticket of an audit or a dry run hands over, in place of storing it.
+pub(super) struct Observed {
+    pub outcome: Outcome,
+    pub tags: Tags,
+    /// Has the tags that the fill inherited.
+    pub context: Arc<FillContext>,
 }
 
 /// What a ticket tells its flight.

@@ -10,7 +10,7 @@ use super::{
     context::FillContext,
     decide::{Before, Ending, Keep, MarkerLife, decide},
     lookup::{Lookup, Role},
-    outcome::{Outcome, Report},
+    outcome::{Observed, Outcome, Report},
 };
 use crate::{
     directive::{Class, Directive},
@@ -24,7 +24,7 @@ use crate::{
         invalidation::log::{Arrival, Moment},
         tiers::Tiers,
     },
-    observe::Reason,
+    observe::{Decision, Explanation, Reason},
     store::Claim,
 };
 
@@ -44,12 +44,31 @@ pub(crate) enum Miss {
     Passed(Reason),
 }
 
+impl Miss {
+    pub fn explanation(self) -> Explanation {
+        let (decision, reason) = match self {
+            Self::Cold => (Decision::Miss, "cold"),
+            Self::Expired => (Decision::Miss, "expired"),
+            Self::Invalidated => (Decision::Miss, "invalidated"),
+            Self::Variant => (Decision::Miss, "variant"),
+            Self::Alone => (Decision::Miss, "alone"),
+            Self::Passed(reason) => (Decision::Bypass, reason.name()),
+        };
+        Explanation {
+            reason: Some(reason),
+            ..Explanation::of(decision)
+        }
+    }
+}
+
 /// Where a ticket's result goes.
 pub(super) enum Destination {
     /// To the key's flight, which stores it and answers the waiters, who are the crowd.
     Flight(oneshot::Sender<Report>, Arc<Crowd>),
     /// Into the store, as long as that holds nothing but this entry.
     Replace(Arc<Entry>),
+    /// To an audit or a dry run.
+    Observer(oneshot::Sender<Observed>),
     Nowhere,
 }
 
@@ -94,7 +113,16 @@ impl Ticket {
     /// Whether others wait for the result, so that it must not be shaped by this one request's
     /// conditions or deadline.
     pub fn is_awaited(&self) -> bool {
-        matches!(self.destination, Destination::Flight(..))
+        match self.destination {
+            Destination::Flight(..) => true,
+            Destination::Observer(_) => !self.is_dry_run(),
+            _ => false,
+        }
+    }
+
+    /// Whether its caller has to get the origin's answer just as it is.
+    pub fn is_dry_run(&self) -> bool {
+        self.miss == Miss::Passed(Reason::DryRun)
     }
 
     /// Whether the result could be stored.
@@ -182,6 +210,15 @@ impl Ticket {
                     self.tiers.local.remove(key, &old);
                 }
                 Some(entry)
+            }
+            Destination::Observer(observer) => {
+                let (tags, context) = (mem::take(&mut self.tags), self.context.clone());
+                let _ = observer.send(Observed {
+                    outcome,
+                    tags,
+                    context,
+                });
+                None
             }
             Destination::Replace(_) | Destination::Nowhere => None,
         }

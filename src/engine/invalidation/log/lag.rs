@@ -9,13 +9,26 @@ use std::time::Duration;
 use super::Log;
 use crate::{
     engine::clock::Time,
-    store::{Epoch, Position, Tag},
+    store::{Epoch, Position, Stamp, Tag},
 };
 
 /// Redis counts time in whole milliseconds.
 const ROUNDING: Duration = Duration::from_millis(1);
 
 impl Log {
+    /// A stamp for a fill that `began` before this process had seen the log: it is older than every
+    /// invalidation since.
+    pub fn stamp_at(&self, began: Time) -> Stamp {
+        let (head, age) = (
+            self.moment().stamp,
+            began.since(self.epoch_began.get() + ROUNDING),
+        );
+        Stamp {
+            position: head.position.min(age.as_micros() as Position),
+            ..head
+        }
+    }
+
     /// When an entry with these tags has to end, if its fill `began` too soon after one of them was
     /// invalidated.
     pub async fn lag_ends(&self, tags: &[Tag], began: Time) -> Option<Time> {
