@@ -118,3 +118,34 @@ async fn a_cluster_needs_its_own_url_and_then_takes_every_command() {
     ask(&cluster.url(), &["purge", "--key", "k"]).await;
     assert_eq!(get(&cache, "k", 2).await, 2);
 }
+
+#[tokio::test]
+async fn it_finds_the_primary_through_sentinels() {
+    let sentinel = Sentinel::start().await;
+    assert_finds(&sentinel.url(), 0, "warning eviction", "maxmemory").await;
+}
+
+#[tokio::test]
+async fn it_takes_certificates_from_files() {
+    let (tls, folder) = (
+        TlsServer::start_mutual().await,
+        tempfile::tempdir().unwrap(),
+    );
+    let (authority, own) = (tls.authority().certificate(), tls.authority().issue());
+    let flags = [
+        ("tls-ca", authority),
+        ("tls-cert", own.certificate),
+        ("tls-key", own.key),
+    ]
+    .map(|(flag, pem)| {
+        let file = folder.path().join(flag);
+        std::fs::write(&file, pem).unwrap();
+        format!("--{flag}={}", file.display())
+    });
+    let [ca, certificate, key] = flags.each_ref().map(String::as_str);
+    assert_eq!(
+        ask(&tls.url(), &["check", ca, certificate, key]).await["usable"],
+        true
+    );
+    assert_eq!(run(&tls.url(), &["check", ca]).await.code, 1);
+}
