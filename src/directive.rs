@@ -4,19 +4,21 @@ use std::time::Duration;
 
 /// Tags, a lifetime or a verdict for one result, overruling the policy and the status.
 ///
-/// An HTTP or gRPC handler puts it in its response's extensions; a classifier returns it. It never
+/// A handler, middleware or loader [applies](Self::apply) it, and a classifier returns it. It never
 /// makes a private response (`Set-Cookie`, `no-store`, ...) shareable.
 ///
 /// ```
-/// use axum::{Extension, response::IntoResponse};
 /// use tower_cache_aside::Directive;
 ///
-/// async fn listing() -> impl IntoResponse {
-///     let ids = [3, 7];
-///     let tags = ids.iter().map(|id| format!("shop:{id}"));
-///     (Extension(Directive::new().tag("shops").tags(tags)), "3, 7")
+/// async fn listing() -> &'static str {
+///     let tags = [3, 7].map(|id| format!("shop:{id}"));
+///     Directive::new().tag("shops").tags(tags).apply();
+///     "3, 7"
 /// }
 /// ```
+///
+/// One in a response's extensions counts too. But an early `?` never gets to put it there, and a
+/// second one replaces the first.
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Directive {

@@ -93,6 +93,22 @@ impl fmt::Display for StoreError {
 
 impl Error for StoreError {}
 
+/// Says that the cache shed a call: the origin cap was full, or the origin kept failing.
+///
+/// It is an extension of the 503 or `UNAVAILABLE` that a layer then gives, so that an outer layer can
+/// put a fallback in its place; and what the error type of `Values` is made from.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Overloaded;
+
+impl fmt::Display for Overloaded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the origin is overloaded or keeps failing")
+    }
+}
+
+impl Error for Overloaded {}
+
 /// Why a keyed service or a loader gave no value.
 #[cfg(feature = "serde")]
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -110,7 +126,7 @@ impl<E: fmt::Display> fmt::Display for LoadError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Origin(error) => error.fmt(f),
-            Self::Overloaded => f.write_str("the origin is overloaded or keeps failing"),
+            Self::Overloaded => Overloaded.fmt(f),
         }
     }
 }

@@ -33,7 +33,7 @@
 //! | `axum` (default) | The full path inside `Router::nest` |
 //! | `tls` | `rediss://` URLs |
 //! | `tonic` | `CacheLayer::grpc` |
-//! | `serde` | `CacheLayer::keyed`, `Cache::get_or_load` and `Cache::refresh` |
+//! | `serde` | `Cache::values`, `Cache::get_or_load` and `CacheLayer::keyed` |
 //! | `metrics` | Metrics through the `metrics` facade |
 //! | `admin` | `Cache::admin`, a service for purges, stats and health |
 //! | `cli` | The `cache-aside` command |
@@ -79,6 +79,8 @@ mod spelling;
 mod store;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "serde")]
+mod values;
 
 #[cfg(feature = "admin")]
 pub use self::admin::Admin;
@@ -93,10 +95,10 @@ pub use self::{
     builder::CacheBuilder,
     cache::Cache,
     directive::Directive,
-    error::{ConfigError, RebuildError, StoreError, StoreErrorKind},
+    error::{ConfigError, Overloaded, RebuildError, StoreError, StoreErrorKind},
     future::ResponseFuture,
     guard::Guard,
-    http::{Http, Overloaded, Queries, RequestBody, ResponseBody},
+    http::{Http, Queries, RequestBody, ResponseBody},
     invalidation::Invalidation,
     layer::CacheLayer,
     observe::{Decision, Explanation, Stats},
@@ -107,4 +109,5 @@ pub use self::{
 pub use self::{
     error::LoadError,
     keyed::{CacheValue, Keyed},
+    values::Values,
 };

@@ -5,12 +5,20 @@ use crate::{
     directive::Directive,
     engine::Role,
     error::LoadError,
-    keyed::{CacheValue, Loader, engine_key, uncached},
+    keyed::{CacheValue, Loader, text_key, uncached},
     pipeline::{Begun, Pipeline},
     policy::Policy,
+    values::Values,
 };
 
 impl Cache {
+    /// The rows of one kind, by id. Their keys are `name:id`, so `shop:7` is the same entry here, for
+    /// [`get_or_load`](Self::get_or_load) and for [`invalidate_key`](Self::invalidate_key). The name
+    /// is also their label in metrics and spans.
+    pub fn values<K, V: CacheValue, E>(&self, name: &str, policy: Policy) -> Values<K, V, E> {
+        Values::new(&self.engine, name, policy)
+    }
+
     /// Gives the value of `key`, calling `load` in only one caller of the fleet if it is missing or
     /// expired. `None` is absence. An entry that does not decode as `T` is a miss.
     ///
@@ -158,7 +166,7 @@ impl Cache {
             let load = uncached(pipeline, loader.key, (loader.load)());
             return Box::pin(load).await.map_err(LoadError::Origin);
         }
-        let pending = match pipeline.begin(&mut engine_key(loader.key), loader, engine) {
+        let pending = match pipeline.begin(&mut text_key(loader.key), loader, engine) {
             Begun::Answered(answer) => return answer,
             // Boxed, so that a hit does not pay for the size of the slow path.
             Begun::Missed(pending) => Box::pin(pending.finish(engine)),

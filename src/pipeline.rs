@@ -8,7 +8,7 @@ use std::sync::Arc;
 pub(crate) use self::binding::{Binding, Bound};
 use crate::{
     engine::{
-        Acquired, Comparer, Engine, Filled, Hit, Key, Lookup, Miss, Origin, Payload, Role,
+        Acquired, Codec, Comparer, Engine, Filled, Hit, Key, Lookup, Miss, Origin, Payload, Role,
         Selector, Served, Tags,
     },
     observe::{Count, Decision, Explanation, Meter, Reason},
@@ -165,7 +165,14 @@ impl Pipeline<'_> {
 
     fn lookup<C, Q: Query<C>>(self, key: &Key, query: &Q) -> Arc<Lookup> {
         let (misses, selector) = (&self.engine.misses, Arc::new(query.selector().clone()));
-        misses.lookup::<Q::Stored>(key.clone(), self.policy, self.meter, query.role(), selector)
+        misses.lookup(
+            key.clone(),
+            Codec::of::<Q::Stored>(),
+            self.policy,
+            self.meter,
+            query.role(),
+            selector,
+        )
     }
 }
 
@@ -273,7 +280,7 @@ impl<Q> Pending<Q> {
                     Filled::Lost => None,
                 }
             }
-            Acquired::Shed => None,
+            Acquired::Shed | Acquired::Busy => None,
         };
         let (mut answer, mut explanation) = answered.unwrap_or_else(|| {
             meter.count(Count::Shed);

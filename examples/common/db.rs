@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures_util::{Stream, StreamExt, TryFutureExt, stream};
-use rusqlite::{Connection, OptionalExtension, Result, Row};
+use rusqlite::{Connection, OptionalExtension, Result, Row, params_from_iter};
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Mutex, task, time::sleep};
 
@@ -73,16 +73,43 @@ impl Db {
             .try_flatten_stream()
     }
 
+    /// The shops with these ids, in one query.
+    pub async fn shops(&self, ids: Vec<i64>) -> Result<Vec<(i64, Shop)>> {
+        let marks = vec!["?"; ids.len()].join(", ");
+        let sql = format!("SELECT id, name FROM shops WHERE id IN ({marks})");
+        let pair = |row: &Row<'_>| shop(row).map(|shop| (shop.id, shop));
+        self.query(move |db| {
+            db.prepare(&sql)?
+                .query_map(params_from_iter(ids), pair)?
+                .collect()
+        })
+        .await
+    }
+
     pub async fn newest_shops(&self, limit: u32) -> Result<Vec<Shop>> {
         let sql = "SELECT id, name FROM shops ORDER BY id DESC LIMIT ?";
         self.query(move |db| db.prepare(sql)?.query_map([limit], shop)?.collect())
             .await
     }
 
-    pub async fn favourites(&self, user: String) -> Result<Vec<Shop>> {
-        let sql = "SELECT id, name FROM shops JOIN favourites ON shop = id WHERE user = ?";
-        self.query(move |db| db.prepare(sql)?.query_map([user], shop)?.collect())
-            .await
+    pub async fn newest_ids(&self, limit: u32) -> Result<Vec<i64>> {
+        let sql = "SELECT id FROM shops ORDER BY id DESC LIMIT ?";
+        self.query(move |db| {
+            db.prepare(sql)?
+                .query_map([limit], |row| row.get(0))?
+                .collect()
+        })
+        .await
+    }
+
+    pub async fn favourite_ids(&self, user: String) -> Result<Vec<i64>> {
+        let sql = "SELECT shop FROM favourites WHERE user = ?";
+        self.query(move |db| {
+            db.prepare(sql)?
+                .query_map([user], |row| row.get(0))?
+                .collect()
+        })
+        .await
     }
 
     pub async fn category_tree(&self) -> Result<Vec<Category>> {

@@ -4,7 +4,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use tower_cache_aside::StoreError;
+use tower_cache_aside::{Overloaded, StoreError};
 
 #[derive(Debug)]
 pub struct Error(StatusCode);
@@ -23,6 +23,12 @@ impl From<rusqlite::Error> for Error {
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         tracing::error!(%error, "Redis failed");
+        Self(StatusCode::SERVICE_UNAVAILABLE)
+    }
+}
+
+impl From<Overloaded> for Error {
+    fn from(_: Overloaded) -> Self {
         Self(StatusCode::SERVICE_UNAVAILABLE)
     }
 }

@@ -2,11 +2,11 @@
 //! cache true to the database.
 //!
 //! ```text
-//! cargo run --example shop --features metrics [-- --redis redis://127.0.0.1]
+//! cargo run --example shop --features metrics,serde [-- --redis redis://127.0.0.1]
 //!
 //! curl -i localhost:3000/shops/7        # a miss, then hits: see Cache-Status
 //! curl -i localhost:3000/shops/99999    # rejected by the guard, with no query
-//! curl -i localhost:3000/shops          # the newest shops, tagged with their ids
+//! curl -i localhost:3000/shops          # the newest shops, built from cached rows
 //! curl -i localhost:3000/categories     # warmed at start, refreshed in the background
 //! curl -i localhost:3000/me -H 'Authorization: Bearer alice-token'    # or bob-token
 //! curl -i localhost:3000/shops/7 -X PUT --json '{"name": "Noodle Bar"}'
@@ -25,6 +25,7 @@ mod error;
 mod prometheus;
 mod read;
 mod routes;
+mod state;
 mod write;
 
 use std::{env, net::SocketAddr, path::PathBuf, time::Duration};
@@ -34,11 +35,11 @@ use clap::Parser;
 use http_body_util::BodyExt;
 use tokio::{net::TcpListener, signal, time::sleep};
 use tower::ServiceExt;
-use tower_cache_aside::Guard;
+use tower_cache_aside::{Guard, Policy};
 
 use crate::{
     common::{Options, db::Db},
-    routes::App,
+    state::App,
 };
 
 /// A shop's API on axum and SQLite, behind a cache.
@@ -69,6 +70,7 @@ async fn main() -> Result<(), BoxError> {
 
     let router = routes::router(App {
         db,
+        shops: cache.values("shop", Policy::mutex(Duration::from_secs(300))),
         cache: cache.clone(),
         guard,
     });

@@ -1,4 +1,5 @@
-//! The handlers that read. They only query, and tag a response with what it shows.
+//! The handlers that read. A page is built from cached rows and inherits their keys, so it needs no
+//! list of the shops that it shows.
 
 use axum::{
     Extension, Json,
@@ -8,8 +9,12 @@ use axum::{
 };
 use tower_cache_aside::Directive;
 
-use super::{auth::User, error::Error};
-use crate::common::db::{Db, Shop, shop_tag};
+use crate::{
+    auth::User,
+    common::db::{Db, Shop},
+    error::Error,
+    state::App,
+};
 
 /// The tag of what changes when a shop is created.
 pub const LISTING_TAG: &str = "shops";
@@ -20,24 +25,26 @@ pub fn shop_id(request: &Parts) -> Option<i64> {
     request.uri.path().rsplit('/').next()?.parse().ok()
 }
 
-pub async fn shop(State(db): State<Db>, Path(id): Path<i64>) -> Result<impl IntoResponse, Error> {
-    let shop = db.shop(id).await?;
-    // The 404 is tagged too, so that creating the shop ends its cached absence.
-    let tags = Directive::new().tag(shop_tag(id));
-    Ok((Extension(tags), shop.map(Json).ok_or(Error::NOT_FOUND)))
+/// Its 404 depends on the row too, so creating the shop ends it.
+pub async fn shop(State(app): State<App>, Path(id): Path<i64>) -> Result<Json<Shop>, Error> {
+    let shop = app
+        .shops
+        .get(id, async { Ok(app.db.shop(id).await?) })
+        .await?;
+    shop.map(Json).ok_or(Error::NOT_FOUND)
 }
 
-pub async fn listing(State(db): State<Db>) -> Result<impl IntoResponse, Error> {
-    let shops = db.newest_shops(10).await?;
-    Ok((Extension(tags_of(&shops).tag(LISTING_TAG)), Json(shops)))
+pub async fn listing(State(app): State<App>) -> Result<Json<Vec<Shop>>, Error> {
+    // No row can tell it of a shop that does not exist yet.
+    Directive::new().tag(LISTING_TAG).apply();
+    rows(&app, app.db.newest_ids(10).await?).await
 }
 
 pub async fn me(
-    State(db): State<Db>,
+    State(app): State<App>,
     Extension(User(name)): Extension<User>,
-) -> Result<impl IntoResponse, Error> {
-    let favourites = db.favourites(name).await?;
-    Ok((Extension(tags_of(&favourites)), Json(favourites)))
+) -> Result<Json<Vec<Shop>>, Error> {
+    rows(&app, app.db.favourite_ids(name).await?).await
 }
 
 pub async fn categories(State(db): State<Db>) -> Result<impl IntoResponse, Error> {
@@ -48,6 +55,9 @@ pub async fn queries(State(db): State<Db>) -> String {
     format!("{}\n", db.queries())
 }
 
-fn tags_of(shops: &[Shop]) -> Directive {
-    Directive::new().tags(shops.iter().map(|shop| shop_tag(shop.id)))
+/// The shops in the order of `ids`. Those that are not cached come from one query.
+async fn rows(app: &App, ids: Vec<i64>) -> Result<Json<Vec<Shop>>, Error> {
+    let load = async |missing| Ok(app.db.shops(missing).await?);
+    let mut shops = app.shops.get_many(ids.clone(), load).await?;
+    Ok(Json(ids.iter().filter_map(|id| shops.remove(id)).collect()))
 }

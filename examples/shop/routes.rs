@@ -2,21 +2,15 @@
 
 use std::time::Duration;
 
-use axum::{Router, extract::FromRef, http::request::Parts, middleware, routing::get};
-use tower_cache_aside::{Cache, CacheLayer, Guard, Policy};
+use axum::{Router, http::request::Parts, middleware, routing::get};
+use tower_cache_aside::{CacheLayer, Policy};
 
 use crate::{
     auth::{self, User},
-    common::db::Db,
-    read, write,
+    read,
+    state::App,
+    write,
 };
-
-#[derive(Debug, Clone)]
-pub struct App {
-    pub db: Db,
-    pub cache: Cache,
-    pub guard: Guard,
-}
 
 pub fn router(app: App) -> Router {
     // Never an expired value: one request in the fleet queries while the others wait.
@@ -57,10 +51,4 @@ pub fn router(app: App) -> Router {
 fn user_name(request: &Parts) -> Option<String> {
     let User(name) = request.extensions.get()?;
     Some(name.clone())
-}
-
-impl FromRef<App> for Db {
-    fn from_ref(app: &App) -> Self {
-        app.db.clone()
-    }
 }

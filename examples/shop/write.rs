@@ -1,7 +1,7 @@
 //! The handlers that write: the database first, then the cache.
 //!
-//! The layer invalidates a write's own path by itself. These add the other pages that show the
-//! shop, and answer only when no process can serve the old ones.
+//! The layer invalidates a write's own path by itself. These invalidate the row, which ends every
+//! page that was built from it, and answer only when no process can serve the old ones.
 
 use axum::{
     Json,
@@ -10,14 +10,9 @@ use axum::{
     response::IntoResponse,
 };
 use serde::Deserialize;
-use tower_cache_aside::{Cache, Invalidation};
+use tower_cache_aside::{Invalidation, StoreError};
 
-use crate::{
-    common::db::{Shop, shop_tag},
-    error::Error,
-    read::LISTING_TAG,
-    routes::App,
-};
+use crate::{common::db::Shop, error::Error, read::LISTING_TAG, state::App};
 
 #[derive(Debug, Deserialize)]
 pub struct ShopForm {
@@ -31,7 +26,7 @@ pub async fn update_shop(
 ) -> Result<Json<Shop>, Error> {
     let shop = app.db.update_shop(id, form.name).await?;
     let shop = shop.ok_or(Error::NOT_FOUND)?;
-    invalidate(&app.cache, Invalidation::new().tag(shop_tag(id))).await;
+    warn_if_failed(app.shops.invalidate(id).await);
     Ok(Json(shop))
 }
 
@@ -45,16 +40,18 @@ pub async fn create_shop(
     app.guard.add(id).await?;
     let shop = app.db.create_shop(id, form.name).await?;
 
-    let changed = Invalidation::new().tag(shop_tag(id)).tag(LISTING_TAG);
-    invalidate(&app.cache, changed).await;
+    let changed = Invalidation::new()
+        .key(format!("shop:{id}"))
+        .tag(LISTING_TAG);
+    warn_if_failed(app.cache.invalidate(changed).await);
     let location = [(LOCATION, format!("/shops/{id}"))];
     Ok((StatusCode::CREATED, location, Json(shop)))
 }
 
 /// A failure does not fail the write: the row is saved, and the cache replays the invalidation
 /// when Redis is back.
-async fn invalidate(cache: &Cache, changed: Invalidation) {
-    if let Err(error) = cache.invalidate(changed).await {
+fn warn_if_failed(invalidation: Result<(), StoreError>) {
+    if let Err(error) = invalidation {
         tracing::warn!(%error, "other processes may serve the old shop for a while");
     }
 }

@@ -1,4 +1,4 @@
-//! Fires herds of concurrent requests at the shop example's `GET /shops/{id}`, under each kind of
+//! Fires herds of concurrent requests at a shop's `GET /shops/{id}`, under each kind of
 //! protection, and prints how many of them reach the database.
 //!
 //! ```text
@@ -12,15 +12,6 @@ mod common;
 mod fleet;
 mod herd;
 mod server;
-
-// The shop's own handlers, of which the herds need only a part.
-#[allow(dead_code)]
-#[path = "../shop"]
-mod shop {
-    pub mod auth;
-    pub mod error;
-    pub mod read;
-}
 
 use std::time::Duration;
 

@@ -1,11 +1,11 @@
-//! One server process: the shop's handler, once under each kind of protection.
+//! One server process: one handler, once under each kind of protection.
 
 use std::time::Duration;
 
 use axum::{
-    BoxError, Router,
+    BoxError, Json, Router,
     extract::{Path, State},
-    http::StatusCode,
+    http::{StatusCode, request::Parts},
     routing::{MethodRouter, get},
     serve::ListenerExt,
 };
@@ -14,8 +14,10 @@ use tower_cache_aside::{CacheLayer, Policy};
 
 use crate::{
     NAMESPACE,
-    common::{Options, db::Db},
-    shop::read,
+    common::{
+        Options,
+        db::{Db, Shop},
+    },
 };
 
 /// Short, so that a herd need not wait long for an entry to expire.
@@ -34,14 +36,14 @@ pub async fn run(options: &Options) -> Result<(), BoxError> {
 
     let mutex = CacheLayer::new(&cache, Policy::mutex(TTL));
     let logical = CacheLayer::new(&cache, Policy::logical_expire(TTL));
-    let guarded = mutex.clone().guard(&guard, read::shop_id);
+    let guarded = mutex.clone().guard(&guard, shop_id);
     // Those who waited get the same 500. A 429 may be about its caller alone, so they take turns.
     let failing = fails_with(StatusCode::INTERNAL_SERVER_ERROR).layer(mutex.clone());
     let refusing = fails_with(StatusCode::TOO_MANY_REQUESTS).layer(mutex.clone());
     // Five times the usual query. Whoever has waited for half of the usual gets the expired value.
     let delay = options.delay;
     let slowly = async move |db, id| {
-        let shop = read::shop(db, id).await;
+        let shop = shop(db, id).await;
         sleep(4 * delay).await;
         shop
     };
@@ -50,14 +52,17 @@ pub async fn run(options: &Options) -> Result<(), BoxError> {
         .stale_after(delay / 2);
     let slow = get(slowly).layer(CacheLayer::new(&cache, impatient));
     let router = Router::new()
-        .route("/uncached/shops/{id}", get(read::shop))
-        .route("/mutex/shops/{id}", get(read::shop).layer(mutex))
-        .route("/logical/shops/{id}", get(read::shop).layer(logical))
-        .route("/guarded/shops/{id}", get(read::shop).layer(guarded))
+        .route("/uncached/shops/{id}", get(shop))
+        .route("/mutex/shops/{id}", get(shop).layer(mutex))
+        .route("/logical/shops/{id}", get(shop).layer(logical))
+        .route("/guarded/shops/{id}", get(shop).layer(guarded))
         .route("/failing/shops/{id}", failing)
         .route("/refusing/shops/{id}", refusing)
         .route("/slow/shops/{id}", slow)
-        .route("/queries", get(read::queries))
+        .route(
+            "/queries",
+            get(async |State(db): State<Db>| db.queries().to_string()),
+        )
         .with_state(db);
 
     let listener = TcpListener::bind("127.0.0.1:0").await?;
@@ -69,6 +74,18 @@ pub async fn run(options: &Options) -> Result<(), BoxError> {
         .await?;
     cache.shutdown().await;
     Ok(())
+}
+
+async fn shop(State(db): State<Db>, Path(id): Path<i64>) -> Result<Json<Shop>, StatusCode> {
+    let shop = db
+        .shop(id)
+        .await
+        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    shop.map(Json).ok_or(StatusCode::NOT_FOUND)
+}
+
+fn shop_id(request: &Parts) -> Option<i64> {
+    request.uri.path().rsplit('/').next()?.parse().ok()
 }
 
 /// A handler whose query takes its usual time, and then counts as failed.

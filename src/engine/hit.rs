@@ -96,6 +96,18 @@ impl Hit {
     }
 }
 
+#[cfg(feature = "serde")]
+impl Hit {
+    pub fn holds<V: Payload>(&self) -> bool {
+        self.entry.value::<V>().is_some()
+    }
+
+    /// Whether both are copies of one entry.
+    pub fn is_of(&self, other: &Self) -> bool {
+        self.entry.head.id == other.entry.head.id
+    }
+}
+
 impl Tiers {
     /// Looks for a local entry that is valid and may be served. Leaves `key` on the variant that it
     /// looked for last, which is where a fill or a refresh goes on.

@@ -29,10 +29,15 @@ use futures_util::FutureExt;
 use tokio::{runtime::Handle, sync::Semaphore, time::timeout};
 use tracing::Instrument;
 
+#[cfg(feature = "serde")]
+pub(crate) use self::miss::{
+    inline::{PoolPlace, Seat, Seating},
+    lookup::Manner,
+};
 pub(crate) use self::{
     buffers::{Buffers, Reservation},
     entry::{
-        Entry, Kind, Payload,
+        Codec, Entry, Kind, Payload,
         format::counted,
         key::{Key, Selector, first_bytes},
         lifetime::{Declared, Lifetime},
@@ -145,7 +150,7 @@ impl Engine {
     /// but no verdict or lifetime, since those are about another result.
     pub fn pass<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
         let outer = FillContext::current();
-        let own = outer.map(|outer| FillContext::new(&self.tiers, None, None, Some(outer)));
+        let own = outer.map(|outer| FillContext::new(&self.tiers, Vec::new(), None, Some(outer)));
         FillContext::scope(own, call)
     }
 

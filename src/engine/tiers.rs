@@ -43,31 +43,27 @@ pub(super) struct Found {
 }
 
 impl Tiers {
-    /// Decodes what the store gave, and keeps it in the local tier if it is valid. `None` if it is
-    /// not an entry of the type that `codec` reads, or its age cannot be told.
-    pub async fn admit(
-        &self,
-        key: &Key,
-        hash: KeyHash,
-        codec: Codec,
-        policy: &Policy,
-        found: Found,
-    ) -> Option<Arc<Entry>> {
+    /// `None` if what the store gave is not an entry of the type that `codec` reads, or its age
+    /// cannot be told.
+    pub fn decode(&self, hash: KeyHash, codec: &Codec, found: Found) -> Option<Arc<Entry>> {
         let (head, payload) = format::decode(hash, &found.bytes)?;
         let content = match head.kind {
             Kind::Pass(_) => None,
-            _ => Some((codec.decode)(payload)?),
+            _ => Some(codec.decode(payload)?),
         };
         // More than its whole life is left if the store's clock has stepped back.
         let left = found.left.filter(|&left| left <= head.life.total + SKEW)?;
         // Counted from before the read, so that this copy never outlives the store's.
         let stored = found.asked - head.life.total.saturating_sub(left);
-        let entry = Entry::new(head, hash, content, stored, 0);
-        self.invalidator.examine(&entry, policy).await;
-        if self.log.is_valid(&entry) {
-            self.local.insert(key, &entry);
+        Some(Entry::new(head, hash, content, stored, 0))
+    }
+
+    /// Keeps an entry from the store in the local tier, if it is valid.
+    pub async fn admit(&self, key: &Key, entry: &Arc<Entry>, policy: &Policy) {
+        self.invalidator.examine(entry, policy).await;
+        if self.log.is_valid(entry) {
+            self.local.insert(key, entry);
         }
-        Some(entry)
     }
 
     /// Puts a new entry into both tiers, or without a claim into the local one alone. Says whether

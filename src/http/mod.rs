@@ -49,6 +49,7 @@ pub(crate) use self::{
     serve::call,
 };
 pub use self::{body::ResponseBody, queries::Queries, replay::RequestBody};
+pub(crate) use crate::error::Overloaded;
 use crate::{directive::Directive, fields, guard::Check};
 
 type Classifier = Arc<dyn Fn(&http::response::Parts, &[u8]) -> Directive + Send + Sync>;
@@ -108,12 +109,6 @@ impl fmt::Debug for Http {
         f.debug_struct("Http").finish_non_exhaustive()
     }
 }
-
-/// The extension that marks the 503 or `UNAVAILABLE` of a request that the cache shed, so that
-/// an outer layer can put a fallback in its place.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct Overloaded;
 
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,6 @@
 //! The fill of a serde value, for the keyed layer and `get_or_load`.
 
-use std::sync::Arc;
+use std::{fmt::Write, sync::Arc};
 
 use futures_util::future::BoxFuture;
 
@@ -16,11 +16,18 @@ use crate::{
     pipeline::{Pipeline, Query},
 };
 
+/// The key of the text that `write` adds.
 #[inline]
-pub(crate) fn engine_key(text: &str) -> Key {
+pub(crate) fn engine_key(write: impl FnOnce(&mut Key)) -> Key {
     let mut key = Key::new(b'k');
-    key.text(text);
+    write(&mut key);
+    key.end();
     key
+}
+
+#[inline]
+pub(crate) fn text_key(text: &str) -> Key {
+    engine_key(|key| _ = key.write_str(text))
 }
 
 /// Runs a load while the cache is turned off.
@@ -83,7 +90,7 @@ where
         self,
         engine: &Arc<Engine>,
     ) -> impl Origin<Output = Self::Output> + use<'a, T, E, F, L, C> {
-        Loading::new((self.load)(), self.classify, engine.settings.max_body)
+        Loading::new((self.load)(), self.classify, Storing::new(engine))
     }
 }
 
@@ -91,19 +98,19 @@ where
 pub(super) struct Loading<T, E> {
     future: BoxFuture<'static, Result<T, E>>,
     classify: Box<dyn FnOnce(&T) -> Directive + Send>,
-    max_len: usize,
+    storing: Storing,
 }
 
 impl<T, E> Loading<T, E> {
     pub fn new(
         future: impl Future<Output = Result<T, E>> + Send + 'static,
         classify: impl FnOnce(&T) -> Directive + Send + 'static,
-        max_len: usize,
+        storing: Storing,
     ) -> Self {
         Self {
             future: Box::pin(future),
             classify: Box::new(classify),
-            max_len,
+            storing,
         }
     }
 }
@@ -113,8 +120,9 @@ impl<T: CacheValue, E: Send + 'static> Origin for Loading<T, E> {
 
     async fn call(self, mut ticket: Ticket, responder: Responder<Self::Output>) {
         match self.future.await {
-            Ok(value) if ticket.is_kept() => {
-                let outcome = outcome(&value, (self.classify)(&value), self.max_len, &mut ticket);
+            Ok(mut value) if ticket.is_kept() => {
+                let directive = (self.classify)(&value);
+                let outcome = self.storing.outcome(&mut value, directive, &mut ticket);
                 let failed = outcome.ending().is_failure();
                 ticket.complete(outcome).await;
                 responder.send(Ok(value), failed);
@@ -125,39 +133,67 @@ impl<T: CacheValue, E: Send + 'static> Origin for Loading<T, E> {
     }
 }
 
-fn outcome<T: CacheValue>(
-    value: &T,
-    mut directive: Directive,
+/// How a loaded value becomes an entry.
+#[derive(Clone, Copy)]
+pub(crate) struct Storing {
     max_len: usize,
-    ticket: &mut Ticket,
-) -> Outcome {
-    ticket.collect(&mut directive);
-    let encoded = Value::encode(value).map_err(|_| {
-        // The error's text may quote the value.
-        tracing::warn!(
-            value_type = std::any::type_name::<T>(),
-            "a value failed to serialize, and is not cached"
-        );
-        Reason::Unencodable
-    });
-    let absent = encoded.as_ref().is_ok_and(|encoded| encoded.is_none);
-    let class = directive
-        .class
-        .unwrap_or(if absent { Class::Absent } else { Class::Value });
-    let draft = encoded.and_then(|encoded| {
-        if encoded.bytes.len() > max_len {
-            return Err(Reason::TooBig);
+    /// Whether this process too gets the value as the others will decode it. A field that serde
+    /// skips would otherwise be there or not, depending on who loaded it.
+    as_decoded: bool,
+}
+
+impl Storing {
+    /// With no other process to agree with, a value stays as it was loaded.
+    pub fn new(engine: &Engine) -> Self {
+        Self {
+            as_decoded: engine.store.is_shared(),
+            ..Self::for_every_process(engine)
         }
-        let declared = Declared {
-            ttl: directive.ttl,
-            ..Declared::default()
-        };
-        let terms = ticket.terms(class, declared)?;
-        Value::<T>::warn_if_lossy(&encoded);
-        Ok(Draft::new(Value(value.clone()), encoded.bytes, terms, None))
-    });
-    match draft {
-        Ok(draft) => Outcome::Shareable(draft),
-        Err(reason) => Outcome::Unshared(Ending::unshared(class, reason)),
+    }
+
+    pub fn for_every_process(engine: &Engine) -> Self {
+        Self {
+            max_len: engine.settings.max_body,
+            as_decoded: true,
+        }
+    }
+
+    pub fn outcome<T: CacheValue>(
+        self,
+        value: &mut T,
+        mut directive: Directive,
+        ticket: &mut Ticket,
+    ) -> Outcome {
+        ticket.collect(&mut directive);
+        let encoded = Value::<T>::encode(value).map_err(|_| {
+            // The error's text may quote the value.
+            tracing::warn!(
+                value_type = std::any::type_name::<T>(),
+                "a value failed to serialize, and is not cached"
+            );
+            Reason::Unencodable
+        });
+        let absent = encoded.as_ref().is_ok_and(|encoded| encoded.is_none);
+        let class = directive
+            .class
+            .unwrap_or(if absent { Class::Absent } else { Class::Value });
+        let draft = encoded.and_then(|encoded| {
+            if encoded.bytes.len() > self.max_len {
+                return Err(Reason::TooBig);
+            }
+            let declared = Declared {
+                ttl: directive.ttl,
+                ..Declared::default()
+            };
+            let terms = ticket.terms(class, declared)?;
+            if let Some(Value(decoded)) = Value::read_back(&encoded).filter(|_| self.as_decoded) {
+                *value = decoded;
+            }
+            Ok(Draft::new(Value(value.clone()), encoded.bytes, terms, None))
+        });
+        match draft {
+            Ok(draft) => Outcome::Shareable(draft),
+            Err(reason) => Outcome::Unshared(Ending::unshared(class, reason)),
+        }
     }
 }

@@ -10,9 +10,9 @@ use std::{fmt, sync::Arc};
 use tower_service::Service;
 
 use self::load::Loading;
-pub(crate) use self::load::{Loader, engine_key, uncached};
+pub(crate) use self::load::{Loader, Storing, engine_key, text_key, uncached};
 pub use self::value::CacheValue;
-use self::value::Value;
+pub(crate) use self::value::Value;
 use crate::{
     directive::Directive,
     engine::{Comparer, Origin, Served, Tags, key_tag},
@@ -69,7 +69,7 @@ where
         let call = async move { bound.call(request).await.map_err(LoadError::Origin) };
         return ResponseFuture::running(uncached(binding.pipeline(), &key, call));
     }
-    let mut stored_as = engine_key(&key);
+    let mut stored_as = text_key(&key);
     binding.add_partition(&mut stored_as);
     match binding
         .pipeline()
@@ -138,7 +138,7 @@ where
                 .map(|classify| classify(value))
                 .unwrap_or_default())
         };
-        let max_len = bound.binding.engine.settings.max_body;
-        Loading::new(async move { bound.call(request).await }, classify, max_len)
+        let storing = Storing::new(&bound.binding.engine);
+        Loading::new(async move { bound.call(request).await }, classify, storing)
     }
 }

@@ -23,6 +23,8 @@ const MAX_DEPTH: usize = 128;
 ///
 /// A local hit clones the value, so wrap a big one in an `Arc` (with serde's feature `rc`).
 ///
+/// A field that serde does not serialize is not cached: it comes back as its default.
+///
 /// A value that does not deserialize to itself, such as one that holds `Some(None)` or has a
 /// `skip_deserializing` field, is never served changed: other processes load it again, and a
 /// warning names its type.
@@ -58,16 +60,21 @@ impl<T: CacheValue> Value<T> {
         })
     }
 
-    /// Such a value still serves the process that loaded it, so nothing else would show the fault.
-    pub fn warn_if_lossy(encoded: &Encoded) {
+    /// The value as another process will read it. If it cannot, the value still serves the process
+    /// that loaded it, so nothing but a warning would show the fault.
+    pub fn read_back(encoded: &Encoded) -> Option<Self> {
         static WARNED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-        let value_type = std::any::type_name::<T>();
-        if Self::decode(encoded.bytes.clone()).is_none() && WARNED.lock().insert(value_type) {
+        let (value_type, decoded) = (
+            std::any::type_name::<T>(),
+            Self::decode(encoded.bytes.clone()),
+        );
+        if decoded.is_none() && WARNED.lock().insert(value_type) {
             tracing::warn!(
                 value_type,
                 "a value does not deserialize to itself, so each process has to load it"
             );
         }
+        decoded
     }
 }
 

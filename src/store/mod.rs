@@ -13,7 +13,7 @@ pub(crate) mod redis;
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 
 use self::bitmap::{Fingerprint, GuardId, Header, Swap};
 pub(crate) use self::{
@@ -43,6 +43,16 @@ type Ringer = dyn Fn(Ring) + Send + Sync;
 pub(crate) trait Store: Send + Sync + 'static {
     /// Gives the entry, unless there is none or it is the `rejected` one: then tries for the lease.
     fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read>;
+
+    /// Reads several entries together, and takes no lease.
+    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
+    fn peek<'a>(&'a self, keys: &'a [KeyHash]) -> BoxFuture<'a, Vec<Result<Read, StoreError>>> {
+        Box::pin(join_all(keys.iter().map(|&key| self.read(key, None, None))))
+    }
+
+    /// Takes a lease whoever holds it.
+    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
+    fn seize(&self, key: KeyHash, lease: Lease) -> Reply<'_, ()>;
 
     /// Extends a lease, and says whether it still held.
     fn renew(&self, key: KeyHash, lease: Lease) -> Reply<'_, bool>;
@@ -106,6 +116,12 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Whether every server takes a write now.
     fn health(&self) -> Reply<'_, ()> {
         Box::pin(async { Ok(()) })
+    }
+
+    /// Whether other processes may read its entries.
+    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
+    fn is_shared(&self) -> bool {
+        true
     }
 
     fn open_breakers(&self) -> u64 {

@@ -178,3 +178,16 @@ async fn a_policy_may_have_a_fill_timeout_of_its_own() {
     assert_eq!(app.herd(3, "/").await, format!("3 × {STALE}"));
     assert_eq!(began.elapsed(), secs(2));
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn stale_after_does_not_take_the_new_value_for_a_stale_one() {
+    let policy = Policy::mutex(secs(3600))
+        .stale_if_error(TTL)
+        .stale_after(ms(0));
+    let app = App::new(policy, [reply("200").after(ms(10))]);
+    for key in 0..10 {
+        let herd = app.herd(500, &format!("/{key}")).await;
+        assert!(!herd.contains("stale"), "{herd}");
+    }
+    assert_eq!(app.origin.calls(), 10);
+}

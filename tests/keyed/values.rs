@@ -56,14 +56,18 @@ async fn a_waiter_for_another_type_loads_its_own() {
 }
 
 #[tokio::test]
-async fn a_skipped_field_keeps_its_value_only_where_it_was_loaded() {
+async fn a_skipped_field_has_its_default_in_every_process_that_shares_redis() {
     #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
     struct Shop(u64, #[serde(skip)] u64);
     let Pair([here, there], _) = &Pair::start().await;
     load(here, "shop:7", Shop(7, 1)).await;
 
-    assert_eq!(peek(here, "shop:7").await, Some(Shop(7, 1)));
+    assert_eq!(peek(here, "shop:7").await, Some(Shop(7, 0)));
     assert_eq!(peek(there, "shop:7").await, Some(Shop(7, 0)));
+
+    let alone = Cache::memory();
+    load(&alone, "shop:7", Shop(7, 1)).await;
+    assert_eq!(peek(&alone, "shop:7").await, Some(Shop(7, 1)));
 }
 
 #[tokio::test]

@@ -93,6 +93,15 @@ impl Key {
     }
 }
 
+/// Adds text to the open part.
+impl std::fmt::Write for Key {
+    #[inline]
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.bytes.extend_from_slice(text.as_bytes());
+        Ok(())
+    }
+}
+
 /// What a request has to tell apart the variants of a result.
 pub(crate) trait Selector: Send + Sync {
     /// Adds the request's value for each of the comma-separated `names`.

@@ -70,11 +70,16 @@ impl Content {
     }
 }
 
+type Weigher = Arc<dyn Fn(&dyn Any) -> Option<usize> + Send + Sync>;
+
 /// The type of result that a caller asks for.
-#[derive(Clone, Copy)]
-pub(super) struct Codec {
-    pub decode: fn(Bytes) -> Option<Content>,
+#[derive(Clone)]
+pub(crate) struct Codec {
+    decode: fn(Bytes) -> Option<Content>,
     is: fn(&dyn Any) -> bool,
+    /// Another type that the caller takes from a fill that it waited for.
+    or_is: fn(&dyn Any) -> bool,
+    weigher: Option<Weigher>,
 }
 
 impl Codec {
@@ -85,14 +90,44 @@ impl Codec {
                 V::decode(bytes).map(|value| Content::new(value, len))
             },
             is: |value| value.is::<V>(),
+            or_is: |_| false,
+            weigher: None,
         }
     }
 
-    pub fn fits(self, entry: &Entry) -> bool {
-        entry
-            .content
+    pub(super) fn decode(&self, bytes: Bytes) -> Option<Content> {
+        (self.decode)(bytes).map(|content| self.weighed(content))
+    }
+
+    pub(super) fn weighed(&self, content: Content) -> Content {
+        let own = self
+            .weigher
             .as_ref()
-            .is_none_or(|content| (self.is)(&*content.value))
+            .and_then(|weigh| weigh(&*content.value));
+        Content {
+            weight: own.unwrap_or(content.weight),
+            ..content
+        }
+    }
+
+    /// Whether the caller can use `entry`. Any caller can use a pass marker.
+    pub(super) fn fits(&self, entry: &Entry) -> bool {
+        let content = entry.content.as_ref();
+        content.is_none_or(|it| (self.is)(&*it.value) || (self.or_is)(&*it.value))
+    }
+}
+
+#[cfg(feature = "serde")]
+impl Codec {
+    pub fn also_take<W: Payload>(&mut self) {
+        self.or_is = |value| value.is::<W>();
+    }
+
+    /// `weigh` gives what a value has allocated.
+    pub fn weigh_by<V: Payload>(&mut self, weigh: impl Fn(&V) -> usize + Send + Sync + 'static) {
+        // Far more than any tier holds, and small enough to add up without overflow.
+        let weigh = move |value: &V| size_of::<V>() + weigh(value).min(usize::MAX >> 8);
+        self.weigher = Some(Arc::new(move |value| value.downcast_ref().map(&weigh)));
     }
 }
 

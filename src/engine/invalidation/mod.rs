@@ -91,6 +91,25 @@ impl Invalidator {
         }
     }
 
+    /// Asks the store at once about all that the mirror lacks for these entries.
+    #[cfg(feature = "serde")]
+    pub fn examine_all<'a>(
+        &self,
+        entries: impl Iterator<Item = (&'a Option<Arc<Entry>>, &'a Policy)>,
+    ) -> impl Future<Output = ()> + Send + '_ {
+        let mut unknown = Vec::new();
+        for (entry, policy) in entries {
+            if let Some(entry) = entry
+                && let Verdict::Unknown(tags) = self.log.check_for(entry, policy)
+            {
+                unknown.extend(tags);
+            }
+        }
+        unknown.sort_unstable();
+        unknown.dedup();
+        async move { self.log.ask(&unknown).await }
+    }
+
     async fn inquire(&self, entry: &Entry, policy: &Policy, mut verdict: Verdict) {
         if verdict == Verdict::OtherEpoch && !self.log.is_cut_off() {
             let mut sync = None;

@@ -25,8 +25,8 @@ use crate::{
 pub(crate) struct FillContext {
     /// The address of the cache's tiers, which is only compared.
     cache: usize,
-    /// The key, if other requests wait for this fill.
-    key: Option<KeyHash>,
+    /// The keys for which other requests wait on this fill.
+    keys: Vec<KeyHash>,
     permit: Weak<Permit>,
     outer: Option<Arc<Self>>,
     /// A task that the fill spawned may outlive it.
@@ -40,13 +40,13 @@ tokio::task_local!(static CONTEXT: Arc<FillContext>);
 impl FillContext {
     pub(in crate::engine) fn new(
         tiers: &Tiers,
-        key: Option<KeyHash>,
+        keys: Vec<KeyHash>,
         permit: Option<&Arc<Permit>>,
         outer: Option<Arc<Self>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             cache: address(tiers),
-            key,
+            keys,
             permit: permit.map(Arc::downgrade).unwrap_or_default(),
             outer,
             closed: AtomicBool::new(false),
@@ -119,7 +119,7 @@ impl FillContext {
         }
     }
 
-    pub(super) fn take_applied(&self) -> Directive {
+    pub fn take_applied(&self) -> Directive {
         std::mem::take(&mut self.applied.lock())
     }
 
@@ -145,7 +145,8 @@ impl FillContext {
     }
 
     fn fills_key(&self, tiers: &Tiers, key: KeyHash) -> bool {
-        self.fills(address(tiers)).any(|fill| fill.key == Some(key))
+        self.fills(address(tiers))
+            .any(|fill| fill.keys.contains(&key))
     }
 
     /// The running fills of one cache, innermost first.

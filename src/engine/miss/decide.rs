@@ -2,7 +2,10 @@
 //!
 //! This is the one place with those rules. `docs/policies.md` has them as a table.
 
-use crate::{directive::Class, observe::Reason};
+use crate::{
+    directive::{Class, Directive},
+    observe::Reason,
+};
 
 /// How a fill ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -99,6 +102,15 @@ impl Ending {
             Class::Particular => Self::Ordinary,
             _ if reason == Reason::BuffersFull => Self::NoRoom,
             Class::Value | Class::Absent | Class::Skipped => Self::Private(reason),
+        }
+    }
+
+    /// For an error in place of an answer. It is no failure if the origin has marked it as its
+    /// caller's alone, with a `skip`.
+    pub fn of_error(applied: &Directive) -> Self {
+        match applied.class {
+            Some(Class::Skipped) => Self::Ordinary,
+            _ => Self::Failure,
         }
     }
 

@@ -82,9 +82,15 @@ impl Flights {
             lookup,
             arrival,
             moment: self.tiers.log.moment(),
-            stamped: began,
+            stamped: Some(began),
+            attempt: None,
             began,
-            context: FillContext::new(&self.tiers, awaited, permit.as_ref(), context),
+            context: FillContext::new(
+                &self.tiers,
+                awaited.into_iter().collect(),
+                permit.as_ref(),
+                context,
+            ),
             permit,
             stored: None,
             repeats: miss == Miss::Passed(Reason::Status),
@@ -110,6 +116,7 @@ impl Flight {
     async fn fly(mut self) {
         while let Some(first) = self.shared.queues.first_or_close(self.key, &self.queue) {
             let permit = self.permit.take();
+            self.queue.progress().busy = false;
             if !self.offer_at_hand(&first.lookup).await {
                 self.consult_store(&first.lookup, permit).await;
             }
@@ -170,6 +177,7 @@ impl Flight {
                 {
                     Some(wait) => {
                         drop(permit);
+                        queue.advance(|it| it.busy = true);
                         let rang = Box::pin(timeout(left.min(wait), released)).await.is_ok();
                         if rang && queue.failed_elsewhere.load(Relaxed) {
                             // Waiters are shed only once this process has seen the failure too.
@@ -194,15 +202,15 @@ impl Flight {
             true => Source::Coalesced,
             false => Source::Shared,
         };
-        let admitted =
-            self.shared
-                .tiers
-                .admit(&lookup.key, self.key, lookup.codec, &lookup.policy, found);
-        let Some(entry) = admitted.await else {
+        let Some(entry) = self.shared.tiers.decode(self.key, &lookup.codec, found) else {
             let layer = lookup.meter.name();
             tracing::debug!(layer, "an entry is unreadable, and will be replaced");
             return false;
         };
+        self.shared
+            .tiers
+            .admit(&lookup.key, &entry, &lookup.policy)
+            .await;
         let taken = self.offer(entry, source);
         if taken > 1 {
             // The key is hot. Requests that are ready to run find the entry at the queue, and so

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::context::FillContext;
 use crate::{
     engine::{
         clock::Time,
@@ -9,6 +10,7 @@ use crate::{
             Codec, Entry,
             key::{Key, Selector},
         },
+        hit::{Hit, Source},
         invalidation::log::Arrival,
         tiers::Tiers,
     },
@@ -27,6 +29,16 @@ pub(crate) struct Lookup {
     pub policy: Policy,
     pub meter: Arc<Meter>,
     pub role: Role,
+    pub manner: Manner,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Manner {
+    /// It waits for a fill, and a ticket for it comes with a permit.
+    Single,
+    /// It is one of several that find one permit for all their tickets.
+    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
+    InBatch { waits: bool },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -86,5 +98,12 @@ impl Lookup {
         let until = expiry + entry.head.life.fallback_limit(&self.policy);
         (self.role.reads() && self.suits(tiers, entry) && tiers.clock.now() < until)
             .then_some(until)
+    }
+
+    /// A fallback as the answer in place of a failure, if its time is not over.
+    pub(super) fn stand_in(tiers: &Tiers, (entry, until): (Arc<Entry>, Time)) -> Option<Hit> {
+        FillContext::inherit(tiers, || entry.head.tags.iter().copied());
+        let (source, now) = (Source::Fallback, tiers.clock.now());
+        (now < until).then_some(Hit { entry, source, now })
     }
 }

@@ -10,7 +10,11 @@ pub(super) mod audit;
 pub(super) mod cap;
 pub(super) mod context;
 pub(super) mod decide;
+#[cfg(feature = "serde")]
+mod direct;
 mod flight;
+#[cfg(feature = "serde")]
+pub(super) mod inline;
 pub(super) mod lookup;
 pub(super) mod origin;
 pub(super) mod outcome;
@@ -32,7 +36,7 @@ use self::{
     cap::{Cap, Need},
     context::FillContext,
     flight::Flights,
-    lookup::{Lookup, Role},
+    lookup::{Lookup, Manner, Role},
     origin::Origin,
     queue::{Joined, Progress, Queue, Queues},
     refresh::{Attempt, Refreshes, Slot},
@@ -41,7 +45,7 @@ use self::{
 };
 use super::{
     entry::{
-        Codec, Entry, Kind, Payload,
+        Codec, Entry, Kind,
         key::{Key, Selector},
         tags::Tags,
     },
@@ -64,12 +68,16 @@ pub(crate) struct Misses {
     flights: Arc<Flights>,
     refreshes: Arc<Refreshes>,
     fill_timeout: Duration,
+    #[cfg(feature = "serde")]
+    window: Duration,
 }
 
 pub(crate) enum Acquired {
     Entry(Hit),
     Ticket(Box<Ticket>),
     Shed,
+    /// Another is filling it, and the lookup was one that does not wait.
+    Busy,
 }
 
 /// The right to refresh an entry in the background.
@@ -94,15 +102,17 @@ impl Misses {
         Self {
             refreshes: Refreshes::new(settings.refresh_pool, flights.tiers.clock),
             fill_timeout: settings.fill_timeout,
+            #[cfg(feature = "serde")]
+            window: settings.window,
             auditor: Auditor::new(flights.clone(), settings.window),
             flights,
         }
     }
 
-    /// Describes a request for a result of type `V`.
-    pub fn lookup<V: Payload>(
+    pub fn lookup(
         &self,
         key: Key,
+        codec: Codec,
         policy: &Policy,
         meter: &Arc<Meter>,
         role: Role,
@@ -111,12 +121,13 @@ impl Misses {
         Arc::new(Lookup {
             hash: self.flights.tiers.hasher.hash(&key),
             key,
-            codec: Codec::of::<V>(),
+            codec,
             selector,
             fill_timeout: policy.fill_limit().unwrap_or(self.fill_timeout),
             policy: *policy,
             meter: meter.clone(),
             role,
+            manner: Manner::Single,
         })
     }
 
@@ -173,6 +184,7 @@ impl Misses {
                 Turn::Pass(reason) => break (reason, Destination::Nowhere),
                 Turn::Alone => return Box::pin(self.alone(seeker)).await,
                 Turn::Shed => return Acquired::Shed,
+                Turn::Busy => return Acquired::Busy,
             }
         };
         let ticket = flights.ticket(seeker, Miss::Passed(reason), None, destination);
@@ -188,13 +200,16 @@ impl Misses {
             ..
         } = &*self.flights;
         let permit = match seeker.lender(tiers) {
-            Some(lender) => Ok(cap.borrow(&[lender]).await),
-            None => timeout(*queue_wait, cap.queue(Need::Caller)).await,
+            _ if seeker.lookup.manner != Manner::Single => Ok(None),
+            Some(lender) => Ok(Some(cap.borrow(&[lender]).await)),
+            None => timeout(*queue_wait, cap.queue(Need::Caller))
+                .await
+                .map(Some),
         };
         permit.map_or(Acquired::Shed, |permit| {
-            let ticket =
-                self.flights
-                    .ticket(seeker, Miss::Alone, Some(permit), Destination::Nowhere);
+            let ticket = self
+                .flights
+                .ticket(seeker, Miss::Alone, permit, Destination::Nowhere);
             Acquired::Ticket(Box::new(ticket))
         })
     }
@@ -242,7 +257,8 @@ impl Refresh {
             };
             seeker.lookup.meter.count(Count::Refreshes);
             // A loader's closure has run already, and may have read its data.
-            (ticket.moment, ticket.stamped, ticket.tags) = (arrival.moment, arrival.time, tags);
+            (ticket.moment, ticket.stamped, ticket.tags) =
+                (arrival.moment, Some(arrival.time), tags);
             let overdue = async {
                 if !is_overdue {
                     overdue.await;
@@ -268,9 +284,11 @@ async fn wait(flights: &Arc<Flights>, seeker: &Seeker, seen: Option<&Arc<Entry>>
     if is_first {
         flights.start(seeker.lookup.hash, queue.clone());
     }
+    let is_hasty = seeker.lookup.manner == Manner::InBatch { waits: false };
     let instead = tokio::select! {
         biased;
         turn = &mut turn => return turn.unwrap_or(Turn::Alone),
+        () = queue.until(|it| it.busy.then_some(())), if is_hasty => Turn::Busy,
         stale = too_slow(&flights.tiers, &queue, seeker) => stale,
         () = goes_on_failing(&queue, flights.queue_wait), if role.reads() => Turn::Shed,
     };
@@ -284,7 +302,12 @@ async fn too_slow(tiers: &Tiers, queue: &Queue, seeker: &Seeker) -> Turn {
         return pending().await;
     };
     sleep((seeker.arrival.time + limit).since(tiers.clock.now())).await;
-    let stale = |it: &Progress| seeker.fallback(tiers, it.known.as_ref().map(|known| &known.0));
+    let stale = |it: &Progress| {
+        let (entry, source) = it.known.as_ref()?;
+        // One that will do as it is, is about to be offered.
+        let will_do = seeker.offer(tiers, entry, *source).is_some();
+        seeker.fallback(tiers, Some(entry).filter(|_| !will_do))
+    };
     // As `Stale`, it makes the request a refresh, in case no fill has begun yet.
     Turn::Serve(queue.until(stale).await, Source::Stale)
 }

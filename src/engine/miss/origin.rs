@@ -12,9 +12,10 @@ use tracing::{Instrument, Span};
 
 use super::{
     context::FillContext,
+    lookup::Lookup,
     ticket::{Destination, Ticket},
 };
-use crate::engine::hit::{Hit, Source};
+use crate::engine::hit::Hit;
 
 /// A caller's request with the service to send it to.
 pub(crate) trait Origin: Send + 'static {
@@ -64,12 +65,7 @@ impl Ticket {
     pub async fn spawn<O: Origin>(self, origin: O) -> Filled<O::Output> {
         let (tiers, lookup) = (self.tiers.clone(), self.lookup.clone());
         let fallback = self.fallback();
-        let fall_back = || {
-            let (entry, until) = fallback.clone()?;
-            FillContext::inherit(&tiers, || entry.head.tags.iter().copied());
-            let (source, now) = (Source::Fallback, tiers.clock.now());
-            (now < until).then_some(Filled::Stale(Hit { entry, source, now }))
-        };
+        let fall_back = || Lookup::stand_in(&tiers, fallback.clone()?).map(Filled::Stale);
         let waited = self.began.since(self.arrival.time);
         let patience = lookup
             .policy

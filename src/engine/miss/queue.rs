@@ -57,6 +57,8 @@ pub(super) struct Progress {
     pub failures: u64,
     /// Whether the last one did.
     pub failing: bool,
+    /// Whether a newcomer would have to wait for a fill, here or in another process.
+    pub busy: bool,
 }
 
 pub(super) struct Joined {

@@ -11,6 +11,7 @@ use super::{
     decide::{Before, Ending, Keep, MarkerLife, decide},
     lookup::{Lookup, Role},
     outcome::{Observed, Outcome, Report},
+    refresh::Attempt,
 };
 use crate::{
     directive::{Class, Directive},
@@ -25,7 +26,7 @@ use crate::{
         tiers::Tiers,
     },
     observe::{Decision, Explanation, Reason},
-    store::Claim,
+    store::{Claim, Token},
 };
 
 const SHORT_MARKER: Duration = Duration::from_secs(2);
@@ -69,6 +70,9 @@ pub(super) enum Destination {
     Replace(Arc<Entry>),
     /// To an audit or a dry run.
     Observer(oneshot::Sender<Observed>),
+    /// Into the store, under a lease that its caller has taken.
+    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
+    Lease(Token),
     Nowhere,
 }
 
@@ -81,8 +85,8 @@ pub(crate) struct Ticket {
     pub(super) arrival: Arrival,
     /// The invalidations that were known when the fill began, which it is stamped with.
     pub(super) moment: Moment,
-    /// The time of `moment`.
-    pub(super) stamped: Time,
+    /// The time of `moment`; `None` if the result is not read from the origin, which may lag.
+    pub(super) stamped: Option<Time>,
     pub(super) began: Time,
     pub(super) permit: Option<Arc<Permit>>,
     pub(super) context: Arc<FillContext>,
@@ -90,6 +94,8 @@ pub(crate) struct Ticket {
     pub(super) stored: Option<Arc<Entry>>,
     /// Whether the key's last fill was inconclusive.
     pub(super) repeats: bool,
+    /// The right to refresh `stored`, if that ends with the ticket.
+    pub(super) attempt: Option<Attempt>,
     pub(super) pass_ttl: Duration,
     pub(super) destination: Destination,
 }
@@ -108,6 +114,12 @@ impl Ticket {
             .lookup
             .fallback_until(&self.tiers, &self.arrival, &entry)?;
         Some((entry, until))
+    }
+
+    /// The [fallback](Self::fallback), to be served now.
+    #[cfg(feature = "serde")]
+    pub fn stand_in(&self) -> Option<crate::engine::hit::Hit> {
+        Lookup::stand_in(&self.tiers, self.fallback()?)
     }
 
     /// Whether others wait for the result, so that it must not be shaped by this one request's
@@ -165,17 +177,11 @@ impl Ticket {
         self.conclude(outcome).await;
     }
 
-    /// Ends a fill that brought an error in place of an answer, and says whether it counts as a
-    /// failure. It does not if the origin marked it as its caller's alone, with a `skip`.
+    /// Ends a fill that brought an error in place of an answer, and says whether that is a failure.
     pub async fn fail(self) -> bool {
-        let failed = self.context.take_applied().class != Some(Class::Skipped);
-        let ending = if failed {
-            Ending::Failure
-        } else {
-            Ending::Ordinary
-        };
+        let ending = Ending::of_error(&self.context.take_applied());
         self.complete(Outcome::Unshared(ending)).await;
-        failed
+        ending.is_failure()
     }
 
     /// Lets the waiters of a slow body go. The ticket can still be completed, if the body ends.
@@ -220,6 +226,18 @@ impl Ticket {
                 });
                 None
             }
+            Destination::Lease(token) => {
+                let (Report { entry, payload, .. }, lookup) =
+                    (self.report(outcome).await, &self.lookup);
+                let Some((entry, payload)) = entry.zip(payload) else {
+                    let _ = self.tiers.store.release(lookup.hash, token, false).await;
+                    return None;
+                };
+                self.tiers
+                    .keep(&lookup.key, &entry, &payload, Some(Claim::Lease(token)))
+                    .await;
+                Some(entry)
+            }
             Destination::Replace(_) | Destination::Nowhere => None,
         }
     }
@@ -255,7 +273,12 @@ impl Ticket {
                 });
                 ((Kind::Pass(reason), life), None, None, Bytes::new())
             }
-            (_, Outcome::Shareable(it)) => (it.terms, Some(it.content), it.vary, it.payload),
+            (_, Outcome::Shareable(it)) => (
+                it.terms,
+                Some(self.lookup.codec.weighed(it.content)),
+                it.vary,
+                it.payload,
+            ),
             (_, Outcome::Unshared(_)) => {
                 return Report {
                     waiters,
@@ -271,8 +294,8 @@ impl Ticket {
             .filter(|_| self.lookup.role == Role::Rebuild);
         let kept = rebuilt.map_or(&[][..], |entry| &entry.head.tags);
         let tags = self.context.inherited().joined(&self.tags, kept);
-        let ends = match keep {
-            Keep::Result => tiers.log.lag_ends(&tags, self.stamped).await,
+        let ends = match (keep, self.stamped) {
+            (Keep::Result, Some(stamped)) => tiers.log.lag_ends(&tags, stamped).await,
             _ => None,
         };
         let now = tiers.clock.now();
@@ -309,6 +332,7 @@ impl Drop for Ticket {
     /// A panic in the origin is a failure. Any other drop is not, and needs no report.
     fn drop(&mut self) {
         self.permit = None;
+        self.attempt = None;
         self.context.close();
         if let Destination::Flight(flight, _) =
             mem::replace(&mut self.destination, Destination::Nowhere)

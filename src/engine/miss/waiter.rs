@@ -34,6 +34,8 @@ pub(super) enum Turn {
     Alone,
     /// There is nothing for it.
     Shed,
+    /// Another is filling, and it will not wait for that.
+    Busy,
 }
 
 /// A request, as far as the choice of an entry for it goes.

@@ -102,7 +102,7 @@ impl Entries {
         held
     }
 
-    fn grant(&mut self, key: KeyHash, lease: Lease) {
+    pub(super) fn grant(&mut self, key: KeyHash, lease: Lease) {
         self.leases
             .insert(key, (lease.token, Instant::now() + lease.ttl));
     }

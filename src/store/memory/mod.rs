@@ -70,6 +70,10 @@ impl Store for MemoryStore {
         self.step(|state| (state.entries.read(key, rejected, lease), None))
     }
 
+    fn seize(&self, key: KeyHash, lease: Lease) -> Reply<'_, ()> {
+        self.step(|state| (state.entries.grant(key, lease), None))
+    }
+
     fn renew(&self, key: KeyHash, lease: Lease) -> Reply<'_, bool> {
         self.step(|state| (state.entries.renew(key, lease), None))
     }
@@ -167,6 +171,10 @@ impl Store for MemoryStore {
                 .swap(guard, header, cursor, state.log.open(view));
             (swap, Some(Ring::Appended))
         })
+    }
+
+    fn is_shared(&self) -> bool {
+        false
     }
 
     fn run(&self, doorbell: Doorbell) -> BoxFuture<'_, Infallible> {

@@ -134,6 +134,16 @@ impl Store for RedisStore {
         })
     }
 
+    fn peek<'a>(&'a self, keys: &'a [KeyHash]) -> BoxFuture<'a, Vec<Result<Read, StoreError>>> {
+        Box::pin(self.reads.peek(keys))
+    }
+
+    fn seize(&self, key: KeyHash, lease: Lease) -> Reply<'_, ()> {
+        let [_, key] = self.client.keys.entry(key);
+        let call = script::SEIZE.call(&[key]).arg(hex(lease.token.0));
+        self.send(call.arg(millis(lease.ttl)), Lane::Entries)
+    }
+
     fn renew(&self, key: KeyHash, lease: Lease) -> Reply<'_, bool> {
         self.send(renew_call(&self.client.keys, key, lease), Lane::Entries)
     }

@@ -27,6 +27,7 @@ macro_rules! scripts {
 scripts! {
     READ = "read";
     RENEW = "renew";
+    SEIZE = "seize";
     WRITE = "write";
     WRITE_PART = "write_part";
     PATCH = "patch";

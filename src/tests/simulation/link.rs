@@ -188,6 +188,10 @@ impl Store for Link {
         self.call(async move |store| store.read(key, rejected, lease).await)
     }
 
+    fn seize(&self, key: KeyHash, lease: Lease) -> Reply<'_, ()> {
+        self.call(async move |store| store.seize(key, lease).await)
+    }
+
     fn renew(&self, key: KeyHash, lease: Lease) -> Reply<'_, bool> {
         self.call(async move |store| store.renew(key, lease).await)
     }

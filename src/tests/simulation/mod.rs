@@ -14,6 +14,8 @@ mod promises;
 mod rare;
 #[cfg(feature = "redis")]
 mod real_redis;
+#[cfg(feature = "serde")]
+mod rows;
 mod stale;
 mod workload;
 
@@ -62,7 +64,18 @@ fn simulate(seed: u64) -> (Plan, History) {
         .unwrap();
     let history = runtime.block_on(async {
         let store = Arc::new(MemoryStore::new(&plan.settings, 16 << 20));
-        workload::run(World::new(plan.clone()), store).await
+        #[cfg_attr(not(feature = "serde"), expect(unused_mut))]
+        let mut history = workload::run(World::new(plan.clone()), store).await;
+        #[cfg(feature = "serde")]
+        {
+            let (world, store) = (
+                World::new(plan.clone()),
+                MemoryStore::new(&plan.settings, 1 << 20),
+            );
+            rows::run(world.clone(), Arc::new(store)).await;
+            world.record(|rows, _| history.violations.append(&mut rows.violations));
+        }
+        history
     });
     (plan, history)
 }

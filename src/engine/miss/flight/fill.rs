@@ -16,7 +16,7 @@ use crate::{
         miss::{
             cap::{Need, Permit},
             decide::{Ending, Waiters},
-            lookup::{Lookup, Role},
+            lookup::{Lookup, Manner, Role},
             outcome::Report,
             patience::Patience,
             ticket::{Destination, Miss},
@@ -52,6 +52,9 @@ impl Flight {
     }
 
     async fn find_permit_and_fill(&mut self, claim: Option<Claim>, permit: Option<Arc<Permit>>) {
+        if let Some(leader) = self.queue.elect(|it| it.lookup.manner != Manner::Single) {
+            return self.fill_by(leader, claim, permit).await;
+        }
         let (lenders, need) = self.ways_to_a_permit();
         let permit = match (permit, need) {
             (Some(permit), _) => Some(permit),
@@ -96,6 +99,7 @@ impl Flight {
     /// `None` if the waiters that it began for have left, or had to be shed.
     async fn wait_for_permit(&self) -> Option<Arc<Permit>> {
         let (shared, queue) = (&*self.shared, &*self.queue);
+        queue.advance(|it| it.busy = true);
         let mut deadline = None;
         loop {
             let joined = pin!(queue.joined.notified());
@@ -126,9 +130,13 @@ impl Flight {
     async fn fill_with(&mut self, claim: Option<Claim>, permit: Arc<Permit>) {
         // A nested waiter goes first, since the permit may be the loan of its own fill.
         let nested = self.queue.elect(|it| it.context.is_some());
-        let Some(leader) = nested.or_else(|| self.queue.elect(|_| true)) else {
-            return self.give_up(claim).await;
-        };
+        match nested.or_else(|| self.queue.elect(|_| true)) {
+            Some(leader) => self.fill_by(leader, claim, Some(permit)).await,
+            None => self.give_up(claim).await,
+        }
+    }
+
+    async fn fill_by(&mut self, leader: Waiter, claim: Option<Claim>, permit: Option<Arc<Permit>>) {
         let (lookup, began) = (leader.seeker.lookup.clone(), self.shared.tiers.clock.now());
         let report = self.hand_over(leader, permit).await;
         if report.ending != Ending::Abandoned {
@@ -158,7 +166,7 @@ impl Flight {
     }
 
     /// Gives `leader` the ticket, and waits for its report.
-    async fn hand_over(&self, leader: Waiter, permit: Arc<Permit>) -> Report {
+    async fn hand_over(&self, leader: Waiter, permit: Option<Arc<Permit>>) -> Report {
         let (shared, lookup) = (&*self.shared, leader.seeker.lookup.clone());
         let stored = self.queue.known();
         let miss = match stored
@@ -172,7 +180,7 @@ impl Flight {
         };
         let (report, reported) = oneshot::channel();
         let destination = Destination::Flight(report, self.queue.callers.clone());
-        let mut ticket = shared.ticket(leader.seeker, miss, Some(permit), destination);
+        let mut ticket = shared.ticket(leader.seeker, miss, permit, destination);
         let last = shared.inconclusive.lock().get(&self.key).copied();
         ticket.repeats = last.is_some_and(|ended| ticket.began < ended + shared.pass_ttl);
         ticket.stored = stored;
@@ -180,6 +188,7 @@ impl Flight {
         let offer = Arc::new(Mutex::new(Some(ticket)));
         let offered = Arc::downgrade(&offer);
         drop(leader.turn.send(Turn::Fill(offer)));
+        self.queue.advance(|it| it.busy = true);
         let withdraw = async {
             sleep(OFFER_WAIT.min(lookup.fill_timeout / 2)).await;
             drop(offered.upgrade().and_then(|offer| offer.lock().take()));

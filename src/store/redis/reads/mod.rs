@@ -18,7 +18,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -31,7 +31,10 @@ use super::{
     script::Call,
     writes::release_call,
 };
-use crate::store::{KeyHash, Name, Read};
+use crate::{
+    error::StoreError,
+    store::{KeyHash, Name, Read},
+};
 
 /// The most reads in one call, which keeps it short for Redis's other clients.
 const BATCH: usize = 64;
@@ -75,9 +78,45 @@ impl Reads {
     }
 
     pub async fn read(self: &Arc<Self>, wanted: Wanted) -> Result<Read, Fault> {
+        self.finish(wanted, self.enqueue(wanted, false)).await
+    }
+
+    /// Reads that are known together need not wait for each other to make up a call.
+    pub async fn peek(self: &Arc<Self>, keys: &[KeyHash]) -> Vec<Result<Read, StoreError>> {
+        let (mut calls, mut reads) = (Vec::new(), Vec::new());
+        for keys in keys.chunks(BATCH) {
+            let batch = keys.iter().map(|&key| {
+                let wanted = Wanted {
+                    key,
+                    rejected: None,
+                    lease: None,
+                };
+                let (reply, found) = oneshot::channel();
+                reads.push(async move { Ok(self.finish(wanted, found).await?) });
+                Queued {
+                    wanted,
+                    is_repeated: false,
+                    reply,
+                }
+            });
+            calls.push(self.send(batch.collect()));
+        }
+        let _counted = UnderWay::count(&self.under_way, keys.len());
+        join(join_all(calls), join_all(reads)).await.1
+    }
+
+    async fn finish(
+        self: &Arc<Self>,
+        wanted: Wanted,
+        first: oneshot::Receiver<Outcome>,
+    ) -> Result<Read, Fault> {
+        let mut first = Some(first);
         let mut downloaded: Option<Bytes> = None;
-        for attempt in 0..MAX_ATTEMPTS {
-            let found = self.enqueue(wanted, attempt > 0).await;
+        for _ in 0..MAX_ATTEMPTS {
+            let found = first
+                .take()
+                .unwrap_or_else(|| self.enqueue(wanted, true))
+                .await;
             let (name, len, left) = match found.map_err(|_| Cause::Unexpected)?? {
                 Found::Read(Read::Held { holder, left }) => {
                     let left = self.client.polling.pause(holder.0, left);

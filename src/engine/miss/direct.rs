@@ -1,0 +1,141 @@
+//! Reading and writing entries without a flight, for callers that wait for no fill.
+
+use std::sync::Arc;
+
+use futures_util::future::{join, join_all};
+
+use super::{
+    Misses,
+    context::FillContext,
+    decide::Ending,
+    lookup::Lookup,
+    outcome::Outcome,
+    ticket::{Destination, Miss, Ticket},
+    waiter::{Seeker, Turn},
+};
+use crate::{
+    engine::{
+        entry::Entry,
+        hit::{Hit, Source},
+        tiers::Found,
+    },
+    error::StoreError,
+    policy::Policy,
+    store::{Epoch, Lease, Read, Tag},
+};
+
+impl Misses {
+    /// What either tier has now for each lookup, with one read of the store for all of them.
+    pub async fn peek(&self, lookups: &[Arc<Lookup>]) -> Vec<Option<Hit>> {
+        let tiers = &*self.flights.tiers;
+        let mut arrival = tiers.invalidator.arrive().await;
+        arrival.is_nested = FillContext::is_inside(tiers);
+        let stored = self.read(lookups).await;
+        let local: Vec<_> = lookups.iter().map(|it| tiers.local.get(&it.key)).collect();
+        tiers
+            .invalidator
+            .examine_all(local.iter().zip(policies(lookups)))
+            .await;
+        let hit = |lookup: &Arc<Lookup>, entry: Option<Arc<Entry>>, source| {
+            let seeker = Seeker {
+                lookup: lookup.clone(),
+                arrival,
+                context: None,
+            };
+            let Turn::Serve(entry, source) = seeker.offer(tiers, &entry?, source)? else {
+                return None;
+            };
+            let now = tiers.clock.now();
+            (entry.has_content() && FillContext::takes(tiers, &entry)).then_some(Hit {
+                entry,
+                source,
+                now,
+            })
+        };
+        let found = lookups.iter().zip(stored).zip(local);
+        let hits = found.map(|((lookup, stored), local)| {
+            hit(lookup, stored, Source::Shared).or_else(|| hit(lookup, local, Source::Local))
+        });
+        hits.collect()
+    }
+
+    /// Replaces an entry in the whole fleet: invalidates its `tag`, and stores what `make` gives.
+    ///
+    /// It takes the lease first, from whoever has it. So a fill that is running cannot store its
+    /// older value, and none begins before the new one is there.
+    pub async fn set(
+        &self,
+        lookup: Arc<Lookup>,
+        tag: Tag,
+        make: impl FnOnce(&mut Ticket) -> Outcome,
+    ) -> Result<(), StoreError> {
+        let tiers = &*self.flights.tiers;
+        let arrival = tiers.invalidator.arrive().await;
+        // The invalidation may take a window.
+        let lease = Lease::new(tiers.random.next(), self.flights.lease + self.window);
+        let lookups = [lookup.clone()];
+        let (seized, mut stored) =
+            join(tiers.store.seize(lookup.hash, lease), self.read(&lookups)).await;
+        let stored = stored
+            .pop()
+            .flatten()
+            .or_else(|| tiers.local.get(&lookup.key));
+        let invalidated = tiers.invalidator.invalidate(&[tag], false).await;
+
+        let seeker = Seeker {
+            lookup,
+            arrival,
+            context: None,
+        };
+        let mut ticket = self.flights.ticket(
+            seeker,
+            Miss::Invalidated,
+            None,
+            Destination::Lease(lease.token),
+        );
+        (ticket.stored, ticket.stamped) = (stored, None);
+        ticket.tags.also([tag]);
+        let outcome = match seized.is_ok() && invalidated.is_ok() {
+            true => make(&mut ticket),
+            false => Outcome::Unshared(Ending::Abandoned),
+        };
+        ticket.complete(outcome).await;
+        invalidated
+    }
+
+    /// The store's entries, valid or not. One that it cannot give is missing.
+    async fn read(&self, lookups: &[Arc<Lookup>]) -> Vec<Option<Arc<Entry>>> {
+        let tiers = &*self.flights.tiers;
+        if tiers.log.moment().stamp.epoch == Epoch::NONE {
+            return vec![None; lookups.len()];
+        }
+        let (keys, asked) = (
+            Vec::from_iter(lookups.iter().map(|it| it.hash)),
+            tiers.clock.now(),
+        );
+        let reads = lookups.iter().zip(tiers.store.peek(&keys).await);
+        let entries = Vec::from_iter(reads.map(|(lookup, read)| match read {
+            Ok(Read::Entry { bytes, left }) => {
+                tiers.decode(lookup.hash, &lookup.codec, Found { bytes, left, asked })
+            }
+            _ => None,
+        }));
+        tiers
+            .invalidator
+            .examine_all(entries.iter().zip(policies(lookups)))
+            .await;
+        let found = lookups
+            .iter()
+            .zip(&entries)
+            .filter_map(|(lookup, entry)| Some((lookup, entry.as_ref()?)));
+        join_all(Vec::from_iter(found.map(|(lookup, entry)| {
+            tiers.admit(&lookup.key, entry, &lookup.policy)
+        })))
+        .await;
+        entries
+    }
+}
+
+fn policies(lookups: &[Arc<Lookup>]) -> impl Iterator<Item = &Policy> {
+    lookups.iter().map(|lookup| &lookup.policy)
+}

@@ -1,0 +1,263 @@
+//! Rows by id: the cache around loaders that borrow, one id at a time or in batches.
+
+mod batch;
+mod rows;
+mod shared_error;
+
+use std::{
+    collections::{HashMap, HashSet},
+    error::Error,
+    fmt::{self, Display},
+    hash::Hash,
+    marker::PhantomData,
+    panic,
+    sync::Arc,
+};
+
+use tracing::Instrument;
+
+use self::{batch::Batch, rows::Rows, shared_error::ErrorSharing};
+use crate::{
+    directive::Directive,
+    engine::{Codec, Engine, Role, key_tag},
+    error::{Overloaded, StoreError},
+    guard::Guard,
+    keyed::{CacheValue, Storing, Value},
+    policy::Policy,
+};
+
+/// The cached rows of one kind, by id. Make one with [`Cache::values`](crate::Cache::values), and
+/// keep it: clones share it.
+///
+/// A loader runs in its caller's task, so it may borrow, and it keeps task-locals and the tracing
+/// context. However many callers and processes want a missing id, one of them loads it. `E` is the
+/// loaders' own error type, which also has to stand for a call that was [shed](Overloaded).
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_cache_aside::{Cache, Policy, Values};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+/// let db = [(7, "Tea house".to_owned()), (8, "Noodle bar".to_owned())];
+/// let find = async |id: u64| db.iter().find(|row| row.0 == id).cloned();
+///
+/// let policy = Policy::mutex(Duration::from_secs(60));
+/// let shops: Values<u64, String> = Cache::memory().values("shop", policy);
+///
+/// let shop = shops.get(7, async { Ok(find(7).await.map(|row| row.1)) }).await?;
+/// assert_eq!(shop.as_deref(), Some("Tea house"));
+///
+/// // Only 8 and 9 are loaded, and 9 is then known to be absent.
+/// let load = async |ids: Vec<u64>| Ok(db.clone().into_iter().filter(move |row| ids.contains(&row.0)));
+/// assert_eq!(shops.get_many([7, 8, 9], load).await?.len(), 2);
+///
+/// shops.invalidate(7).await?;
+/// assert_eq!(shops.peek(7).await, None);
+/// # Ok(()) }
+/// ```
+pub struct Values<K, V, E = Box<dyn Error + Send + Sync>> {
+    rows: Arc<Rows>,
+    errors: Option<ErrorSharing<E>>,
+    types: PhantomData<fn(K) -> V>,
+}
+
+impl<K, V: CacheValue, E> Values<K, V, E> {
+    pub(crate) fn new(engine: &Arc<Engine>, name: &str, policy: Policy) -> Self {
+        let rows = Rows {
+            engine: engine.clone(),
+            name: name.to_owned(),
+            policy,
+            meter: engine.meter.named(name),
+            codec: Codec::of::<Value<Option<V>>>(),
+            guard: None,
+            batch_size: 500,
+        };
+        Self {
+            rows: Arc::new(rows),
+            errors: None,
+            types: PhantomData,
+        }
+    }
+
+    /// Takes an id that `guard` rejects for absent, without asking Redis or the loader.
+    #[must_use]
+    pub fn guard(self, guard: &Guard) -> Self {
+        self.with(|rows| rows.guard = Some(guard.clone()))
+    }
+
+    /// The most ids that [`get_many`](Self::get_many) gives one call of its loader; at least one.
+    /// Default: 500.
+    #[must_use]
+    pub fn batch_size(self, ids: usize) -> Self {
+        self.with(|rows| rows.batch_size = ids.max(1))
+    }
+
+    /// Tells the local tier how many bytes a value has allocated. Default: twice its encoded size,
+    /// which is far too little for a tree of small parts, such as a `serde_json::Value`.
+    #[must_use]
+    pub fn weigher(self, weigh: impl Fn(&V) -> usize + Send + Sync + 'static) -> Self {
+        let weigh = move |Value(row): &Value<Option<V>>| row.as_ref().map_or(0, &weigh);
+        self.with(|rows| rows.codec.weigh_by(weigh))
+    }
+
+    /// Gives a failed load's error to the callers in this process that waited for it, who would
+    /// otherwise take turns at the failing origin. An error is still never stored.
+    #[must_use]
+    pub fn share_errors(mut self) -> Self
+    where
+        E: Clone + Send + Sync + 'static,
+    {
+        self.errors = Some(ErrorSharing::new(&mut Arc::make_mut(&mut self.rows).codec));
+        self
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Rows)) -> Self {
+        change(Arc::make_mut(&mut self.rows));
+        self
+    }
+}
+
+impl<K, V, E> Values<K, V, E>
+where
+    K: Display + Eq + Hash + Clone,
+    V: CacheValue,
+    E: From<Overloaded>,
+{
+    /// Gives the row with this id, and awaits `load` only if this caller is the one to load it.
+    /// `None` is absence. The future must do nothing until it is polled, as an `async fn` does.
+    ///
+    /// If this call is dropped while it loads, the next waiter loads. Under logical expiry, the one
+    /// caller that refreshes a stale row waits for that, and all others get the stale row at once.
+    ///
+    /// # Errors
+    ///
+    /// This caller's own load failed, or it was shed; and no stale value was allowed.
+    pub async fn get(
+        &self,
+        id: K,
+        load: impl Future<Output = Result<Option<V>, E>>,
+    ) -> Result<Option<V>, E> {
+        let hit = self.rows.hit(&id);
+        if let Some(hit) = hit.as_ref().filter(|hit| !hit.is_due(&self.rows.policy))
+            && let Some(row) = self.rows.serve(hit)
+        {
+            return Ok(row);
+        }
+        let mut load = Some((id.clone(), load));
+        let load = move |_| {
+            let load = load.take();
+            async move {
+                let (id, load) = load.ok_or(Overloaded)?;
+                Ok(load.await?.map(|row| (id, row)))
+            }
+        };
+        // Boxed, so that a hit does not pay for the size of the slow path.
+        Box::pin(Batch::new(&self.rows, self.errors, load).get_one(id, hit)).await
+    }
+
+    /// Gives the rows with these ids, without the absent ones. `load` gets the ids that nobody has
+    /// or is loading, together with the stale ones, and gives the rows that exist.
+    ///
+    /// It is called once, if those are no more than the [batch size](Self::batch_size); and again
+    /// only for ids that another caller began to load but did not bring. Batches that overlap never
+    /// block each other, and each call of `load` counts once against the origin cap.
+    ///
+    /// # Errors
+    ///
+    /// A load failed or was shed, and no stale value was allowed for one of its ids.
+    pub fn get_many<I, L, F, R>(
+        &self,
+        ids: I,
+        load: L,
+    ) -> impl Future<Output = Result<HashMap<K, V>, E>> + use<'_, K, V, E, I, L, F, R>
+    where
+        I: IntoIterator<Item = K>,
+        L: FnMut(Vec<K>) -> F,
+        F: Future<Output = Result<R, E>>,
+        R: IntoIterator<Item = (K, V)>,
+    {
+        // Collected here, so that the future is `Send` whatever the iterator is.
+        let mut seen = HashSet::new();
+        let ids = ids.into_iter().filter(|id| seen.insert(id.clone()));
+        Batch::new(&self.rows, self.errors, load).get_all(ids.collect())
+    }
+
+    /// Gives the row if this process or Redis has one that may be served. It never loads, takes no
+    /// lease and waits for no fill. `None` is a row that is absent, or not cached.
+    pub async fn peek(&self, id: K) -> Option<V> {
+        let rows = &*self.rows;
+        if let Some(row) = rows.hit(&id).and_then(|hit| rows.serve(&hit)) {
+            return row;
+        }
+        rows.depend_on(&id);
+        if !rows.engine.is_enabled() || rows.rejects(&id) {
+            return None;
+        }
+        let lookups = [rows.lookup(&id, Role::ReadOnly)];
+        let hit = Box::pin(rows.engine.misses.peek(&lookups)).await.pop()??;
+        rows.serve(&hit)?
+    }
+
+    /// Stores `row`, after it was committed to the database. It keeps the tags that the entry had.
+    ///
+    /// Once this returns `Ok`, no process serves an older row or what was built from one, and a load
+    /// that is still running cannot undo it. But if two writers of one row commit in one order and
+    /// call this in the other, the older row stays. Where that can happen, use
+    /// [`invalidate`](Self::invalidate). It goes on to its end if it is dropped.
+    ///
+    /// # Errors
+    ///
+    /// As for [`invalidate`](Self::invalidate). The row is then not stored.
+    pub async fn set(&self, id: K, row: V) -> Result<(), StoreError> {
+        let engine = self.rows.engine.clone();
+        if !engine.is_enabled() {
+            return self.invalidate(id).await;
+        }
+        let (lookup, tag) = (
+            self.rows.lookup(&id, Role::Rebuild),
+            key_tag(&self.rows.text(&id)),
+        );
+        let set = async move {
+            let storing = Storing::for_every_process(&engine);
+            let make = |ticket: &mut _| storing.outcome(&mut Some(row), Directive::new(), ticket);
+            engine.misses.set(lookup, tag, make).await
+        };
+        match tokio::spawn(set.in_current_span())
+            .await
+            .map_err(|it| it.try_into_panic())
+        {
+            Ok(result) => result,
+            Err(Ok(payload)) => panic::resume_unwind(payload),
+            Err(Err(_)) => Err(StoreError::new("the runtime is shutting down")),
+        }
+    }
+
+    /// [Invalidates](crate::Cache::invalidate) the row, and whatever was built from it.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Cache::invalidate`](crate::Cache::invalidate).
+    pub async fn invalidate(&self, id: K) -> Result<(), StoreError> {
+        let tags = [key_tag(&self.rows.text(&id))];
+        self.rows.engine.invalidate(&tags, false).await
+    }
+}
+
+impl<K, V, E> Clone for Values<K, V, E> {
+    fn clone(&self) -> Self {
+        Self {
+            rows: self.rows.clone(),
+            errors: self.errors,
+            types: PhantomData,
+        }
+    }
+}
+
+impl<K, V, E> fmt::Debug for Values<K, V, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Values")
+            .field("name", &self.rows.name)
+            .field("policy", &self.rows.policy)
+            .finish_non_exhaustive()
+    }
+}
