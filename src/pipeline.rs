@@ -11,6 +11,7 @@ use crate::{
         Acquired, Codec, Comparer, Engine, Filled, Hit, Key, Lookup, Miss, Origin, Payload, Role,
         Selector, Served, Tags,
     },
+    future::ResponseFuture,
     observe::{Count, Decision, Explanation, Meter, Reason},
     policy::Policy,
 };
@@ -145,6 +146,23 @@ impl Pipeline<'_> {
             dry_run: self.dry_run,
             query,
         })
+    }
+
+    /// The whole way, for a request to a layer.
+    #[inline]
+    pub fn serve<C, Q, T, E>(self, key: &mut Key, query: Q, context: &C) -> ResponseFuture<T, E>
+    where
+        C: Clone + Send + Sync + 'static,
+        Q: Query<C, Output = Result<T, E>> + Send + 'static,
+        Q::Output: Send,
+    {
+        match self.begin(key, query, context) {
+            Begun::Answered(answer) => ResponseFuture::ready(answer),
+            Begun::Missed(pending) => {
+                let context = context.clone();
+                ResponseFuture::running(async move { pending.finish(&context).await })
+            }
+        }
     }
 
     /// Uses a request that has its answer already to refresh the entry, or to audit it.

@@ -138,17 +138,18 @@ impl Tiers {
             let Some(variant) = &entry.head.variant else {
                 return Some(entry);
             };
-            let mut selected = key.clone();
-            selected.select(&variant.names, selector);
-            if variant.is(&selected, &self.hasher) {
-                return Some(entry);
-            }
+            let before = key.is_selected().then(|| key.clone());
+            key.select(&variant.names, selector);
+            let is_own = variant.is(key, &self.hasher);
             // An entry shows the way for as long as the store has it too, valid or not, so that
             // every process looks for a variant under the same key.
-            if now >= entry.kept_until() {
-                return None;
+            if is_own || now >= entry.kept_until() {
+                match before {
+                    Some(before) => *key = before,
+                    None => key.unselect(),
+                }
+                return is_own.then_some(entry);
             }
-            *key = selected;
             entry = self.local.get(key)?;
         }
         None

@@ -1,13 +1,16 @@
 //! gRPC's framing: reading the one message of a unary request.
 
-use std::{io::Read, time::Duration};
+use std::io::Read;
 
 use bytes::Bytes;
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use tonic::body::Body;
 
-use crate::{http::RequestBody, observe::Reason};
+use crate::{
+    http::{BodyReader, RequestBody, WholeBody},
+    observe::Reason,
+};
 
 const PREFIX: usize = 5;
 
@@ -25,25 +28,27 @@ pub(super) fn is_several_messages(bytes: &[u8]) -> bool {
     framed_len(bytes).is_some_and(|len| len < bytes.len())
 }
 
-/// Gives the request's one message with its prefix; or why not, and the body as it was.
-pub(super) async fn read(
+/// Stops at a message that is too long, or at a second one.
+pub(super) fn reader(
     body: Body,
     max_len: usize,
-    wait: Duration,
-) -> Result<Bytes, (Reason, Body)> {
-    let check = |read: &[u8]| match framed_len(read) {
+) -> BodyReader<Body, impl Fn(&[u8]) -> Result<(), Reason>> {
+    BodyReader::new(body, move |read: &[u8]| match framed_len(read) {
         Some(len) if len - PREFIX > max_len => Err(Reason::RequestTooBig),
         Some(len) if len < read.len() => Err(Reason::Streaming),
         _ => Ok(()),
-    };
-    match RequestBody::read(body, wait, check).await {
-        Ok(framed) if is_one_message(&framed) => Ok(framed),
-        Ok(partial) => Err((Reason::Streaming, Body::new(RequestBody::whole(partial)))),
-        Err((reason, body)) => Err((reason, Body::new(body))),
+    })
+}
+
+/// Gives the request's one message with its prefix; or why not, and the body as it was.
+pub(super) fn only(read: WholeBody) -> WholeBody {
+    match read? {
+        framed if is_one_message(&framed) => Ok(framed),
+        partial => Err((Reason::Streaming, RequestBody::whole(partial))),
     }
 }
 
-/// The protobuf bytes of a message that [`read`] gave, inflated to at most `max_len`.
+/// The protobuf bytes of a message that [`only`] gave, inflated to at most `max_len`.
 pub(super) fn plain(framed: &Bytes, headers: &HeaderMap, max_len: usize) -> Result<Bytes, Reason> {
     let (&[compressed, ..], message) = framed.split_first_chunk::<PREFIX>().ok_or(Reason::NoKey)?;
     let encoding = headers.get("grpc-encoding").map(|name| name.as_bytes());

@@ -15,10 +15,10 @@ use crate::{
     future::ResponseFuture,
     http::{
         self as plain, BoxError, Exchange, Overloaded, RequestBody, RequestHead, ResponseBody,
-        Stored, add_field, bypass, compare, explain,
+        Stored, WholeBody, add_field, bypass, compare, explain,
     },
     observe::{Explanation, Meter, Reason},
-    pipeline::{Audience, Begun, Binding, Bound, Pipeline, Query},
+    pipeline::{Audience, Binding, Bound, Pipeline, Query},
     store::bitmap::Fingerprint,
 };
 
@@ -33,49 +33,67 @@ where
         + 'static,
     ResBody: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
-    let (bound, (parts, body)) = (bound.clone(), request.into_parts());
+    let (parts, body) = request.into_parts();
     let mut key = Key::new(b'g');
     bound.binding.add_partition(&mut key);
     let method = match listed(&bound.binding, &mut key, &parts) {
         Ok(method) => method,
         Err(reason) => {
             return ResponseFuture::running(bypass(
-                bound,
+                bound.clone(),
                 Request::from_parts(parts, body),
                 reason,
             ));
         }
     };
-    ResponseFuture::running(async move {
-        let Binding {
-            engine, protocol, ..
-        } = &*bound.binding;
-        let (policy, max_len) = (method.policy, protocol.max_request);
-        let unary = match message::read(body, max_len, engine.settings.body_timeout).await {
-            Ok(framed) => Unary::new(method, &mut key, &parts, framed.clone(), max_len)
-                .map_err(|reason| (reason, replay(framed))),
-            Err(unread) => Err(unread),
-        };
-        let call = match unary {
-            Ok(unary) => UnaryCall {
-                audience: explain::audience(protocol.access.explains.as_ref(), &parts),
-                head: RequestHead(parts),
-                unary,
-            },
-            Err((reason, body)) => {
-                return Box::pin(bypass(bound, Request::from_parts(parts, body), reason)).await;
-            }
-        };
-        let pipeline = Pipeline {
-            policy: policy.as_ref().unwrap_or(&bound.binding.policy),
-            ..bound.binding.pipeline()
-        };
-        match pipeline.begin(&mut key, call, &bound) {
-            Begun::Answered(answer) => answer,
-            // Boxed, so that a hit does not pay for the size of the slow path.
-            Begun::Missed(pending) => Box::pin(pending.finish(&bound)).await,
+    match message::reader(body, bound.binding.protocol.max_request).now() {
+        Ok(read) => serve(bound, method, &mut key, parts, read),
+        Err(reader) => {
+            let (bound, method) = (bound.clone(), method.clone());
+            ResponseFuture::running(async move {
+                let read = reader
+                    .within(bound.binding.engine.settings.body_timeout)
+                    .await;
+                serve(&bound, &method, &mut key, parts, read).await
+            })
         }
-    })
+    }
+}
+
+#[inline]
+fn serve<S, ResBody>(
+    bound: &Arc<Bound<S, Grpc>>,
+    method: &Arc<GrpcMethod>,
+    key: &mut Key,
+    parts: Parts,
+    read: WholeBody,
+) -> ResponseFuture<Response<ResponseBody>, S::Error>
+where
+    S: Service<Request<Body>, Response = Response<ResBody>, Future: Send, Error: Send + 'static>
+        + Clone
+        + Send
+        + 'static,
+    ResBody: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    let max_len = bound.binding.protocol.max_request;
+    let unary =
+        message::only(read).and_then(|framed| Unary::new(method, key, &parts, framed, max_len));
+    let call = match unary {
+        Ok(unary) => UnaryCall {
+            audience: explain::audience(bound.binding.protocol.access.explains.as_ref(), &parts),
+            head: RequestHead(parts),
+            unary,
+        },
+        Err((reason, body)) => {
+            let request = Request::from_parts(parts, Body::new(body));
+            return ResponseFuture::running(bypass(bound.clone(), request, reason));
+        }
+    };
+    let pipeline = Pipeline {
+        policy: method.policy.as_ref().unwrap_or(&bound.binding.policy),
+        ..bound.binding.pipeline()
+    };
+    pipeline.serve(key, call, bound)
 }
 
 struct UnaryCall {
@@ -154,11 +172,11 @@ where
 }
 
 /// Starts the key of a request for a listed method, without reading its body.
-fn listed(
-    binding: &Binding<Grpc>,
+fn listed<'a>(
+    binding: &'a Binding<Grpc>,
     key: &mut Key,
     parts: &Parts,
-) -> Result<Arc<GrpcMethod>, Reason> {
+) -> Result<&'a Arc<GrpcMethod>, Reason> {
     let Grpc {
         access, methods, ..
     } = &binding.protocol;
@@ -188,20 +206,10 @@ fn listed(
     access.start_key(key, parts, has_credentials)?;
     key.mark(b'/');
     key.text(&method.path);
-    for name in const {
-        [
-            CONTENT_TYPE,
-            header("grpc-encoding"),
-            header("grpc-accept-encoding"),
-        ]
-    } {
-        add_field(key, parts, name.as_str());
+    for name in ["content-type", "grpc-encoding", "grpc-accept-encoding"] {
+        add_field(key, parts, name);
     }
-    Ok(method.clone())
-}
-
-const fn header(name: &'static str) -> http::HeaderName {
-    http::HeaderName::from_static(name)
+    Ok(method)
 }
 
 /// A request whose one message has been read.
@@ -216,42 +224,49 @@ struct Unary {
 
 impl Unary {
     /// Ends the key with the message.
+    #[inline]
     fn new(
-        method: Arc<GrpcMethod>,
+        method: &Arc<GrpcMethod>,
         key: &mut Key,
         parts: &Parts,
         framed: Bytes,
         max_len: usize,
-    ) -> Result<Self, Reason> {
-        let plain = if method.has_hooks() {
-            message::plain(&framed, &parts.headers, max_len)?
-        } else {
-            Bytes::new()
-        };
-        let hook_key = method
-            .key
-            .as_ref()
-            .map(|hook| hook(&plain).ok_or(Reason::NoKey))
-            .transpose()?;
-        let hook_tags = method
-            .tags
-            .as_ref()
-            .map_or(Some(Vec::new()), |hook| hook(&plain))
-            .ok_or(Reason::NoKey)?;
-        let id = match &method.guard {
-            Some((_, hook)) => hook(&plain).ok_or(Reason::NoKey)?,
-            None => None,
-        };
-        key.mark(if hook_key.is_some() { b'k' } else { b'm' });
-        key.extend(hook_key.as_ref().map_or(&framed, |key| key.as_bytes()));
-        key.end();
-        Ok(Self {
-            method,
+    ) -> Result<Self, (Reason, RequestBody)> {
+        let mut unary = Self {
+            method: method.clone(),
             framed,
-            id,
-            hook_key,
-            hook_tags,
-        })
+            id: None,
+            hook_key: None,
+            hook_tags: Vec::new(),
+        };
+        if method.has_hooks()
+            && let Err(reason) = unary.run_hooks(parts, max_len)
+        {
+            return Err((reason, RequestBody::whole(unary.framed)));
+        }
+        key.mark(if unary.hook_key.is_some() { b'k' } else { b'm' });
+        key.extend(
+            unary
+                .hook_key
+                .as_ref()
+                .map_or(&unary.framed, |key| key.as_bytes()),
+        );
+        key.end();
+        Ok(unary)
+    }
+
+    fn run_hooks(&mut self, parts: &Parts, max_len: usize) -> Result<(), Reason> {
+        let plain = message::plain(&self.framed, &parts.headers, max_len)?;
+        if let Some(hook) = &self.method.key {
+            self.hook_key = Some(hook(&plain).ok_or(Reason::NoKey)?);
+        }
+        if let Some(hook) = &self.method.tags {
+            self.hook_tags = hook(&plain).ok_or(Reason::NoKey)?;
+        }
+        if let Some((_, hook)) = &self.method.guard {
+            self.id = hook(&plain).ok_or(Reason::NoKey)?;
+        }
+        Ok(())
     }
 
     fn tags(&self) -> Tags {

@@ -86,9 +86,14 @@ impl Access {
 }
 
 /// Adds a field so that repeated lines and spaces around commas make no difference. A missing field
-/// differs from an empty one.
+/// differs from an empty one. `name` is in lower case.
 pub(crate) fn add_field(key: &mut Key, request: &Parts, name: &str) {
-    for line in request.headers.get_all(name) {
+    // For the few headers of a request, a scan is quicker than parsing and hashing the name.
+    for (_, line) in request
+        .headers
+        .iter()
+        .filter(|(own, _)| own.as_str() == name)
+    {
         let line = line.as_bytes();
         // Inside quotes, spaces count.
         if line.contains(&b'"') {
@@ -99,7 +104,7 @@ pub(crate) fn add_field(key: &mut Key, request: &Parts, name: &str) {
         }
     }
     // HTTP/2 has the host in the URI. Where both are given, the service may go by either.
-    if name == HOST
+    if name == "host"
         && let Some(authority) = request.uri.authority().map(|it| it.as_str())
         && request
             .headers

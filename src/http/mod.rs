@@ -5,6 +5,7 @@ mod body;
 mod cache_control;
 mod cache_status;
 mod candidate;
+mod collected;
 pub(crate) mod compare;
 mod conditional;
 mod date;
@@ -36,6 +37,7 @@ pub(crate) use self::{
     dialect::{Certainty, Dialect},
     exchange::Exchange,
     read::made_up,
+    replay::{BodyReader, WholeBody},
     serve::bypass,
     storable::class,
     stored::Stored,

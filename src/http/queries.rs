@@ -6,7 +6,7 @@ use http::{Method, Request, Response, request::Parts};
 use http_body::Body;
 use tower_service::Service;
 
-use super::{BoxError, Http, HttpProtocol, RequestBody, ResponseBody, serve};
+use super::{BoxError, Http, HttpProtocol, RequestBody, ResponseBody, replay::BodyReader, serve};
 use crate::{future::ResponseFuture, observe::Reason, pipeline::Bound};
 
 type IsRead = Arc<dyn Fn(&Parts, &[u8]) -> bool + Send + Sync>;
@@ -63,7 +63,9 @@ where
         };
         let read = match fits(body.size_hint().lower()) {
             Ok(()) => {
-                RequestBody::read(body, settings.body_timeout, |read| fits(read.len() as u64)).await
+                BodyReader::new(body, |read: &[u8]| fits(read.len() as u64))
+                    .within(settings.body_timeout)
+                    .await
             }
             Err(reason) => Err((reason, body)),
         };

@@ -2,17 +2,21 @@
 
 use std::{
     fmt,
+    future::poll_fn,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
 use bytes::Bytes;
 use futures_util::stream;
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::StreamBody;
 
-use super::body::{BoxError, ResponseBody};
+use super::{
+    body::{BoxError, ResponseBody},
+    collected::Collected,
+};
 use crate::observe::Reason;
 
 pub(crate) const MAX_REQUEST: usize = 64 << 10;
@@ -33,44 +37,82 @@ impl RequestBody {
             false => Self(ResponseBody::stream(body)),
         }
     }
+}
 
-    /// Gives all of the body; or why not, and the body as it was. `check` sees what has come so
-    /// far, and may stop the reading.
-    ///
+/// Reads a request's body. `check` sees what has come so far, and may stop the reading.
+pub(crate) struct BodyReader<B, C> {
+    body: B,
+    check: C,
+    data: Collected,
+    /// Trailers or an error, after which nothing follows.
+    interruption: Option<Box<Result<Frame<Bytes>, BoxError>>>,
+}
+
+/// All of a body; or why not, and the body as it was.
+pub(crate) type WholeBody = Result<Bytes, (Reason, RequestBody)>;
+
+impl<B, C> BodyReader<B, C>
+where
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    C: Fn(&[u8]) -> Result<(), Reason>,
+{
+    pub fn new(body: B, check: C) -> Self {
+        Self {
+            body,
+            check,
+            data: Collected::EMPTY,
+            interruption: None,
+        }
+    }
+
+    /// Reads the body if that takes no waiting.
+    #[cfg(feature = "tonic")]
+    #[inline]
+    pub fn now(mut self) -> Result<WholeBody, Self> {
+        match self.poll(&mut Context::from_waker(std::task::Waker::noop())) {
+            Poll::Ready(ended) => Ok(self.finish(ended)),
+            Poll::Pending => Err(self),
+        }
+    }
+
     /// A stream may never end, and is held up for `wait`. That must be ample for an ordinary request
     /// on a slow link or a busy server, which would otherwise escape the origin cap.
-    pub(crate) async fn read(
-        mut body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
-        wait: Duration,
-        check: impl Fn(&[u8]) -> Result<(), Reason>,
-    ) -> Result<Bytes, (Reason, Self)> {
-        let mut read = Vec::new();
-        let mut interruption: Option<Result<_, BoxError>> = None;
-        let reading = async {
-            while let Some(frame) = body.frame().await {
-                match frame.map(Frame::into_data) {
-                    Ok(Ok(data)) => read.extend_from_slice(&data),
-                    Ok(Err(trailers)) => interruption = Some(Ok(trailers)),
-                    Err(error) => interruption = Some(Err(error.into())),
+    pub async fn within(mut self, wait: Duration) -> WholeBody {
+        let ended = tokio::time::timeout(wait, poll_fn(|cx| self.poll(cx))).await;
+        self.finish(ended.unwrap_or(Err(Reason::Streaming)))
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Reason>> {
+        // A few frames at a time, so that a body which is always ready cannot hog its thread.
+        for _ in 0..64 {
+            let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(cx)) else {
+                return Poll::Ready(Ok(()));
+            };
+            let last = match frame.map(Frame::into_data) {
+                Ok(Ok(data)) => {
+                    self.data.push(data);
+                    (self.check)(&self.data)?;
+                    continue;
                 }
-                if interruption.is_some() {
-                    return Err(Reason::Streaming);
-                }
-                check(&read)?;
-                tokio::task::consume_budget().await;
-            }
-            Ok(())
+                Ok(Err(trailers)) => Ok(trailers),
+                Err(error) => Err(error.into()),
+            };
+            self.interruption = Some(Box::new(last));
+            return Poll::Ready(Err(Reason::Streaming));
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn finish(self, ended: Result<(), Reason>) -> WholeBody {
+        let Err(reason) = ended else {
+            return Ok(self.data.into_bytes());
         };
-        let ended = tokio::time::timeout(wait, reading).await;
-        let Err(reason) = ended.unwrap_or(Err(Reason::Streaming)) else {
-            return Ok(read.into());
+        let rest = match self.interruption {
+            Some(last) => ResponseBody::stream(StreamBody::new(stream::iter([*last]))),
+            None => ResponseBody::stream(self.body),
         };
-        // Nothing follows trailers or an error.
-        let rest = match interruption {
-            Some(last) => ResponseBody::stream(StreamBody::new(stream::iter([last]))),
-            None => ResponseBody::stream(body),
-        };
-        Err((reason, Self(rest.after(read.into()))))
+        Err((reason, RequestBody(rest.after(self.data.into_bytes()))))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     engine::{Key, Miss},
     future::ResponseFuture,
     observe::{Explanation, Reason},
-    pipeline::{Audience, Begun, Binding, Bound},
+    pipeline::{Audience, Binding, Bound},
 };
 
 #[inline]
@@ -89,13 +89,7 @@ where
         cacheable,
         audience,
     };
-    match binding.pipeline().begin(&mut key, read, bound) {
-        Begun::Answered(answer) => ResponseFuture::ready(answer),
-        Begun::Missed(pending) => {
-            let bound = bound.clone();
-            ResponseFuture::running(async move { pending.finish(&bound).await })
-        }
-    }
+    binding.pipeline().serve(&mut key, read, bound)
 }
 
 pub(super) fn write<S, P, B, ResBody>(

@@ -1,36 +1,21 @@
 //! A response as an entry holds it, and its part of the stored format.
 
+mod maps;
+
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
 
-use super::{
-    body::ResponseBody,
-    cache_control,
-    cache_status::{self, CACHE_STATUS},
-    fields,
-};
-use crate::engine::{Payload, Served, Source, counted};
+use self::maps::{EncodedFields, Maps};
+use super::{body::ResponseBody, cache_status, fields};
+use crate::engine::{Payload, Served, Source};
 
 const HAS_TRAILERS: u8 = 1;
 const SHOWS_AGE: u8 = 2;
 // The first release ignores these.
 const GENERATED_ETAG: u8 = 4;
 const DIRECTED_TTL: u8 = 8;
-
-/// A clone of a static value touches no reference count, which all threads would share.
-const USUAL_VALUES: [&str; 9] = [
-    "application/grpc",
-    "application/json",
-    "application/json; charset=utf-8",
-    "text/html; charset=utf-8",
-    "text/plain; charset=utf-8",
-    "accept-encoding",
-    "gzip",
-    "br",
-    "*",
-];
 
 /// What an entry notes about a response besides its fields.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -44,12 +29,9 @@ pub(crate) struct Marks {
 
 pub(crate) struct Stored {
     status: StatusCode,
-    /// As a local hit has them, with any `Age` first, so that a hit neither inserts into its clone
-    /// nor searches it.
-    headers: HeaderMap,
+    fields: EncodedFields,
     pub body: Bytes,
     pub marks: Marks,
-    trailers: Option<Box<HeaderMap>>,
     /// The age it came with; `None` if hits show none.
     age: Option<Duration>,
 }
@@ -58,12 +40,10 @@ impl Stored {
     #[inline]
     pub fn response(&self, served: Served) -> Response<ResponseBody> {
         let age = self.age.map(|initial| initial.saturating_add(served.age));
-        let mut response = Response::new(ResponseBody::whole(
-            self.body.clone(),
-            self.trailers.clone(),
-        ));
+        let Maps { headers, trailers } = self.fields.maps(served.source);
+        let mut response = Response::new(ResponseBody::whole(self.body.clone(), trailers));
         *response.status_mut() = self.status;
-        *response.headers_mut() = self.headers.clone();
+        *response.headers_mut() = headers;
         if let Some(seconds @ 1..) = age.map(|age| age.as_secs())
             && let Some(first) = response.headers_mut().values_mut().next()
         {
@@ -112,7 +92,7 @@ impl Stored {
             (marks.generated_etag, GENERATED_ETAG),
             (marks.directed_ttl, DIRECTED_TTL),
         ];
-        let mut head = Vec::new();
+        let mut head = Vec::with_capacity(256);
         head.put_u16(status.as_u16());
         head.put_u8(flags.iter().map(|&(set, flag)| u8::from(set) * flag).sum());
         put_fields(
@@ -128,44 +108,29 @@ impl Stored {
 }
 
 impl Payload for Stored {
-    /// The values share the one buffer, and so keep none of the origin's alive.
-    fn decode(bytes: Bytes) -> Option<Self> {
-        let input = &mut &bytes[..];
-        let status = StatusCode::from_u16(input.try_get_u16().ok()?).ok()?;
-        let flags = input.try_get_u8().ok()?;
+    /// The parts share the one buffer, and so keep none of the origin's alive.
+    fn decode(mut bytes: Bytes) -> Option<Self> {
+        let status = StatusCode::from_u16(bytes.try_get_u16().ok()?).ok()?;
+        let flags = bytes.try_get_u8().ok()?;
         let shows_age = flags & SHOWS_AGE != 0;
-        let mut headers = get_fields(input, &bytes, shows_age.then_some(header::AGE))?;
-        let trailers = if flags & HAS_TRAILERS == 0 {
-            None
-        } else {
-            Some(Box::new(get_fields(input, &bytes, None)?))
-        };
-        let age = shows_age.then(|| cache_control::age(&headers));
-        if age.is_some() {
-            headers.try_insert(header::AGE, age_value(0)).ok()?;
-        }
-        headers
-            .try_append(CACHE_STATUS, cache_status::served(Source::Local))
-            .ok()?;
+        let (fields, age) =
+            EncodedFields::split_off(&mut bytes, flags & HAS_TRAILERS != 0, shows_age)?;
+        let age = age.and_then(|line| fields::seconds(fields::members(&line).next()?));
         Some(Self {
             status,
-            headers,
-            body: bytes.slice_ref(input),
+            fields,
+            body: bytes,
             marks: Marks {
                 shows_age,
                 generated_etag: flags & GENERATED_ETAG != 0,
                 directed_ttl: flags & DIRECTED_TTL != 0,
             },
-            trailers,
-            age,
+            age: shows_age.then(|| age.unwrap_or_default()),
         })
     }
 
     fn weight(&self, encoded_len: usize) -> usize {
-        // A map's slot, its index, and a name of its own.
-        const PER_FIELD: usize = 120;
-        let slots = |map: &HeaderMap| map.capacity().max(map.len());
-        encoded_len + PER_FIELD * (slots(&self.headers) + self.trailers.as_deref().map_or(0, slots))
+        encoded_len
     }
 }
 
@@ -192,35 +157,17 @@ fn put_fields<'a>(
     out: &mut Vec<u8>,
     fields: impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)>,
 ) {
-    let fields: Vec<_> = fields.collect();
-    out.put_u32(fields.len() as u32);
+    let (start, mut count) = (out.len(), 0u32);
+    out.put_u32(0);
     for (name, value) in fields {
+        count += 1;
         out.put_u8(value.is_sensitive().into());
         for text in [name.as_ref(), value.as_bytes()] {
             out.put_u32(text.len() as u32);
             out.put_slice(text);
         }
     }
-}
-
-/// An empty line holds the first place for `first`.
-fn get_fields(input: &mut &[u8], whole: &Bytes, first: Option<HeaderName>) -> Option<HeaderMap> {
-    let count = input.try_get_u32().ok()? as usize;
-    // With room for `Age` and `Cache-Status`.
-    let mut map = HeaderMap::try_with_capacity(count.min(64) + 2).ok()?;
-    map.extend(first.map(|name| (name, HeaderValue::from_static(""))));
-    for _ in 0..count {
-        let sensitive = input.try_get_u8().ok()? != 0;
-        let name = HeaderName::from_bytes(counted(input, 1)?).ok()?;
-        let text = counted(input, 1)?;
-        let mut value = match USUAL_VALUES.iter().find(|usual| usual.as_bytes() == text) {
-            Some(usual) => HeaderValue::from_static(usual),
-            None => HeaderValue::from_maybe_shared(whole.slice_ref(text)).ok()?,
-        };
-        value.set_sensitive(sensitive);
-        map.try_append(name, value).ok()?;
-    }
-    Some(map)
+    out[start..start + 4].copy_from_slice(&count.to_be_bytes());
 }
 
 /// Allocates nothing for the first 10,000 seconds.

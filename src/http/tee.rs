@@ -19,7 +19,10 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::body::{BoxError, ResponseBody};
+use super::{
+    body::{BoxError, ResponseBody},
+    collected::Collected,
+};
 use crate::{
     engine::{Engine, Presence, Reservation},
     observe::Reason,
@@ -34,7 +37,7 @@ pub(super) struct Tee<'a> {
     source: ResponseBody,
     /// The length at which the caller's client takes the body for complete.
     expected: Option<u64>,
-    pub data: Vec<u8>,
+    pub data: Collected,
     pub trailers: Option<HeaderMap>,
     reservation: Reservation,
     /// What was read last, and not yet sent to the caller.
@@ -86,7 +89,7 @@ impl<'a> Tee<'a> {
             engine,
             source,
             expected: content_length.or(left),
-            data: Vec::new(),
+            data: Collected::EMPTY,
             trailers: None,
             reservation: Reservation::default(),
             unsent: None,
@@ -157,7 +160,7 @@ impl<'a> Tee<'a> {
                 {
                     return Err(NO_ROOM);
                 }
-                self.data.extend_from_slice(&data);
+                self.data.push(data);
             }
             Some(Ok(Err(frame))) => {
                 (self.trailers, self.ended) = (frame.into_trailers().ok(), true)

@@ -20,7 +20,7 @@ use crate::{
     future::ResponseFuture,
     guard::Check,
     observe::Meter,
-    pipeline::{Begun, Bound, Query},
+    pipeline::{Bound, Query},
 };
 
 type Hook<T, R> = Arc<dyn Fn(&T) -> R + Send + Sync>;
@@ -71,16 +71,9 @@ where
     }
     let mut stored_as = text_key(&key);
     binding.add_partition(&mut stored_as);
-    match binding
+    binding
         .pipeline()
-        .begin(&mut stored_as, KeyedCall { key, request }, bound)
-    {
-        Begun::Answered(answer) => ResponseFuture::ready(answer),
-        Begun::Missed(pending) => {
-            let bound = bound.clone();
-            ResponseFuture::running(async move { pending.finish(&bound).await })
-        }
-    }
+        .serve(&mut stored_as, KeyedCall { key, request }, bound)
 }
 
 struct KeyedCall<Req> {

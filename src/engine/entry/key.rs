@@ -5,11 +5,20 @@ use smallvec::SmallVec;
 use crate::store::KeyHash;
 
 /// A sequence of parts, built on the stack. Not `Debug`: it may hold identities and header values.
-#[derive(Clone)]
 pub(crate) struct Key {
     bytes: SmallVec<[u8; 256]>,
     /// Where the parts that select a variant start, once there are some.
     base: Option<usize>,
+}
+
+impl Clone for Key {
+    /// `SmallVec`'s own clone copies byte by byte.
+    fn clone(&self) -> Self {
+        Self {
+            bytes: SmallVec::from_slice(&self.bytes),
+            base: self.base,
+        }
+    }
 }
 
 /// Ends each part. Text holds neither of these bytes; in other data they are escaped.
@@ -81,6 +90,13 @@ impl Key {
         self.bytes.extend_from_slice(&[ESCAPE, END]);
         self.text(names);
         selector.select(names, self);
+    }
+
+    /// Turns this back into the key without a variant.
+    pub fn unselect(&mut self) {
+        if let Some(base) = self.base.take() {
+            self.bytes.truncate(base);
+        }
     }
 
     pub fn is_selected(&self) -> bool {

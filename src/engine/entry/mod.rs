@@ -145,12 +145,12 @@ pub(super) struct Variant {
 }
 
 impl Variant {
-    pub fn new(names: Box<str>, hash: KeyHash) -> Self {
-        Self {
+    pub fn new(names: Box<str>, hash: KeyHash) -> Box<Self> {
+        Box::new(Self {
             names,
             hash,
             key: OnceLock::new(),
-        }
+        })
     }
 
     pub fn is(&self, selected: &Key, hasher: &KeyHasher) -> bool {
@@ -174,7 +174,7 @@ pub(super) struct Head {
     pub life: Lifetime,
     /// How long the fill took.
     pub cost: Duration,
-    pub variant: Option<Variant>,
+    pub variant: Option<Box<Variant>>,
     pub tags: Box<[Tag]>,
 }
 
@@ -272,7 +272,7 @@ impl Entry {
             .head
             .variant
             .as_ref()
-            .map_or(0, |variant| 2 * variant.names.len() + key_len + 128);
+            .map_or(0, |variant| 2 * variant.names.len() + key_len + 192);
         let content = self.content.as_ref().map_or(0, |content| content.weight);
         OVERHEAD + size_of::<Self>() + key_len + size_of_val(&*self.head.tags) + variant + content
     }

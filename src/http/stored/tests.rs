@@ -3,6 +3,7 @@ use http_body_util::BodyExt;
 use proptest::{collection::vec, option, prelude::*};
 
 use super::*;
+use crate::http::cache_status::CACHE_STATUS;
 use crate::tests::properties::{damage, damaged, seeded};
 
 const SERVED: Served = Served {
@@ -84,6 +85,42 @@ fn more_fields_than_the_input_or_a_map_holds_are_refused() {
     assert!(with(100, 100).is_some());
     assert!(with(u32::MAX, 100).is_none());
     assert!(with(40_000, 40_000).is_none());
+}
+
+#[test]
+fn kept_maps_give_the_same_response_as_built_ones() {
+    let headers = [
+        ("x-a", "1"),
+        ("age", "5, 9"),
+        ("x-a", "2"),
+        ("cache-status", "inner; hit"),
+    ];
+    let headers = HeaderMap::from_iter(
+        headers.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())),
+    );
+    let marks = Marks {
+        shows_age: true,
+        ..Marks::default()
+    };
+    let stored =
+        Stored::decode(Stored::encode(StatusCode::OK, &headers, b"", None, marks)).unwrap();
+    let hit = || {
+        stored
+            .response(Served {
+                source: Source::Local,
+                ..SERVED
+            })
+            .into_parts()
+            .0
+            .headers
+    };
+    let first = hit();
+    assert_eq!(Vec::from_iter(first.get_all(header::AGE)), ["8"]);
+    assert_eq!(
+        Vec::from_iter(first.get_all(CACHE_STATUS)),
+        ["inner; hit", "tower-cache-aside; hit"]
+    );
+    assert!((0..300).all(|_| hit() == first));
 }
 
 #[test]
