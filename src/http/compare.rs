@@ -43,21 +43,16 @@ const INCIDENTAL_PARTS: [&str; 13] = [
 /// `ignored` are the fields that the user has added to the incidental ones.
 pub(crate) fn comparer(route: Option<&str>, ignored: Arc<[HeaderName]>) -> Comparer {
     Comparer::new(route, move |stored: &Stored, fresh| {
-        let field = |ours, theirs| differing_field(ours, theirs, &ignored);
-        let none = HeaderMap::new();
-        let trailers = [stored, fresh].map(|it| it.trailers().unwrap_or(&none));
-        let code = |it: &Stored| {
-            it.trailers()
-                .unwrap_or(it.headers())
-                .get("grpc-status")
-                .cloned()
-        };
-        if stored.status() != fresh.status() || code(stored) != code(fresh) {
+        let (ours, theirs) = (stored.fields(), fresh.fields());
+        let code =
+            |fields: &[HeaderMap]| fields.iter().find_map(|it| it.get("grpc-status").cloned());
+        if stored.status() != fresh.status() || code(&ours) != code(&theirs) {
             Some(Difference::Status)
         } else if stored.body != fresh.body {
             Some(Difference::Body)
         } else {
-            field(stored.headers(), fresh.headers()).or_else(|| field(trailers[0], trailers[1]))
+            (ours.iter().zip(&theirs))
+                .find_map(|(ours, theirs)| differing_field(ours, theirs, &ignored))
         }
     })
 }

@@ -59,12 +59,10 @@ impl Stored {
         self.status
     }
 
-    pub fn headers(&self) -> &HeaderMap {
-        &self.headers
-    }
-
-    pub fn trailers(&self) -> Option<&HeaderMap> {
-        self.trailers.as_deref()
+    /// Its headers and its trailers.
+    pub fn fields(&self) -> [HeaderMap; 2] {
+        let Maps { headers, trailers } = self.fields.maps(Source::Shared);
+        [headers, trailers.map(|it| *it).unwrap_or_default()]
     }
 
     /// The answer to a HEAD request.

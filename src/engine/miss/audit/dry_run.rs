@@ -149,7 +149,7 @@ struct Replay {
 impl Replay {
     async fn complete(self, mut ticket: Ticket) {
         let (Reading { moment, began }, observed) = (self.reading, self.observed);
-        (ticket.moment, ticket.stamped, ticket.began) = (moment, began, began);
+        (ticket.moment, ticket.stamped, ticket.began) = (moment, Some(began), began);
         (ticket.tags, ticket.context) = (observed.tags, observed.context);
         ticket.complete(observed.outcome).await;
     }
