@@ -209,7 +209,7 @@ where
     ///
     /// As for [`invalidate`](Self::invalidate). The row is then not stored.
     pub async fn set(&self, id: K, row: V) -> Result<(), StoreError> {
-        let engine = self.rows.engine.clone();
+        let engine = &self.rows.engine;
         if !engine.is_enabled() {
             return self.invalidate(id).await;
         }
@@ -217,11 +217,9 @@ where
             self.rows.lookup(&id, Role::Rebuild),
             key_tag(&self.rows.text(&id)),
         );
-        let set = async move {
-            let storing = Storing::for_every_process(&engine);
-            let make = |ticket: &mut _| storing.outcome(&mut Some(row), Directive::new(), ticket);
-            engine.misses.set(lookup, tag, make).await
-        };
+        let storing = Storing::for_every_process(engine);
+        let make = move |ticket: &mut _| storing.outcome(&mut Some(row), Directive::new(), ticket);
+        let set = engine.misses.set(lookup, tag, make);
         match tokio::spawn(set.in_current_span())
             .await
             .map_err(|it| it.try_into_panic())

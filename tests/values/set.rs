@@ -60,3 +60,23 @@ async fn a_row_that_was_set_outlives_the_replica_lag() {
     sleep(TTL).await;
     assert_eq!(shops.get(7).await, Ok(Some(50)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_invalidation_at_any_point_of_a_set_ends_its_row() {
+    for (polls, clears) in (0..8).flat_map(|polls| [(polls, false), (polls, true)]) {
+        let shops = Shops::new(MUTEX);
+        shops.get(7).await.unwrap();
+        let invalidate = async {
+            for _ in 0..polls {
+                tokio::task::yield_now().await;
+            }
+            match clears {
+                true => shops.cache.clear().await,
+                false => shops.rows.invalidate(7).await,
+            }
+        };
+        let (set, invalidated) = join!(biased; shops.rows.set(7, 50), invalidate);
+        assert!(set.is_ok() && invalidated.is_ok());
+        assert_eq!(shops.get(7).await, Ok(Some(2)), "after {polls} polls");
+    }
+}

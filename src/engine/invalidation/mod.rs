@@ -143,6 +143,27 @@ impl Invalidator {
         self.settled(self.begin(tags, clear)).instrument(span).await
     }
 
+    /// Invalidates `tag`, and gives [the stamp for its new value](Log::overwrite), if there is one.
+    #[cfg(feature = "serde")]
+    pub async fn overwrite(
+        &self,
+        tag: Tag,
+        tags: Vec<Tag>,
+        called: Arrival,
+    ) -> Result<Option<log::Moment>, StoreError> {
+        let mut came = called.moment;
+        // The mirror was behind at the call, so only the time tells what had been invalidated.
+        if !called.is_informed() {
+            came.stamp = self.log.stamp_at(called.time);
+            self.log.ask(&tags).await;
+        }
+        self.meter.count(Count::Invalidations);
+        let (receipt, mut stamp) = self.log.overwrite(tag, tags, came);
+        let span = tracing::info_span!("cache.invalidate", tags = 1, clear = false);
+        self.settled(receipt).instrument(span).await?;
+        Ok(stamp.try_recv().ok())
+    }
+
     /// Waits until every process has applied what the log holds now.
     pub async fn reach_fleet(&self) -> Result<(), StoreError> {
         self.settled(self.log.invalidate(&[], false)).await

@@ -63,44 +63,54 @@ impl Misses {
     ///
     /// It takes the lease first, from whoever has it. So a fill that is running cannot store its
     /// older value, and none begins before the new one is there.
-    pub async fn set(
+    pub fn set<M: FnOnce(&mut Ticket) -> Outcome>(
         &self,
         lookup: Arc<Lookup>,
         tag: Tag,
-        make: impl FnOnce(&mut Ticket) -> Outcome,
-    ) -> Result<(), StoreError> {
-        let tiers = &*self.flights.tiers;
-        let arrival = tiers.invalidator.arrive().await;
-        // The invalidation may take a window.
-        let lease = Lease::new(tiers.random.next(), self.flights.lease + self.window);
-        let lookups = [lookup.clone()];
-        let (seized, mut stored) =
-            join(tiers.store.seize(lookup.hash, lease), self.read(&lookups)).await;
-        let stored = stored
-            .pop()
-            .flatten()
-            .or_else(|| tiers.local.get(&lookup.key));
-        let invalidated = tiers.invalidator.invalidate(&[tag], false).await;
+        make: M,
+    ) -> impl Future<Output = Result<(), StoreError>> + use<M> {
+        // Taken at the call, so that an invalidation which comes right after it counts as later.
+        let (this, tiers) = (self.clone(), &self.flights.tiers);
+        let called = tiers.log.arrival_at(tiers.clock.now());
+        async move {
+            let tiers = &*this.flights.tiers;
+            let arrival = tiers.invalidator.arrive().await;
+            // The invalidation may take a window.
+            let lease = Lease::new(tiers.random.next(), this.flights.lease + this.window);
+            let lookups = [lookup.clone()];
+            let (seized, mut stored) =
+                join(tiers.store.seize(lookup.hash, lease), this.read(&lookups)).await;
+            let stored = stored
+                .pop()
+                .flatten()
+                .or_else(|| tiers.local.get(&lookup.key));
+            let tags = stored
+                .iter()
+                .flat_map(|it| it.tags())
+                .chain([tag])
+                .collect();
+            let stamp = tiers.invalidator.overwrite(tag, tags, called).await;
 
-        let seeker = Seeker {
-            lookup,
-            arrival,
-            context: None,
-        };
-        let mut ticket = self.flights.ticket(
-            seeker,
-            Miss::Invalidated,
-            None,
-            Destination::Lease(lease.token),
-        );
-        (ticket.stored, ticket.stamped) = (stored, None);
-        ticket.tags.also([tag]);
-        let outcome = match seized.is_ok() && invalidated.is_ok() {
-            true => make(&mut ticket),
-            false => Outcome::Unshared(Ending::Abandoned),
-        };
-        ticket.complete(outcome).await;
-        invalidated
+            let seeker = Seeker {
+                lookup,
+                arrival,
+                context: None,
+            };
+            let destination = Destination::Lease(lease.token);
+            let mut ticket = this
+                .flights
+                .ticket(seeker, Miss::Invalidated, None, destination);
+            let outcome = match (&stamp, seized) {
+                (&Ok(Some(moment)), Ok(())) => {
+                    (ticket.moment, ticket.stored, ticket.stamped) = (moment, stored, None);
+                    ticket.tags.also([tag]);
+                    make(&mut ticket)
+                }
+                _ => Outcome::Unshared(Ending::Abandoned),
+            };
+            ticket.complete(outcome).await;
+            stamp.map(drop)
+        }
     }
 
     /// The store's entries, valid or not. One that it cannot give is missing.

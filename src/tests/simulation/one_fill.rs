@@ -163,12 +163,18 @@ impl Pair<'_> {
     }
 
     /// Variants are found through the entry under the plain key. Once that has expired, the next
-    /// request fills it, even if its own variant is still stored. Once trouble has cost the store
-    /// that entry, processes may hold different ones, and look for a variant under different keys.
+    /// request fills it, even if its own variant is still stored. Once trouble or a marker has cost the
+    /// store that entry, processes may hold different ones, and look for a variant under different keys.
     fn may_have_lost_its_signpost(&self) -> bool {
         let mut troubles = self.history.troubles.iter();
+        let may_mark = |it: &Fill| {
+            matches!(it.outcome, Outcome::Private | Outcome::Redirect)
+                || it.pace == Pace::SlowWithoutLength
+        };
         self.first.query.resource.route == Route::Varied
-            && (self.earlier().any(|it| self.has_expired(it))
+            && (self
+                .earlier()
+                .any(|it| self.has_expired(it) || may_mark(it))
                 || troubles.any(|it| it.from <= self.second.began.at))
     }
 }

@@ -1,6 +1,6 @@
 //! A second workload, on `Values`: batches, `set`, and callers that leave in the middle of a load.
 //!
-//! Each row has a version, which its one writer raises. The checks are made as things happen.
+//! Each row has a version, which one process at a time raises. The checks are made as things happen.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -165,23 +165,40 @@ impl Client {
             row.version
         };
         let sets = self.world.chance(0.7);
-        let written = match sets {
-            true => self.values.set(id, version).await,
-            false => self.values.invalidate(id).await,
+        let write = async {
+            let written = match sets {
+                true => self.values.set(id, version).await,
+                false => self.values.invalidate(id).await,
+            };
+            self.acknowledge(id, version, written.is_ok());
         };
-        if written.is_ok() {
-            self.table.lock()[id].floor = version;
-        }
+        // A second write, which commits and calls later, while the first still waits for the fleet.
+        let is_overtaken = self.world.chance(0.3);
+        let overtake = async {
+            if is_overtaken {
+                self.world.idle(40).await;
+                self.table.lock()[id].version += 1;
+                self.acknowledge(id, version + 1, self.values.invalidate(id).await.is_ok());
+            }
+        };
+        tokio::join!(biased; write, overtake);
         // Time for the loads that were running to end.
         self.world.idle(150).await;
         let plan = &self.world.plan;
         let lasts =
             self.is_calm() && plan.terms(Route::Plain).shortest > ms(1000) && !plan.trims_log();
-        if sets && lasts && self.values.peek(id).await != Some(version) {
+        if sets && !is_overtaken && lasts && self.values.peek(id).await != Some(version) {
             self.world
                 .violate("no slower load undoes a set", (id, self.world.now()));
         }
         self.table.lock()[id].is_being_written = false;
+    }
+
+    fn acknowledge(&self, id: usize, version: u64, is_final: bool) {
+        if is_final {
+            let floor = &mut self.table.lock()[id].floor;
+            *floor = version.max(*floor);
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::time::timeout;
 
-use super::{Log, mirror::Mirror};
+use super::{Log, mirror::Mirror, overwrite::Overwrite};
 use crate::{
     engine::clock::Time,
     error::StoreError,
@@ -20,7 +20,7 @@ const CHUNK: usize = 500;
 
 /// Stands for an invalidation that has taken effect in this process.
 #[derive(Clone, Copy)]
-pub(crate) struct Receipt(u64);
+pub(crate) struct Receipt(pub(super) u64);
 
 /// How far the own invalidations have got, by their serials.
 #[derive(Default)]
@@ -31,6 +31,7 @@ pub(super) struct Outbox {
     settled: u64,
     failed: Option<(RangeInclusive<u64>, StoreError)>,
     unsettled: VecDeque<Unsettled>,
+    pub overwrites: Vec<Overwrite>,
     /// The head after the last append: all that a process which never reads knows of the log.
     head: Stamp,
 }
@@ -87,6 +88,10 @@ impl Log {
                     final_at,
                 });
                 (outbox.sent, outbox.head) = (batch.serial, appended.head);
+                let landed = outbox
+                    .overwrites
+                    .extract_if(.., |it| it.serial <= batch.serial);
+                landed.for_each(|it| it.land(appended.head, &self.mirror.read()));
                 drop(outbox);
                 if self.following.load(SeqCst) {
                     self.sync_wanted.notify_one();

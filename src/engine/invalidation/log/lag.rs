@@ -48,7 +48,9 @@ impl Log {
             Box::pin(self.ask(&unknown)).await;
         }
         let mirror = self.mirror.read();
-        let own = mirror.has_own(tags).then(|| began + self.replica_lag);
+        let own = mirror
+            .has_own_after(0, tags)
+            .then(|| began + self.replica_lag);
         mirror.positions(tags).filter_map(ends).chain(own).min()
     }
 }

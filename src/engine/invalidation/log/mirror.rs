@@ -45,6 +45,16 @@ pub(crate) struct Moment {
     ahead_of_log: bool,
 }
 
+impl Moment {
+    pub(super) fn at(stamp: Stamp, serial: u64) -> Self {
+        Self {
+            stamp,
+            serial,
+            ahead_of_log: false,
+        }
+    }
+}
+
 /// How this process saw an epoch end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Loss {
@@ -108,7 +118,7 @@ impl Mirror {
                 Verdict::OtherEpoch
             };
         }
-        if self.hides(entry) {
+        if self.has_own_after(entry.serial, &entry.head.tags) {
             return Verdict::Invalid;
         }
         let verdict = self.log.judge(position, &entry.head.tags);
@@ -127,7 +137,7 @@ impl Mirror {
         // A lost log cannot be asked, so a tag that it was not followed for counts as invalidated.
         let passes = its_log.judge(position, tags) == Verdict::Valid
             && logs.all(|(log, _)| log.judge(0, tags) == Verdict::Valid);
-        if !passes || self.hides(entry) {
+        if !passes || self.has_own_after(entry.serial, &entry.head.tags) {
             return Err(Verdict::Invalid);
         }
         match self.log.judge(0, tags) {
@@ -263,15 +273,17 @@ impl Mirror {
         positions.chain([self.log.horizon])
     }
 
-    /// Whether an own invalidation that is not in the mirror yet covers any of `tags`.
-    pub fn has_own(&self, tags: &[Tag]) -> bool {
-        self.own_clear > 0 || tags.iter().any(|tag| self.own_serial(tag).is_some())
+    /// Whether any of `tags` is known to have been invalidated after `moment`, or may have been.
+    pub fn has_any_since(&self, moment: Moment, tags: &[Tag]) -> bool {
+        moment.stamp.epoch != self.log.stamp.epoch
+            || self.log.judge(moment.stamp.position, tags) != Verdict::Valid
+            || self.has_own_after(moment.serial, tags)
     }
 
-    /// Whether an own invalidation that is not in the mirror yet came after the entry's fill began.
-    fn hides(&self, entry: &Entry) -> bool {
-        let is_later = |tag| self.own_serial(tag) > Some(entry.serial);
-        entry.serial < self.own_clear || entry.head.tags.iter().any(is_later)
+    /// Whether an own invalidation after `serial`, which is not in the mirror yet, covers any of
+    /// `tags`.
+    pub fn has_own_after(&self, serial: u64, tags: &[Tag]) -> bool {
+        serial < self.own_clear || tags.iter().any(|tag| self.own_serial(tag) > Some(serial))
     }
 
     fn own_serial(&self, tag: &Tag) -> Option<u64> {

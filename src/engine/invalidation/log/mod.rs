@@ -10,6 +10,7 @@ mod follow;
 mod judge;
 mod lag;
 mod mirror;
+mod overwrite;
 mod restamp;
 
 use std::{
