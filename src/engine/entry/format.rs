@@ -138,8 +138,8 @@ pub(in crate::engine) fn decode(key: KeyHash, bytes: &Bytes) -> Option<(Head, By
     ([m0, m1] == MAGIC && life.fresh <= life.total).then(|| (head, bytes.slice_ref(rest)))
 }
 
-/// The change that gives a stored entry a later stamp in its epoch. `None` if it is not the one
-/// named, or has such a stamp already.
+/// The patch that gives a stored entry a later stamp, and the checksum to match. `None` if `bytes`
+/// are another entry than `name`, are from another epoch, or have a stamp that late already.
 pub(in crate::engine) fn restamp(
     key: KeyHash,
     bytes: &Bytes,
@@ -173,7 +173,7 @@ fn array<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
     input.split_off(..N)?.try_into().ok()
 }
 
-/// A 32-bit count, and that many items of `size` bytes.
+/// Takes off `input` a 32-bit count, and that many items of `size` bytes.
 pub(crate) fn counted<'a>(input: &mut &'a [u8], size: usize) -> Option<&'a [u8]> {
     let count = input.try_get_u32().ok()? as usize;
     input.split_off(..count.checked_mul(size)?)

@@ -6,11 +6,12 @@ use std::collections::BTreeSet;
 use super::tags::Tags;
 use crate::store::Tag;
 
-/// Stands for the tags that did not fit. Every invalidation counts as one of it.
+/// Takes the place of the tags that did not fit. Every invalidation matches it, so none is missed.
 pub(crate) const ANY_TAG: Tag = Tag([0xff; 16]);
 
 const MAX_INHERITED: usize = 20_000;
-/// An entry's own tags come first, and this many cover them.
+/// A stored entry does not mark which of its tags are inherited. But its own come first, and this
+/// many have room for the 1,000 that it may be given, with its path and key.
 const OWN: usize = 1024;
 
 #[derive(Clone, Default)]
@@ -28,9 +29,9 @@ impl Inherited {
         }
     }
 
-    /// All the tags of an entry that has `own`, and keeps those of the entry it `replaces`.
+    /// All the tags of a new entry: its `own`, those of the entry that it `replaces`, and the inherited.
     ///
-    /// What the old entry was built from is kept only if the new one was built from nothing.
+    /// The old entry's tags past the first [`OWN`] are kept only if the new one inherited none itself.
     /// Otherwise an entry that is replaced again and again would gather tags without end.
     pub fn joined(mut self, own: &Tags, replaces: &[Tag]) -> Box<[Tag]> {
         if self.0.is_empty() && replaces.is_empty() {

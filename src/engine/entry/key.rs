@@ -1,4 +1,5 @@
-//! Keys: unambiguous bytes in the process, and their hash in the store.
+//! Keys. A process uses a key's bytes, in which no two sequences of parts look alike, and the store
+//! sees only their hash.
 
 use smallvec::SmallVec;
 
@@ -7,7 +8,7 @@ use crate::store::KeyHash;
 /// A sequence of parts, built on the stack. Not `Debug`: it may hold identities and header values.
 pub(crate) struct Key {
     bytes: SmallVec<[u8; 256]>,
-    /// Where the parts that select a variant start, once there are some.
+    /// The length of the plain key, if a variant's header values have been added after it.
     base: Option<usize>,
 }
 
@@ -21,7 +22,7 @@ impl Clone for Key {
     }
 }
 
-/// Ends each part. Text holds neither of these bytes; in other data they are escaped.
+/// Ends each part. UTF-8 holds neither of these two bytes; in other data they are escaped.
 const END: u8 = 0xff;
 const ESCAPE: u8 = 0xfe;
 
@@ -34,7 +35,7 @@ impl Key {
         Self { bytes, base: None }
     }
 
-    /// Adds an ASCII letter or sign that says what follows.
+    /// Adds one ASCII character that says which kind of part follows.
     #[inline]
     pub fn mark(&mut self, mark: u8) {
         self.bytes.push(mark);
@@ -82,11 +83,12 @@ impl Key {
         self.bytes.push(END);
     }
 
-    /// Turns this into the key of the request's variant, among those that differ by `names`.
+    /// Adds the request's values of the headers in `names`, in place of any added before. That makes
+    /// this the key of the request's own variant.
     pub fn select(&mut self, names: &str, selector: &(impl Selector + ?Sized)) {
         self.bytes
             .truncate(*self.base.get_or_insert(self.bytes.len()));
-        // No part can start like this, so no key without a variant ends the same way.
+        // No part can start with these bytes, so a variant's key never equals a plain key.
         self.bytes.extend_from_slice(&[ESCAPE, END]);
         self.text(names);
         selector.select(names, self);
@@ -118,7 +120,7 @@ impl std::fmt::Write for Key {
     }
 }
 
-/// What a request has to tell apart the variants of a result.
+/// A request's values for the headers that a response names in `Vary`.
 pub(crate) trait Selector: Send + Sync {
     /// Adds the request's value for each of the comma-separated `names`.
     fn select(&self, names: &str, key: &mut Key);

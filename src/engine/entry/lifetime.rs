@@ -12,7 +12,8 @@ pub(crate) struct Declared {
     pub stale_if_error: Option<Duration>,
     /// How long past its expiry a value is kept, to ask the origin whether it changed.
     pub retention: Duration,
-    /// Whether `ttl` is an earlier entry's, which has had its jitter.
+    /// Whether `ttl` is taken from the entry that a 304 renews. It was shortened by jitter then, and
+    /// would shrink with each renewal if it were again.
     pub is_jittered: bool,
 }
 
@@ -32,7 +33,8 @@ impl Lifetime {
     /// `None` for a result without a lifetime.
     pub fn new(policy: &Policy, absent: bool, declared: Declared) -> Option<Self> {
         if absent && declared.ttl.is_none() && !policy.stores_absence() {
-            // Still shared with those who waited for it, and still the end of a stale value.
+            // With a `null_ttl` of zero, absence is not kept. But its waiters must still get it, and
+            // it must still replace a stale value, so it gets a lifetime that is already over.
             let never = Self::fixed(Duration::ZERO);
             return Some(Self {
                 fresh: Duration::ZERO,
@@ -82,7 +84,7 @@ impl Lifetime {
         }
     }
 
-    /// Over after `limit` at the latest, fresh or stale.
+    /// Cuts the whole life, fresh and stale, to `limit`.
     pub fn at_most(self, limit: Duration) -> Self {
         Self {
             fresh: self.fresh.min(rounded(limit)),

@@ -1,7 +1,7 @@
 //! The local tier: entries in this process's memory, bounded in bytes.
 //!
-//! It is cut into shards, so that threads seldom wait for one another. A few large entries fall
-//! into shards very unevenly, so while the tier has room, the shards share it.
+//! It is cut into shards, so that threads seldom wait for one another. With fixed shares, a few large
+//! entries could overflow one shard while the others are empty, so a full shard borrows their room.
 
 use std::{
     hash::{BuildHasher, Hash, Hasher},
@@ -134,7 +134,7 @@ impl LocalTier {
         }
     }
 
-    /// Leaves an entry that has replaced this one.
+    /// Removes `entry`, but not a newer one that has replaced it under the same key.
     pub fn remove(&self, key: &Key, entry: &Entry) {
         if let Some((shard, key)) = self.locate(key) {
             shard.remove_if(&key, |held| held.head.id == entry.head.id);

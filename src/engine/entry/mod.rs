@@ -45,7 +45,7 @@ pub(crate) trait Payload: Any + Send + Sync + Sized {
 pub(crate) enum Kind {
     Value,
     Absent,
-    /// Shared with a flight's waiters, and never stored.
+    /// A failure that the requests which waited for it get too. It is never stored.
     Error,
     /// A marker: results for this key are not shared, so callers need not wait for one another.
     Pass(Reason),
@@ -77,7 +77,7 @@ type Weigher = Arc<dyn Fn(&dyn Any) -> Option<usize> + Send + Sync>;
 pub(crate) struct Codec {
     decode: fn(Bytes) -> Option<Content>,
     is: fn(&dyn Any) -> bool,
-    /// Another type that the caller takes from a fill that it waited for.
+    /// A second type that the caller accepts: the shared error of a load that it waited for.
     or_is: fn(&dyn Any) -> bool,
     weigher: Option<Weigher>,
 }
@@ -133,14 +133,16 @@ impl Codec {
 
 /// Which requests an entry is for, when the result depends on more than the key.
 ///
-/// The first variant filled is stored under the plain key, where it tells other requests the
-/// `names` by which to find their own. So no key needs a second write.
+/// With `Vary: accept`, the first response is stored under the plain key, with `names` set to
+/// `accept`. A request with another `Accept` finds it there, adds its own value to the key, and looks
+/// again. So no separate index of variants has to be written.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Variant {
     pub names: Box<str>,
-    /// The hash of the key with the filling request's values selected.
+    /// The hash of the key plus the values of `names` in the request that filled the entry.
     pub hash: KeyHash,
-    /// That key itself, once a request has had it, to spare later ones the hashing.
+    /// The bytes behind `hash`, kept from the first request that matched. Later ones compare them,
+    /// which is cheaper than hashing.
     key: OnceLock<Box<[u8]>>,
 }
 
@@ -170,6 +172,7 @@ impl Variant {
 pub(super) struct Head {
     pub id: u64,
     pub kind: Kind,
+    /// Where the log stood when the fill began. A later invalidation of any tag ends the entry.
     pub stamp: Stamp,
     pub life: Lifetime,
     /// How long the fill took.
@@ -185,13 +188,16 @@ pub(crate) struct Entry {
     content: Option<Content>,
     pub(super) stored: Time,
     pub(super) fresh_until: Time,
-    /// This process's own invalidations up to this serial came before the fill.
+    /// How many invalidations this process had made when the fill began. They apply here before the
+    /// log has them, so the stamp cannot tell whether they came first.
     pub(super) serial: u64,
-    /// The stamp's position, moved on by each check that the entry passed.
+    /// The position in the log up to which the entry is known to be valid. It starts at the stamp's,
+    /// and moves forward with each check, so that trimming the log does not end an entry in use.
     position: AtomicU64,
-    /// The mirror's version at the last of those checks.
+    /// The mirror's version at the last check. While that stays the same, a hit need not check again.
     pub(super) checked: AtomicU64,
-    /// The stamp's position in the store's copy, once this process has done its restamping.
+    /// The position in the store's copy, or the one that this process is about to write there. It says
+    /// when that copy needs a newer stamp.
     pub(super) published: AtomicU64,
 }
 
@@ -257,7 +263,7 @@ impl Entry {
         self.stored + self.head.life.total
     }
 
-    /// Whether it may be served at `now`, if it is fresh until `expiry`.
+    /// Whether it may be served at `now`, fresh or stale, given that it expires at `expiry`.
     #[inline]
     pub(super) fn is_servable(&self, policy: &Policy, expiry: Time, now: Time) -> bool {
         now < expiry || now < expiry + self.head.life.stale_limit(policy)
@@ -265,7 +271,7 @@ impl Entry {
 
     /// The memory it takes under a key of `key_len` bytes.
     pub(super) fn weight(&self, key_len: usize) -> usize {
-        // The tier's slot and index, and the allocator's share of each allocation.
+        // The local tier's slot and index, and the allocator's overhead for each allocation.
         const OVERHEAD: usize = 208;
         // A variant keeps a longer key of its own.
         let variant = self

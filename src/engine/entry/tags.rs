@@ -1,6 +1,7 @@
 //! Tags, and the keys and paths that act as tags.
 //!
-//! Spellings are folded generously, because invalidating too much is safe and too little is not.
+//! Several spellings of a tag or path get the same hash, because invalidating too much is safe and
+//! too little is not.
 
 use percent_encoding::percent_decode_str;
 
@@ -8,7 +9,7 @@ use super::key::first_bytes;
 use crate::{observe::Reason, store::Tag};
 
 const MAX_TAGS: usize = 1000;
-/// More than an entry can inherit, so that one which is renewed has room for all that it had.
+/// More than an entry can inherit, so that one which a 304 renews can keep all the tags that it had.
 const MAX_IMPLICIT: usize = 25_000;
 
 fn tag(kind: u8, text: &[u8]) -> Tag {
@@ -81,8 +82,8 @@ impl Tags {
         }
     }
 
-    /// Adds tags that have a higher limit of their own: other readings of a header, or those of the
-    /// entry that is renewed.
+    /// Adds tags that count against [`MAX_IMPLICIT`] and not [`MAX_TAGS`]: the words of a header's tag
+    /// that has spaces in it, or the tags of the entry that a 304 renews.
     pub fn also(&mut self, tags: impl IntoIterator<Item = Tag>) {
         self.implicit.extend(tags);
         self.implicit.sort_unstable();

@@ -13,6 +13,7 @@ use crate::store::{
 #[derive(Default)]
 pub(crate) struct Bitmaps {
     pub live: HashMap<GuardId, (Header, Vec<u8>)>,
+    /// Bitmaps that are being uploaded, by the position at which their rebuild began.
     drafts: HashMap<(GuardId, Position), Vec<u8>>,
 }
 
@@ -74,6 +75,7 @@ impl Bitmaps {
         ) else {
             return Swap::Lost;
         };
+        // A rebuild that began later saw every row that this one did.
         if let Some((live, _)) = self.live.get(&guard)
             && live.began.epoch == began.epoch
             && live.began.position >= began.position

@@ -10,7 +10,7 @@ use crate::store::{Claim, KeyHash, Lease, Name, Patch, Read, Token};
 
 pub(crate) struct Entries {
     pub values: Cache<KeyHash, (Bytes, Instant), Weight>,
-    /// One per running fill: a flight always ends its lease.
+    /// Needs no eviction: there is one per running fill, which releases it when it ends.
     pub leases: HashMap<KeyHash, (Token, Instant)>,
 }
 
@@ -78,6 +78,7 @@ impl Entries {
             Claim::Lease(token) => self.release(key, token),
             Claim::Replaces(name) => stored.is_none_or(|stored| stored == name),
         };
+        // A caller that repeats a write which succeeded must not be told that it failed.
         let repeated = stored == Some(Name::of(&entry));
         if allowed {
             self.values.insert(key, (entry, Instant::now() + life));

@@ -1,4 +1,5 @@
-//! The log and the register of processes, in memory.
+//! The log of invalidations, and the register of the processes that follow it, in memory.
+//! `docs/architecture.md` explains both with an example.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -13,7 +14,7 @@ use crate::store::{
     bitmap::{ADDITIONS_KEPT, Fingerprint, GuardId},
 };
 
-/// As in `scripts/log.lua`.
+/// The most additions to guards that the log lists, as in `scripts/log.lua`.
 const MAX_LISTED: usize = 10_000;
 
 pub(crate) struct Log {
@@ -21,27 +22,31 @@ pub(crate) struct Log {
     capacity: usize,
     /// `None` before the first use, and once lost.
     pub life: Option<Life>,
-    /// Whether processes may still trust an earlier epoch when a new one starts.
+    /// Whether there was an earlier epoch. If so, processes may serve by it for one more window, and
+    /// invalidations in the new one have to wait for that.
     used: bool,
 }
 
-/// All that stands or falls with an epoch.
+/// The state of one epoch, which is lost as a whole when the log is.
 #[derive(Clone)]
 pub(crate) struct Life {
     window: Duration,
     capacity: usize,
     began: Instant,
-    /// Until then the register may lack a process.
+    /// Until then, a process of the previous epoch may be serving without being on the register.
     settled: Instant,
     head: Stamp,
+    /// An entry that is stamped before this is invalid. Trimming and `clear` raise it.
     horizon: Position,
+    /// The last record dropped for room. A process that is further behind skips to the head.
     trimmed: Position,
     records: Records,
-    /// The additions to guards again, which rebuilds need for longer than the log may keep them.
+    /// A second list of the ids added to guards, since rebuilds need them for longer than the log
+    /// lists them.
     additions: VecDeque<(Position, GuardId, Fingerprint)>,
-    /// The position of the last one dropped.
+    /// The position of the last addition that was dropped from that list.
     forgotten: Position,
-    /// The position of the last one that made way in the log.
+    /// The position of the last addition that was taken out of the log.
     unlisted: Position,
     /// What each process has applied, and when its window runs out.
     pub register: HashMap<Token, (Position, Instant)>,
@@ -57,6 +62,8 @@ impl Log {
         }
     }
 
+    /// The current epoch. Starts a new one if there is none, or if the caller has seen more than this
+    /// one holds, which means that it was rolled back.
     pub(super) fn open(&mut self, view: View) -> &mut Life {
         self.life.take_if(|life| {
             life.head.epoch == view.retired
@@ -90,7 +97,8 @@ impl Log {
 }
 
 impl Life {
-    /// Also says whether the process has applied more than it had.
+    /// Registers the process for one more window, and gives it the next page. Also says whether its
+    /// position on the register moved, which an invalidation may be waiting for.
     pub(super) fn sync(&mut self, seen: Stamp, follow: Follow) -> (Page, bool) {
         let known = seen.epoch == self.head.epoch;
         let applied = if known {
@@ -142,10 +150,12 @@ impl Life {
             self.records.insert(Record::Added(guard, id), position);
             self.additions.push_back((position, guard, id));
         }
+        // Additions must not push invalidations out of the log. So older ones are replaced by one
+        // `Rebuilt`, which makes a process that missed them load the whole bitmap.
         let older = self.additions.len() - self.listed();
         let done = self.additions.partition_point(|it| it.0 <= self.unlisted);
         for &(position, guard, id) in self.additions.range(done.min(older)..older) {
-            // Otherwise it was trimmed, or added again.
+            // It may be gone from this position already: trimmed, or added again later.
             if self.records.position(Record::Added(guard, id)) == Some(position) {
                 self.records.remove(Record::Added(guard, id));
                 self.records.insert(Record::Rebuilt(guard), position);
@@ -168,6 +178,7 @@ impl Life {
         self.horizon = self.advance();
     }
 
+    /// How far the slowest live process has got, and how long an invalidation may have to wait.
     pub(super) fn progress(&mut self) -> Appended {
         let now = Instant::now();
         self.register.retain(|_, &mut (_, until)| until > now);
@@ -208,6 +219,7 @@ impl Life {
             .then(|| later.map(|&(.., id)| id).collect())
     }
 
+    /// Takes the next position. Tying it to the clock keeps a rolled-back log from reusing one.
     fn advance(&mut self) -> Position {
         let micros = u64::try_from(self.began.elapsed().as_micros()).unwrap_or(0);
         self.head.position = micros.max(self.head.position + 1);

@@ -1,4 +1,5 @@
-//! A store in this process's memory, with the same contract as Redis.
+//! A store in this process's memory. It behaves as the Redis store does, and the same tests check
+//! both, so that the simulation can run a whole fleet on it.
 
 mod bitmaps;
 mod entries;
@@ -50,7 +51,7 @@ impl MemoryStore {
         }
     }
 
-    /// Runs one atomic step, then rings what it asks for.
+    /// Runs `step` under the lock, as Redis runs a script, and then publishes the message it returns.
     fn step<T: Send + 'static>(
         &self,
         step: impl FnOnce(&mut State) -> (T, Option<Ring>),

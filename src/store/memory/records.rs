@@ -11,7 +11,8 @@ use crate::store::{Position, Record};
 pub(super) struct Records {
     by_position: BTreeMap<Position, Record>,
     positions: HashMap<Record, Position>,
-    /// A tree has no ranks, so the midpoint is kept with the number of records after it.
+    /// A `BTreeMap` cannot find its nth record quickly. So the last midpoint is remembered, with the
+    /// number of records after it, and moved forward from there.
     midpoint: Position,
     past_midpoint: usize,
 }
