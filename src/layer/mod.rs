@@ -148,7 +148,7 @@ macro_rules! access_options {
 
         /// Adds a response header to those that always differ, such as `Date` and request ids, and
         /// so are no mismatch in an [audit](crate::Policy::audit) or a [dry run](Self::dry_run).
-        pub fn audit_ignore(self, name: ::http::HeaderName) -> Self {
+        pub fn audit_ignore_header(self, name: ::http::HeaderName) -> Self {
             self.with_access(|access| {
                 access.unaudited = access.unaudited.iter().cloned().chain([name]).collect()
             })

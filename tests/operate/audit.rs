@@ -135,7 +135,8 @@ async fn the_warning_names_what_differed_but_no_contents() {
     ];
     for (changed, difference) in cases {
         let (logs, cache, site) = (Logs::capture(), Cache::memory(), Site::showing(""));
-        let layer = CacheLayer::new(&cache, AUDITED).audit_ignore(HeaderName::from_static("x-pod"));
+        let layer =
+            CacheLayer::new(&cache, AUDITED).audit_ignore_header(HeaderName::from_static("x-pod"));
         site.answer(|_| page(&[("x-plan", "secret-1")], "secret-a"));
         site.get(&layer, "/secret").await;
         site.answer(move |_| changed());
