@@ -1,10 +1,11 @@
-//! How code inside a fill speaks to it.
+//! How a handler or loader adds tags and other directives to the entry that it is building.
 
 use crate::{directive::Directive, engine::FillContext};
 
 impl Directive {
-    /// Adds this directive to the fill that is running the current handler, middleware or loader.
-    /// Outside a fill it does nothing.
+    /// Applies this directive to the result that the current handler, middleware or loader is
+    /// building for the cache. If it is building none, this does nothing. In a loader of
+    /// `Values::get_many`, it applies to every row of that call.
     ///
     /// It holds whatever the code returns afterwards, so call it before the first `?`. Several
     /// directives merge: tags add up, the shortest lifetime counts, and of two verdicts the more
@@ -28,12 +29,14 @@ impl Directive {
     }
 }
 
-/// Carries the running fill into a task, as `in_current_span` does a span.
+/// Lets a spawned task add to the entry that its parent is building, as `in_current_span` keeps a
+/// task in its parent's span.
 pub trait InCurrentFill: Future + Sized {
-    /// Makes this future part of the fill that is running the current code, wherever it is polled.
-    /// The fill then inherits the tags of the entries that it reads, gets the directives that it
-    /// [applies](Directive::apply), and shares its place under the origin cap with it. Outside a
-    /// fill this changes nothing.
+    /// Makes this future part of the current handler's or loader's fill, wherever it is polled.
+    ///
+    /// The entry then inherits the tags of the entries that the future reads, and gets the directives
+    /// that it [applies](Directive::apply). The future's own loads share the fill's place under the
+    /// origin cap. Outside a fill this changes nothing.
     ///
     /// ```
     /// use tower_cache_aside::{Directive, InCurrentFill};

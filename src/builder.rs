@@ -21,6 +21,9 @@ use crate::{
 
 /// The settings of a [`Cache`]. Without a Redis URL, it lives in this process's memory.
 ///
+/// Most applications need only `redis` and [`namespace`](Self::namespace). The
+/// [glossary](crate::manual::glossary#words-in-this-manual) explains the words used here.
+///
 /// ```
 /// # use tower_cache_aside::Cache;
 /// let cache = Cache::builder().namespace("shop").local_capacity(256 << 20).build()?;
@@ -60,6 +63,8 @@ impl CacheBuilder {
     /// process's default rustls provider, unless one was installed before [`build`](Self::build).
     ///
     /// The cache talks to Redis from one thread of its own, which starts on first use.
+    ///
+    /// Needs the feature `redis`.
     #[cfg(feature = "redis")]
     pub fn redis(mut self, url: impl Into<String>) -> Self {
         self.url = Some(url.into());
@@ -73,6 +78,8 @@ impl CacheBuilder {
     /// The future runs on the cache's I/O thread, so it must not block. It gets 10 s, but calls that
     /// wait for the connection fail after `redis_timeout`, so keep a token until it is due. An error
     /// is logged, and the provider is asked again.
+    ///
+    /// Needs the feature `redis`.
     ///
     /// ```
     /// # use tower_cache_aside::Cache;
@@ -100,6 +107,8 @@ impl CacheBuilder {
 
     /// Trusts these PEM certificates for `rediss://`, in place of the system's. Each is an authority,
     /// or a server's own certificate, which is then accepted whatever names and dates it holds.
+    ///
+    /// Needs the feature `tls`.
     #[cfg(feature = "tls")]
     pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.access.pem.ca = Some(pem.into());
@@ -107,6 +116,8 @@ impl CacheBuilder {
     }
 
     /// Shows Redis this PEM certificate chain, with its private key.
+    ///
+    /// Needs the feature `tls`.
     #[cfg(feature = "tls")]
     pub fn tls_identity(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
         self.access.pem.identity = Some((chain.into(), key.into()));
@@ -127,15 +138,16 @@ impl CacheBuilder {
         /// Default: 4 MiB.
         max_body: usize;
         /// How long waiters wait for a body of unknown length, which might be a stream, and how long
-        /// the gRPC layer waits for a request's message. Default: 2 s.
+        /// a layer for gRPC or queries waits for a request's body. Default: 2 s.
         body_timeout: Duration;
         /// The bytes that all running fills may buffer together, beyond 16 KiB each. Half as much
         /// again may be read ahead of slow clients. Default: 64 MiB.
         fill_buffers: usize;
-        /// How long a key whose response could not be shared lets its callers go to the origin side
-        /// by side. Default: 10 s.
+        /// After a response that cannot be shared, how long the requests for its key go to the origin
+        /// without waiting for each other. Default: 10 s.
         pass_ttl: Duration;
-        /// How long a lease outlasts a holder that dies. It is renewed each third. Default: 3 s.
+        /// How long a key stays locked if the process that fills it dies. A live one renews the lock
+        /// every third of that. Default: 3 s.
         lease: Duration;
         /// How long others wait for a fill. Past it, the request goes on for its own caller only.
         /// Default: 30 s.
@@ -151,22 +163,22 @@ impl CacheBuilder {
         /// How long Redis may leave a call unanswered. Time in which this process was too busy to look
         /// does not count, nor does time in which data was moving. Default: 250 ms.
         redis_timeout: Duration;
-        /// How long a process trusts what it knows of invalidations after a sync, and so the longest
-        /// that a stuck one holds up an invalidation. Use the same in a whole namespace. Default: 1 s.
+        /// How long a process serves without asking Redis for invalidations, and so the longest that
+        /// a stuck one can delay an invalidation. Use the same in a whole namespace. Default: 1 s.
         window: Duration;
-        /// The time between syncs when no doorbell rings; at most a third of the window.
-        /// Default: 250 ms.
+        /// How often to ask Redis for invalidations while pub/sub is silent; at most a third of the
+        /// window. Default: 250 ms.
         heartbeat: Duration;
         /// How long a process that is cut off from Redis goes on serving an entry, and so may miss
         /// its invalidation. Default: 10 s, less up to a fifth.
         outage_ttl: Duration;
-        /// The distinct invalidations that the log keeps. An entry that nobody has read since the
-        /// oldest of them is invalid. A process that only invalidates takes this and the window from
-        /// those that read. Default: 250,000.
+        /// How many distinct invalidations Redis remembers. An entry that nobody has read since the
+        /// oldest of them counts as invalid. A process that only invalidates uses the capacity and
+        /// the window of those that read. Default: 250,000.
         log_capacity: usize;
         /// How long after a commit the origin may still read the old data, as from a read replica.
-        /// What this process fills within that time of an invalidation of one of its tags lives
-        /// only until the time is over. Set it in every process that reads. Default: zero.
+        /// An entry that this process fills within that time of its invalidation is kept only until
+        /// the time is over. Set it in every process that reads. Default: zero.
         replica_lag: Duration;
     }
 

@@ -11,11 +11,14 @@ use crate::{
     observe::Stats,
 };
 
-/// A cache: a cheap handle that layers share. Build one per process and clone it.
+/// A handle to a cache, in memory or on Redis. Build one per process and clone it, which is cheap.
 ///
-/// Building it does no I/O. Its one background task starts on first use, which must be inside a
-/// tokio runtime with timers, and ends with the last handle, layer and guard. That runtime must
-/// keep running, or be dropped: the task then moves to the next one that uses the cache.
+/// Give it to a [`CacheLayer`](crate::CacheLayer) to cache a service, and keep a clone for
+/// [invalidations](crate::manual::invalidation).
+///
+/// Building it does no I/O. Its background task starts on first use, which must be inside a tokio
+/// runtime with timers, and ends with the last handle, layer and guard. That runtime must keep
+/// running, or be dropped: the task then moves to the next runtime that uses the cache.
 #[derive(Clone)]
 pub struct Cache {
     pub(crate) engine: Arc<Engine>,
@@ -31,6 +34,8 @@ impl Cache {
     ///
     /// Applications that share one Redis must each have a [namespace](CacheBuilder::namespace).
     ///
+    /// Needs the feature `redis`.
+    ///
     /// # Errors
     ///
     /// The URL is not of a form that [`CacheBuilder::redis`] lists.
@@ -44,17 +49,18 @@ impl Cache {
         CacheBuilder::default()
     }
 
-    /// Invalidates several things with one wait for the fleet. The cost does not depend on the
-    /// number of entries.
+    /// Invalidates several paths, keys and tags in every process. Call it after the write is
+    /// committed.
     ///
-    /// Once this returns `Ok`, no request that starts later, in any process, gets a response whose
-    /// fill began before it was called. That takes a few round trips, or one
-    /// [window](CacheBuilder::window) if a process is stuck. Call it after the write is committed.
+    /// Once this returns `Ok`, no later request in any process gets a response that was built, or
+    /// begun, before the call, with [two exceptions](crate::manual::invalidation#the-two-exceptions).
+    /// That takes a few round trips however many entries there are, or one
+    /// [window](CacheBuilder::window) if a process is stuck.
     ///
     /// # Errors
     ///
-    /// Redis did not confirm it. It holds in this process all the same, and is replayed when Redis
-    /// is back, if this process still runs then.
+    /// Redis did not confirm it. It applies in this process all the same, and is sent again when
+    /// Redis is back, if this process still runs then.
     pub async fn invalidate(&self, what: Invalidation) -> Result<(), StoreError> {
         self.engine.invalidate(&what.tags, false).await
     }
@@ -69,7 +75,8 @@ impl Cache {
         self.invalidate(Invalidation::new().path(path)).await
     }
 
-    /// [Invalidates](Self::invalidate) a key given to `get_or_load`, or by a layer's key function.
+    /// [Invalidates](Self::invalidate) a key of `Values` or `get_or_load`, or one that a layer's key
+    /// function gave.
     ///
     /// # Errors
     ///
@@ -99,8 +106,9 @@ impl Cache {
     /// The [`Guard`] of this name in the namespace. All handles to it share one copy in this process,
     /// which is dropped with the last of them.
     ///
-    /// Its rebuilds size it to admit `error_rate` of the absent ids while it holds `capacity` ids:
-    /// 1.2 bytes an id at 0.01, in Redis and in each process. Past its capacity it admits more.
+    /// With up to `capacity` ids in it, the guard lets through `error_rate` of the ids that do not
+    /// exist, and with more it lets through more. At 0.01 it takes 1.2 bytes an id, in Redis and in
+    /// each process. A new size takes effect at the next rebuild.
     ///
     /// # Errors
     ///
@@ -135,8 +143,8 @@ impl Cache {
         self.engine.store.health().await
     }
 
-    /// Sends the invalidations that are still queued and leaves the fleet, so that no invalidation
-    /// waits for this process's window to run out. A later request joins it again.
+    /// Call this before the process exits. It sends the invalidations that are still queued, and tells
+    /// the other processes not to wait for this one. A later request joins them again.
     ///
     /// Dropping the last handle does the same, but `main` may return before that is done.
     pub async fn shutdown(&self) {

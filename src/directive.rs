@@ -17,8 +17,8 @@ use std::time::Duration;
 /// }
 /// ```
 ///
-/// One in a response's extensions counts too. But an early `?` never gets to put it there, and a
-/// second one replaces the first.
+/// A directive in a response's extensions counts too, but prefer `apply`: an early `?` returns
+/// without the extension, and a second extension replaces the first.
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Directive {

@@ -93,10 +93,12 @@ impl fmt::Display for StoreError {
 
 impl Error for StoreError {}
 
-/// Says that the cache shed a call: the origin cap was full, or the origin kept failing.
+/// Says that the cache refused a call to protect the origin: too many fills were
+/// [running](crate::CacheBuilder::max_origin_calls), or those of this key kept failing.
 ///
-/// It is an extension of the 503 or `UNAVAILABLE` that a layer then gives, so that an outer layer can
-/// put a fallback in its place; and what the error type of `Values` is made from.
+/// A layer then answers 503 or `UNAVAILABLE` with this as an extension, so that an outer layer can
+/// [put a fallback in its place](crate::manual::policies#avalanche). `Values` converts it into your
+/// own error type.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Overloaded;
@@ -109,7 +111,9 @@ impl fmt::Display for Overloaded {
 
 impl Error for Overloaded {}
 
-/// Why a keyed service or a loader gave no value.
+/// Why a keyed service, `get_or_load` or `refresh` gave no value.
+///
+/// Needs the feature `serde`.
 #[cfg(feature = "serde")]
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]

@@ -1,43 +1,17 @@
-//! Cache middleware for axum, tonic, hyper and any tower service, which protects the origin behind
-//! a fleet of processes that share Redis.
+//! Cache middleware for axum, tonic, hyper and any tower service.
 //!
-//! ```
-//! use std::time::Duration;
+//! When a popular page expires, every request for it runs to the database at once. With this layer
+//! one request does, however many processes share a Redis, and the others get its response. Hits
+//! come from each process's own memory, and an invalidation reaches them all before it returns.
 //!
-//! use axum::{Router, extract::Path, routing::get};
-//! use tower_cache_aside::{Cache, CacheLayer, Policy};
+//! This page is the start of the [`manual`]. It also has a [glossary](manual::glossary) with the
+//! usual names for things, and a list of [Cargo features and settings](manual::settings).
 //!
-//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let cache = Cache::memory(); // or Cache::redis("redis://127.0.0.1")?
-//!
-//! let app: Router = Router::new()
-//!     .route("/shops/{id}", get(async |Path(id): Path<u64>| format!("shop {id}")))
-//!     .route_layer(CacheLayer::new(&cache, Policy::mutex(Duration::from_secs(60))));
-//!
-//! // After a write; no process serves the old response once this returns.
-//! cache.invalidate_path("/shops/7").await?;
-//! # Ok(()) }
-//! ```
-//!
-//! | Against | Use |
-//! | --- | --- |
-//! | A herd at a key that expires | [`Policy::mutex`] or [`Policy::logical_expire`]: one fill for the fleet |
-//! | Requests for rows that do not exist | [`Policy::null_ttl`], and a [`Guard`] |
-//! | Many keys expiring together, or Redis failing | [`Policy::jitter`] and [`CacheBuilder::max_origin_calls`], both on by default |
-//!
-//! Start with [`Cache`] and [`CacheLayer`]. The manual is in the `docs` folder of the crate's source.
-//!
-//! | Feature | Adds |
-//! | --- | --- |
-//! | `redis` (default) | `Cache::redis`: standalone, Sentinel and Cluster |
-//! | `axum` (default) | The full path inside `Router::nest` |
-//! | `tls` | `rediss://` URLs |
-//! | `tonic` | `CacheLayer::grpc` |
-//! | `serde` | `Cache::values`, `Cache::get_or_load` and `CacheLayer::keyed` |
-//! | `metrics` | Metrics through the `metrics` facade |
-//! | `admin` | `Cache::admin`, a service for purges, stats and health |
-//! | `cli` | The `cache-aside` command |
-
+#![cfg_attr(
+    all(doc, any(not(doctest), all(feature = "redis", feature = "serde"))),
+    doc = include_str!("manual/links.md"),
+    doc = include_str!("../docs/getting-started.md")
+)]
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "admin")]
@@ -62,14 +36,20 @@ mod keyed;
 mod layer;
 #[cfg(feature = "serde")]
 mod loader;
+// The manual's snippets use these features, so only with them do they run as doctests.
 #[cfg(all(
-    doctest,
-    feature = "admin",
-    feature = "serde",
-    feature = "tls",
-    feature = "tonic"
+    doc,
+    any(
+        not(doctest),
+        all(
+            feature = "admin",
+            feature = "serde",
+            feature = "tls",
+            feature = "tonic"
+        )
+    )
 ))]
-mod manual;
+pub mod manual;
 mod observe;
 mod pipeline;
 mod policy;

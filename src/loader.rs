@@ -12,9 +12,14 @@ use crate::{
 };
 
 impl Cache {
-    /// The rows of one kind, by id. Their keys are `name:id`, so `shop:7` is the same entry here, for
+    /// A cache of the rows of one kind, by id.
+    ///
+    /// Their keys are `name:id`, so `shop:7` is the same entry here, for
     /// [`get_or_load`](Self::get_or_load) and for [`invalidate_key`](Self::invalidate_key). The name
     /// is also their label in metrics and spans.
+    ///
+    /// Needs the feature `serde`.
+    #[must_use]
     pub fn values<K, V: CacheValue, E>(&self, name: &str, policy: Policy) -> Values<K, V, E> {
         Values::new(&self.engine, name, policy)
     }
@@ -24,7 +29,10 @@ impl Cache {
     ///
     /// The future that `load` returns runs in a task of its own, so it must own what it uses. For a
     /// stale value `load` is called at once, and its future may be dropped unpolled: do the work in
-    /// the future. It may use the cache for other keys.
+    /// the future. It may use the cache for other keys. For a loader that borrows, or for batches, use
+    /// [`values`](Self::values).
+    ///
+    /// Needs the feature `serde`.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -62,6 +70,8 @@ impl Cache {
 
     /// [`get_or_load`](Self::get_or_load), with a [`Directive`] for the loaded value: tags, say.
     ///
+    /// Needs the feature `serde`.
+    ///
     /// # Errors
     ///
     /// As for [`get_or_load`](Self::get_or_load).
@@ -91,10 +101,12 @@ impl Cache {
     }
 
     /// Loads and stores `key` now, whatever is stored: to warm it, or to rebuild it ahead of
-    /// traffic. It takes its turn at the lease, and readers keep the old value meanwhile.
+    /// traffic. It waits for any running load of the key, and readers keep the old value meanwhile.
     ///
     /// Other processes keep their copies until those expire. To end them, invalidate the key first.
     /// As everywhere, a failing Redis fails no call: the value then stays in this process alone.
+    ///
+    /// Needs the feature `serde`.
     ///
     /// # Errors
     ///
@@ -115,6 +127,8 @@ impl Cache {
     }
 
     /// [`refresh`](Self::refresh), with a [`Directive`] for the loaded value.
+    ///
+    /// Needs the feature `serde`.
     ///
     /// # Errors
     ///

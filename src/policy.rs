@@ -8,6 +8,9 @@ pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// How long entries live, and what callers get once they have expired.
 ///
+/// A *fill* is a call to the origin, your handler or loader, whose result is meant for the cache.
+/// The manual helps to [choose a policy](crate::manual::policies).
+///
 /// ```
 /// use std::time::Duration;
 /// use tower_cache_aside::Policy;
@@ -34,9 +37,10 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// An expired value is not served: one caller in the fleet fills while the others wait.
+    /// An expired value is not served: one caller among all processes fills while the others wait.
     ///
     /// With a `ttl` of zero, only responses that state their own lifetime are stored or shared.
+    #[doc(alias("single_flight", "singleflight", "coalesce", "dogpile", "stampede"))]
     pub const fn mutex(ttl: Duration) -> Self {
         Self {
             ttl,
@@ -56,6 +60,7 @@ impl Policy {
     /// An expired value is served at once while one process refreshes it in the background, for up
     /// to ten times `ttl` unless [`stale_for`](Self::stale_for) says otherwise. A cold key
     /// is filled as under [`mutex`](Self::mutex).
+    #[doc(alias = "stale_while_revalidate")]
     pub const fn logical_expire(ttl: Duration) -> Self {
         Self::mutex(ttl).stale_for(ttl.saturating_mul(10))
     }
@@ -80,17 +85,21 @@ impl Policy {
     }
 
     /// How long a caller waits for a fill if [`stale_if_error`](Self::stale_if_error) has a value
-    /// for it. It then gets that value, and the fill goes on. Default: until the fill fails.
+    /// for it. It then gets that value, and the fill goes on. Default: until the fill ends.
+    ///
+    /// In `Values::get` and `get_many`, this does not free the one caller whose own loader is
+    /// running, because that load cannot go on without its caller.
     pub const fn stale_after(mut self, wait: Duration) -> Self {
         self.stale_after = Some(wait);
         self
     }
 
-    /// Treats an entry as expired, and not as invalid, when nothing says whether it was invalidated:
-    /// after [`outage_ttl`](crate::CacheBuilder::outage_ttl) without Redis, or when Redis has lost
-    /// the log, as in a restart. [`stale_for`](Self::stale_for) and
-    /// [`stale_if_error`](Self::stale_if_error) then count from that moment, so the entries are
-    /// refreshed a few at a time. Without either, this changes nothing.
+    /// Lets entries outlast a restart or a long outage of Redis, as stale values.
+    ///
+    /// After [`outage_ttl`](crate::CacheBuilder::outage_ttl) without Redis, or when Redis has lost its
+    /// data, a process cannot tell whether an entry was invalidated. By default it assumes so. With
+    /// this, the entry counts as expired from that moment, and [`stale_for`](Self::stale_for) and
+    /// [`stale_if_error`](Self::stale_if_error) apply. Without either, this changes nothing.
     ///
     /// The price is that a value may be served after an invalidation which this process never heard
     /// of. One that it knows of always holds. Default: off.
@@ -99,7 +108,7 @@ impl Policy {
         self
     }
 
-    /// How long one fill may hold its key, in place of the
+    /// How long others wait for one fill, in place of the
     /// [cache's limit](crate::CacheBuilder::fill_timeout). Past it the fill counts as failed, and
     /// the next caller takes its turn. Clamped to 1 ms to a day.
     pub const fn fill_timeout(mut self, limit: Duration) -> Self {
@@ -119,6 +128,7 @@ impl Policy {
     /// How long absence (404, 410, `NOT_FOUND`, `None`) is stored; with zero, only the callers that
     /// waited for it share it. The policy never serves absence stale.
     /// Default: 30 s, or `ttl` if that is shorter.
+    #[doc(alias("negative_caching", "negative_ttl"))]
     pub const fn null_ttl(mut self, ttl: Duration) -> Self {
         self.null_ttl = Some(ttl);
         self
@@ -144,8 +154,8 @@ impl Policy {
     /// counted in [`Stats::mismatches`](crate::Stats::mismatches), and logged without its contents.
     ///
     /// An audit changes no entry, and runs only if the refresh pool has room. A process audits a key
-    /// at most once a window. A loader that borrows cannot run in the background, and is not
-    /// audited. Clamped to 0 to 1. Default: 0, off.
+    /// at most once a window. `Values` is not audited, since its loaders cannot run in the
+    /// background. Clamped to 0 to 1. Default: 0, off.
     pub const fn audit(mut self, fraction: f64) -> Self {
         self.audit = fraction.max(0.0).min(1.0);
         self

@@ -18,8 +18,9 @@ use crate::{
 
 /// A service behind a [`CacheLayer`](crate::CacheLayer). Cloning it is one `Arc` clone.
 ///
-/// It is always ready, so that hits never queue behind the origin. A request that goes to the inner
-/// service waits for a clone of it to be ready.
+/// Its `poll_ready` is always ready, so that hits never queue behind the origin. A request that goes
+/// to the inner service waits, in its own future, for a clone of that to be ready. So a `LoadShed`
+/// around this service never sheds: [put it inside](crate::manual::layer_order#backpressure).
 pub struct CacheService<S, P = Http> {
     pub(crate) bound: Arc<Bound<S, P>>,
 }

@@ -27,6 +27,8 @@ use crate::{cache::Cache, future::ResponseFuture, http::BoxError};
 /// If Redis fails the answer is 503, and an unknown or empty parameter gets a 400 that names it. A
 /// request may name 1,000 things, in a query and a body of 64 KiB each.
 ///
+/// Needs the feature `admin`.
+///
 /// ```
 /// # use axum::Router;
 /// # let cache = tower_cache_aside::Cache::memory();
@@ -39,6 +41,8 @@ pub struct Admin {
 
 impl Cache {
     /// A tower service that invalidates, and tells stats and health. [`Admin`] has its routes.
+    ///
+    /// Needs the feature `admin`.
     pub fn admin(&self) -> Admin {
         Admin {
             cache: self.clone(),

@@ -20,6 +20,8 @@ type Hook<T> = Arc<dyn Fn(&[u8]) -> Option<T> + Send + Sync>;
 /// The hooks get the decoded request. One that does not decode as their type, or that is
 /// compressed with anything but gzip or deflate, goes past the cache.
 ///
+/// Needs the feature `tonic`.
+///
 /// ```
 /// # use std::time::Duration;
 /// # use tower_cache_aside::{GrpcMethod, Policy};

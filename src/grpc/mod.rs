@@ -12,6 +12,8 @@ pub(crate) use self::serve::call;
 use crate::http::{Access, MAX_REQUEST};
 
 /// The protocol of [`CacheLayer::grpc`](crate::CacheLayer::grpc): tonic servers and services.
+///
+/// Needs the feature `tonic`.
 #[derive(Clone)]
 pub struct Grpc {
     pub(crate) access: Access,

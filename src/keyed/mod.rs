@@ -26,6 +26,8 @@ use crate::{
 type Hook<T, R> = Arc<dyn Fn(&T) -> R + Send + Sync>;
 
 /// The protocol of [`CacheLayer::keyed`](crate::CacheLayer::keyed): a service from `Req` to `Res`.
+///
+/// Needs the feature `serde`.
 pub struct Keyed<Req, Res> {
     pub(crate) key: Hook<Req, String>,
     pub(crate) tags: Option<Hook<Req, Vec<String>>>,

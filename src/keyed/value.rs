@@ -28,6 +28,8 @@ const MAX_DEPTH: usize = 128;
 /// A value that does not deserialize to itself, such as one that holds `Some(None)` or has a
 /// `skip_deserializing` field, is never served changed: other processes load it again, and a
 /// warning names its type.
+///
+/// Needs the feature `serde`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be cached",
     note = "a cached value needs `Serialize`, `Deserialize`, `Clone`, `Send` and `Sync`, and must own its data"

@@ -15,6 +15,8 @@ impl CacheLayer<Grpc> {
     /// The key is the method, the message and its encodings. `OK` is a value and `NOT_FOUND` is
     /// absence. A hit skips every interceptor inside the layer, including a service's own.
     ///
+    /// Needs the feature `tonic`.
+    ///
     /// ```
     /// # use std::time::Duration;
     /// # use tower_cache_aside::{Cache, CacheLayer, Policy};

@@ -98,9 +98,9 @@ impl<P: HttpProtocol> CacheLayer<P> {
         self.with_http(|http| http.ignores_host = true)
     }
 
-    /// Keys by this text in place of host, path and query; `None` goes past the cache. The scope,
-    /// [`key_header`](Self::key_header) and `Vary` still apply. Layers of one cache share their
-    /// keys, so start each layer's with a word of its own.
+    /// Keys by this text in place of host, path and query; `None` goes past the cache.
+    /// [`per_user`](Self::per_user), [`key_header`](Self::key_header) and `Vary` still apply. Layers
+    /// of one cache share their keys, so start each layer's with a word of its own.
     ///
     /// [`Cache::invalidate_key`] takes the same text, and a write invalidates its own key as well as
     /// its path. An entry's path is that of the request that filled it.
@@ -112,7 +112,7 @@ impl<P: HttpProtocol> CacheLayer<P> {
     }
 
     /// Looks at each whole response of a fill, for APIs that report absence or failure inside a 200.
-    /// What a handler's own [`Directive`] sets comes first.
+    /// A lifetime or verdict from the handler's own [`Directive`] overrules the classifier's.
     ///
     /// ```
     /// # use std::time::Duration;

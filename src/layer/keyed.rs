@@ -18,6 +18,8 @@ impl<Req, Res> CacheLayer<Keyed<Req, Res>> {
     /// The keys are those of [`Cache::get_or_load`], [`Cache::refresh`] and
     /// [`Cache::invalidate_key`].
     ///
+    /// Needs the feature `serde`.
+    ///
     /// ```
     /// # use std::time::Duration;
     /// # use tower::{ServiceBuilder, ServiceExt};

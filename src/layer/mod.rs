@@ -21,9 +21,17 @@ use crate::{
 
 /// Puts a [`Cache`] in front of a service. `P` is the protocol, which the constructor picks.
 ///
+/// | Constructor | Caches | Feature |
+/// | --- | --- | --- |
+/// | [`new`](CacheLayer::new) | [HTTP](crate::manual::http) GET and HEAD | |
+/// | [`queries`](CacheLayer::queries) | Those, and [reads by POST and QUERY](crate::manual::queries) | |
+/// | `grpc` | [Unary gRPC methods](crate::manual::grpc) | `tonic` |
+/// | `keyed` | [Any service](crate::manual::values#functions-and-services), by a key of yours | `serde` |
+///
 /// The inner service must be `Clone + Send + 'static`; tower's `Buffer` makes one `Clone`. It runs
 /// in a task of its own on a miss, in the caller's `tracing` span but without its task-locals. A
-/// hit skips it and every layer inside this one, so authorization belongs outside.
+/// hit skips it and every layer inside this one, so
+/// [authorization belongs outside](crate::manual::layer_order).
 #[must_use]
 pub struct CacheLayer<P = Http> {
     binding: Arc<Binding<P>>,
@@ -137,8 +145,8 @@ macro_rules! access_options {
         }
 
         /// Gives each response an [`Explanation`](crate::Explanation) as an extension, which
-        /// allocates. For a request that `may_see` accepts, `Cache-Status` also has the
-        /// entry's `ttl` and `key`.
+        /// allocates. For a request that `may_see` accepts, `Cache-Status` also shows the client
+        /// the entry's `ttl` and `key`. For the extension alone, pass `|_| false`.
         pub fn explain(
             self,
             may_see: impl Fn(&::http::request::Parts) -> bool + Send + Sync + 'static,
@@ -146,8 +154,9 @@ macro_rules! access_options {
             self.with_access(|access| access.explains = Some(std::sync::Arc::new(may_see)))
         }
 
-        /// Adds a response header to those that always differ, such as `Date` and request ids, and
-        /// so are no mismatch in an [audit](crate::Policy::audit) or a [dry run](Self::dry_run).
+        /// Leaves a response header out when an [audit](crate::Policy::audit) or a
+        /// [dry run](Self::dry_run) compares responses. `Date`, request ids and
+        /// [the like](crate::manual::audits#what-is-compared) are left out already.
         pub fn audit_ignore_header(self, name: ::http::HeaderName) -> Self {
             self.with_access(|access| {
                 access.unaudited = access.unaudited.iter().cloned().chain([name]).collect()

@@ -15,10 +15,10 @@ impl CacheLayer<Queries> {
     /// The [HTTP layer](CacheLayer::new), with the same options, that also caches each POST or QUERY
     /// whose head and body `is_read` accepts.
     ///
-    /// Such a read is keyed by its method, content type and encoding, and body too, and invalidates
-    /// nothing. Any other is a write, also if its body is torn or slower than the
-    /// [body timeout](crate::CacheBuilder::body_timeout). A body past
-    /// [`max_request`](Self::max_request) passes unjudged, and invalidates nothing. The service
+    /// Such a read is keyed by its method, content type, encoding and body too, and invalidates
+    /// nothing. Any other POST or QUERY is a write, and so is one whose body breaks off or outlasts
+    /// the [body timeout](crate::CacheBuilder::body_timeout). One whose body is past
+    /// [`max_request`](Self::max_request) goes past the cache and invalidates nothing. The service
     /// gets each body intact, as a [`RequestBody`](crate::RequestBody).
     ///
     /// ```
@@ -26,9 +26,10 @@ impl CacheLayer<Queries> {
     /// # use axum::{Router, routing::post};
     /// # use tower_cache_aside::{Cache, CacheLayer, Policy};
     /// # let (cache, policy) = (Cache::memory(), Policy::mutex(Duration::from_secs(60)));
+    /// let cached = CacheLayer::queries(&cache, policy, |head, _body| head.uri.path() == "/search");
     /// let app: Router = Router::new()
-    ///     .route("/sql", post(async |statement: String| statement))
-    ///     .route_layer(CacheLayer::queries(&cache, policy, |_, body| body.starts_with(b"SELECT")));
+    ///     .route("/search", post(async |terms: String| format!("results for {terms}")))
+    ///     .route_layer(cached);
     /// ```
     pub fn queries(
         cache: &Cache,

@@ -13,7 +13,7 @@ pub enum Decision {
     SharedHit,
     /// Answered with an expired value.
     StaleHit,
-    /// Answered by a fill that another request led.
+    /// Answered by another request's fill, which it waited for.
     Coalesced,
     /// Sent to the origin for lack of an entry.
     Miss,
@@ -25,7 +25,8 @@ pub enum Decision {
     GuardRejection,
 }
 
-/// The extension of each response from a layer with [`explain`](crate::CacheLayer::explain).
+/// What the cache did with one request, and why. It is an extension of each response from a layer
+/// with [`explain`](crate::CacheLayer::explain).
 #[derive(Debug, Clone, Copy)]
 pub struct Explanation {
     pub(crate) decision: Decision,

@@ -17,7 +17,7 @@ pub struct Stats {
     pub shared_hits: u64,
     /// Requests answered with an expired value.
     pub stale_hits: u64,
-    /// Requests answered by a fill that another request led, in any process.
+    /// Requests that waited for another request's fill, in any process.
     pub coalesced: u64,
     /// Those of the four above that were answered with absence.
     pub absent_hits: u64,

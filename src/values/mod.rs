@@ -31,7 +31,10 @@ use crate::{
 ///
 /// A loader runs in its caller's task, so it may borrow, and it keeps task-locals and the tracing
 /// context. However many callers and processes want a missing id, one of them loads it. `E` is the
-/// loaders' own error type, which also has to stand for a call that was [shed](Overloaded).
+/// loaders' own error type. It needs `From<`[`Overloaded`]`>`, for a call that the cache refuses.
+/// The manual has [more on rows and loaders](crate::manual::values).
+///
+/// Needs the feature `serde`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -79,7 +82,7 @@ impl<K, V: CacheValue, E> Values<K, V, E> {
         }
     }
 
-    /// Takes an id that `guard` rejects for absent, without asking Redis or the loader.
+    /// Answers `None` for an id that `guard` rejects, without asking Redis or the loader.
     #[must_use]
     pub fn guard(self, guard: &Guard) -> Self {
         self.with(|rows| rows.guard = Some(guard.clone()))
@@ -126,8 +129,9 @@ where
     /// Gives the row with this id, and awaits `load` only if this caller is the one to load it.
     /// `None` is absence. The future must do nothing until it is polled, as an `async fn` does.
     ///
-    /// If this call is dropped while it loads, the next waiter loads. Under logical expiry, the one
-    /// caller that refreshes a stale row waits for that, and all others get the stale row at once.
+    /// A load cannot go on without its caller: if this call is dropped, the next waiter loads. So the
+    /// one caller that loads always waits for that. Under [logical expiry](Policy::logical_expire) or
+    /// [`Policy::stale_after`], only the others get the stale row.
     ///
     /// # Errors
     ///
@@ -158,9 +162,12 @@ where
     /// Gives the rows with these ids, without the absent ones. `load` gets the ids that nobody has
     /// or is loading, together with the stale ones, and gives the rows that exist.
     ///
-    /// It is called once, if those are no more than the [batch size](Self::batch_size); and again
-    /// only for ids that another caller began to load but did not bring. Batches that overlap never
-    /// block each other, and each call of `load` counts once against the origin cap.
+    /// `load` is called once for each [batch](Self::batch_size) of those ids, and again only for ids
+    /// whose load by another caller failed. Each call counts once against the origin cap, and a
+    /// [`Directive`] that it applies holds for every row of that call.
+    ///
+    /// Callers whose ids overlap never deadlock. As with [`get`](Self::get), a caller always waits
+    /// for its own `load`, whatever [`Policy::stale_after`] says.
     ///
     /// # Errors
     ///
@@ -182,8 +189,8 @@ where
         Batch::new(&self.rows, self.errors, load).get_all(ids.collect())
     }
 
-    /// Gives the row if this process or Redis has one that may be served. It never loads, takes no
-    /// lease and waits for no fill. `None` is a row that is absent, or not cached.
+    /// Gives the row if this process or Redis has one that may be served. It never loads, and
+    /// waits for no load. `None` is a row that is absent, or not cached.
     pub async fn peek(&self, id: K) -> Option<V> {
         let rows = &*self.rows;
         if let Some(row) = rows.hit(&id).and_then(|hit| rows.serve(&hit)) {
@@ -203,7 +210,7 @@ where
     /// Once this returns `Ok`, no process serves an older row or what was built from one, and a load
     /// that is still running cannot undo it. But if two writers of one row commit in one order and
     /// call this in the other, the older row stays. Where that can happen, use
-    /// [`invalidate`](Self::invalidate). It goes on to its end if it is dropped.
+    /// [`invalidate`](Self::invalidate). Once polled, the call finishes even if it is dropped.
     ///
     /// # Errors
     ///
