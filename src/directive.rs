@@ -95,6 +95,15 @@ impl Directive {
         self
     }
 
+    /// What a response is, if its status alone would make it `by_status`. An error that is skipped
+    /// is its caller's alone, and says nothing about the results of others.
+    pub(crate) fn verdict(&self, by_status: Class) -> Class {
+        match self.class {
+            Some(Class::Skipped) if by_status > Class::Absent => Class::Particular,
+            class => class.unwrap_or(by_status),
+        }
+    }
+
     /// Adds `other`'s tags, and takes the shorter lifetime and the more cautious verdict.
     pub(crate) fn merge(&mut self, other: Self) {
         self.tags.extend(other.tags);

@@ -177,7 +177,7 @@ impl Cache {
             dry_run: false,
         };
         if !engine.is_enabled() {
-            let load = uncached(pipeline, loader.key, (loader.load)());
+            let load = uncached(pipeline, loader.key, async { (loader.load)().await });
             return Box::pin(load).await.map_err(LoadError::Origin);
         }
         let pending = match pipeline.begin(&mut text_key(loader.key), loader, engine) {

@@ -205,7 +205,7 @@ fn refresh<C, Q: Query<C>>(
     if query.can_refresh()
         && let Some(refresh) = engine.misses.refresh(hit)
     {
-        refresh.spawn(lookup(&query), query.tags(), query.into_origin(context));
+        refresh.spawn(lookup(&query), query.tags(), || query.into_origin(context));
     }
 }
 
@@ -221,12 +221,9 @@ fn audit<C, Q: Query<C>>(
         && let Some(audit) = engine.misses.audit(hit)
     {
         let comparer = query.comparer(context);
-        audit.spawn(
-            lookup(&query),
-            query.tags(),
-            comparer,
-            query.into_origin(context),
-        );
+        audit.spawn(lookup(&query), query.tags(), comparer, || {
+            query.into_origin(context)
+        });
     }
 }
 
@@ -285,7 +282,7 @@ impl<Q> Pending<Q> {
                 }
                 let (miss, respond) = (ticket.miss, query.responder());
                 // Boxed, so that a hit from the store does not pay for the size of a fill.
-                match Box::pin(ticket.spawn(query.into_origin(context))).await {
+                match Box::pin(ticket.spawn(|| query.into_origin(context))).await {
                     Filled::Own(answer) => {
                         match miss {
                             Miss::Passed(reason) => meter.bypass(reason),

@@ -61,11 +61,16 @@ fn code(fields: &HeaderMap) -> Option<Code> {
 }
 
 fn class(code: Code, directive: &Directive) -> Class {
-    match code {
-        Code::Ok => directive.class.unwrap_or(Class::Value),
-        Code::NotFound => directive.class.unwrap_or(Class::Absent),
+    let by_code = match code {
+        Code::Ok => Class::Value,
+        Code::NotFound => Class::Absent,
         Code::Unknown | Code::Internal | Code::Unavailable | Code::DataLoss => Class::Failed,
         Code::ResourceExhausted | Code::DeadlineExceeded => Class::Refused,
         _ => Class::Particular,
+    };
+    // No directive gets an error stored.
+    match by_code <= Class::Absent || directive.class == Some(Class::Skipped) {
+        true => directive.verdict(by_code),
+        false => by_code,
     }
 }

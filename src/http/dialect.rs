@@ -63,9 +63,8 @@ impl<P: HttpProtocol> Dialect for P {
         }
         let classified_later =
             self.http().classifier.is_some() && directive.class != Some(Class::Skipped);
-        let class = directive
-            .class
-            .unwrap_or_else(|| self.rules().class(head, self.access().is_per_user()));
+        let by_status = self.rules().class(head, self.access().is_per_user());
+        let class = directive.verdict(by_status);
         (
             class,
             if classified_later {

@@ -79,16 +79,19 @@ where
             conditions,
             verbatim: ticket.is_dry_run().then(|| response.headers().clone()),
         };
-        // A dry run leaves the request as it is, so its answer may be less than the whole response.
-        let is_partial = is_head || storable::is_partial(response.status());
-        if !ticket.is_kept() || (ticket.is_dry_run() && is_partial) {
-            return caller.answer(response, None, false);
-        }
         if let Some(unchanged) = unchanged {
             renewal.directed_ttl = unchanged.directed_ttl;
             response = unchanged.renew(response.into_parts().0, &mut ticket);
         }
         let (mut head, body) = response.into_parts();
+        // A dry run leaves the request as it is, so its answer may be less than the whole response.
+        let is_partial = is_head || storable::is_partial(head.status);
+        if !ticket.is_kept() || (ticket.is_dry_run() && is_partial) {
+            // A fill around this one still needs its tags, and a stale value may stand in for it.
+            let Candidate { head, class, .. } = Candidate::new(head, dialect, renewal, &mut ticket);
+            let failed = Ending::unshared(class, Reason::Status).is_failure();
+            return caller.answer(Response::from_parts(head, body), None, failed);
+        }
         dialect
             .rules()
             .correct_age(&mut head.headers, began.elapsed());
@@ -195,9 +198,10 @@ async fn read(
     engine: &Engine,
     mut pause: impl FnMut(Pause),
 ) -> Result<(), Stop> {
-    let body_timeout = engine.settings.body_timeout;
-    if !tee.has_known_length() && !ticket.is_refresh() && body_timeout < ticket.time_left() {
-        match timeout(body_timeout, tee.read(&mut pause)).await {
+    if !tee.has_known_length() && !ticket.is_refresh() {
+        // Before the fill timeout in any case, or a stream would count as a failure.
+        let wait = engine.settings.body_timeout.min(ticket.time_left() / 8 * 7);
+        match timeout(wait, tee.read(&mut pause)).await {
             Ok(read) => return read,
             Err(_) if is_error => return Err(Stop::Failed(Reason::Streaming)),
             Err(_) => tee.linger()?,

@@ -127,7 +127,12 @@ impl<T: CacheValue, E: Send + 'static> Origin for Loading<T, E> {
                 ticket.complete(outcome).await;
                 responder.send(Ok(value), failed);
             }
-            Ok(value) => responder.send(Ok(value), false),
+            // A fill around this one still needs its tags.
+            Ok(value) => {
+                let mut directive = (self.classify)(&value);
+                ticket.collect(&mut directive);
+                responder.send(Ok(value), directive.class == Some(Class::Failed));
+            }
             Err(error) => responder.send(Err(LoadError::Origin(error)), ticket.fail().await),
         }
     }
@@ -186,10 +191,15 @@ impl Storing {
                 ..Declared::default()
             };
             let terms = ticket.terms(class, declared)?;
-            if let Some(Value(decoded)) = Value::read_back(&encoded).filter(|_| self.as_decoded) {
-                *value = decoded;
-            }
-            Ok(Draft::new(Value(value.clone()), encoded.bytes, terms, None))
+            let stored = match Value::<T>::read_back(&encoded).filter(|_| self.as_decoded) {
+                Some(decoded) if ticket.is_dry_run() => decoded,
+                Some(decoded) => {
+                    value.clone_from(&decoded.0);
+                    decoded
+                }
+                None => Value(value.clone()),
+            };
+            Ok(Draft::new(stored, encoded.bytes, terms, None))
         });
         match draft {
             Ok(draft) => Outcome::Shareable(draft),

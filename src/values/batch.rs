@@ -14,7 +14,7 @@ use super::{rows::Rows, shared_error::ErrorSharing};
 use crate::{
     engine::{
         Acquired, Ending, FillContext, Hit, Manner, Miss, Outcome, PoolPlace, Role, Seat, Seating,
-        Ticket,
+        Ticket, user_tag,
     },
     error::Overloaded,
     keyed::{CacheValue, Storing, Value},
@@ -178,15 +178,16 @@ where
             match misses.seat(&mut tickets, seat.take()).await {
                 Seating::Seated(context) => {
                     tokio::select! {
-                        biased;
-                        loaded = self.load(granted, tickets, context) => loaded?,
-                        never = PoolPlace::hold(place) => match never {},
-                    }
+                                           biased;
+                                           loaded = self.load(granted, tickets, &context) => loaded?,
+                    never = context.hold_loan() => match never {},
+                                           never = PoolPlace::hold(place) => match never {},
+                                       }
                     return Ok(open);
                 }
-                Seating::Shed => {
-                    for (wanted, ticket) in granted.into_iter().zip(tickets) {
-                        self.answer(wanted.id, wanted.stale.or_else(|| ticket.stand_in()))?;
+                Seating::Shed(stand_ins) => {
+                    for (wanted, stand_in) in granted.into_iter().zip(stand_ins) {
+                        self.answer(wanted.id, wanted.stale.or(stand_in))?;
                     }
                     return Ok(open);
                 }
@@ -220,7 +221,7 @@ where
         &mut self,
         granted: Vec<Wanted<K>>,
         mut tickets: Vec<Ticket>,
-        context: Arc<FillContext>,
+        context: &Arc<FillContext>,
     ) -> Result<(), E> {
         let (rows, ids) = (
             self.rows,
@@ -239,10 +240,17 @@ where
             .await
             .unwrap_or_else(|_| Err(Overloaded.into()));
 
-        let (directive, storing) = (
+        let (mut directive, storing) = (
             context.take_applied(),
             Storing::for_every_process(&rows.engine),
         );
+        // Nothing says which row a tag is for, so all get it. Together they may pass one row's limit.
+        if tickets.len() > 1 && !directive.tags.is_empty() {
+            let tags = Vec::from_iter(directive.tags.drain(..).map(|it| user_tag(it.as_bytes())));
+            tickets
+                .iter_mut()
+                .for_each(|it| it.tags.also(tags.iter().copied()));
+        }
         let (mut outcomes, mut stand_ins, mut failed) = (Vec::new(), Vec::new(), false);
         for (Wanted { id, stale }, ticket) in granted.into_iter().zip(&mut tickets) {
             let mut row = loaded.as_mut().ok().and_then(|rows| rows.remove(&id));

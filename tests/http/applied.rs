@@ -99,3 +99,22 @@ async fn a_page_inherits_the_path_and_tags_of_a_page_but_not_its_verdict() {
         assert_eq!(client.ask("/").await, "200 fwd=miss; detail=invalidated");
     }
 }
+
+#[cfg(feature = "serde")]
+#[tokio::test(start_paused = true)]
+async fn a_page_inherits_the_tags_of_a_part_that_it_fetched_side_by_side_with_others() {
+    let part = App::new(MUTEX, [reply("303 | cache-tag: parts")]);
+    let cache = part.cache.clone();
+    let part = Arc::new(part);
+    let page = async |number: u8| {
+        let part = part.clone();
+        let load = async move || Ok::<_, ()>(part.ask("/").await.body.to_vec());
+        cache.get_or_load(number.to_string(), MUTEX, load).await
+    };
+    let pages = || futures_util::future::join_all((0..5).map(page));
+    let before = pages().await;
+    cache.invalidate_tag("parts").await.unwrap();
+    for (before, after) in before.iter().zip(pages().await) {
+        assert_ne!(*before, after);
+    }
+}

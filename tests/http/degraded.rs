@@ -191,3 +191,34 @@ async fn stale_after_does_not_take_the_new_value_for_a_stale_one() {
     }
     assert_eq!(app.origin.calls(), 10);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_is_no_failure_under_a_short_fill_timeout() {
+    let stream = reply("200").body([Number, Pause(secs(40))]);
+    let app = App::new(MUTEX.fill_timeout(secs(2)), [stream]);
+    let herd = app.herd(10, "/").await;
+    assert!(!herd.contains("503"), "{herd}");
+    assert_eq!(
+        (app.origin.calls(), app.cache.stats().failed_fills),
+        (10, 0)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_that_go_side_by_side_keep_their_stale_value() {
+    let app = expired(Cache::builder(), MUTEX, reply("403")).await;
+    app.origin
+        .switch_to([reply("403"), reply("403"), reply("500")]);
+    assert_eq!(app.together(["/"; 10]).await[2..], [STALE; 8]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_is_its_callers_alone_leaves_the_stale_value() {
+    for head in ["403", "500"] {
+        let own_error = reply(head).directive(Directive::new().skip());
+        let app = expired(Cache::builder(), MUTEX, own_error).await;
+        assert!(app.ask("/").await.to_string().starts_with(head));
+        app.origin.switch_to([reply("500")]);
+        assert_eq!(app.ask("/").await, STALE);
+    }
+}

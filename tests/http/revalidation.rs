@@ -216,3 +216,12 @@ async fn a_renewed_page_still_depends_on_what_it_was_built_from() {
     fragments.cache.invalidate_path("/fragment").await.unwrap();
     assert_eq!(client.ask("/").await, "200 #3 fwd=miss; detail=invalidated");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_that_is_only_kept_for_revalidation_makes_way_for_a_marker() {
+    let app = expired(KEPT, [reply(TAGGED), reply("303")]).await;
+    app.herd(10, "/").await;
+    let began = tokio::time::Instant::now();
+    app.herd(10, "/").await;
+    assert_eq!(began.elapsed(), LATENCY);
+}

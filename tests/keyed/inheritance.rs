@@ -203,3 +203,49 @@ async fn refresh_keeps_the_tags_that_its_entry_had() {
         a.clear().await.unwrap();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_page_inherits_the_tags_of_a_row_that_it_loaded_side_by_side_with_others() {
+    for way in WAYS {
+        let shops = Shops {
+            classify: |_| Directive::new().tag("shops").skip(),
+            ..Shops::new(way, MUTEX)
+        };
+        let (cache, leader) = (shops.cache.clone(), shops.queue(7, 1).await);
+        let origin = shops.origin.clone();
+        let open = async {
+            settle().await;
+            origin.open();
+            join_all(leader).await
+        };
+        assert!(tokio::join!(is_built(&cache, async move |_| shops.get(7).await), open).0);
+        assert!(is_cached(&cache).await);
+        cache.invalidate_tag("shops").await.unwrap();
+        assert!(!is_cached(&cache).await);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_directive_counts_in_a_loaders_closure_as_in_its_future() {
+    let cache = Cache::memory();
+    let get = async |row: u64| {
+        let load = || {
+            Directive::new().tag("shops").apply();
+            ok(row)
+        };
+        cache
+            .get_or_load("shop:7", Policy::logical_expire(TTL).jitter(0.0), load)
+            .await
+    };
+    assert_eq!((get(1).await, get(0).await), (Ok(1), Ok(1)));
+    cache.invalidate_tag("shops").await.unwrap();
+    assert_eq!(get(2).await, Ok(2));
+
+    // The same for a refresh.
+    sleep(TTL).await;
+    assert_eq!(get(3).await, Ok(2));
+    settle().await;
+    assert_eq!(get(0).await, Ok(3));
+    cache.invalidate_tag("shops").await.unwrap();
+    assert_eq!(get(4).await, Ok(4));
+}

@@ -192,3 +192,18 @@ async fn the_nested_fills_of_a_refresh_take_half_the_cap() {
     assert_eq!(cache.get_or_load("page", policy, load).await, Ok(300));
     assert_eq!(origin.peak(), 4);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn pages_in_several_processes_load_each_shared_row_once_under_a_full_cap() {
+    let redis = RedisServer::start().await;
+    let (caches, origin) = (
+        fleet::<4>(quiet(&redis).await.max_origin_calls(8)),
+        Origin::default(),
+    );
+    let pages = caches.iter().enumerate().map(|(number, cache)| {
+        let load = || page(cache.clone(), origin.clone());
+        ends(cache.get_or_load(format!("page:{number}"), MUTEX, load))
+    });
+    assert_eq!(join_all(pages).await, [Ok(300), Ok(300), Ok(300), Ok(300)]);
+    assert_eq!(origin.calls(), 300);
+}

@@ -133,3 +133,59 @@ async fn many_ids_are_loaded_in_chunks_of_a_settable_size() {
     assert_eq!((rows.len(), rows[3999], rows[4000]), (100_000, 1, 2));
     assert_eq!((shops.table.calls(), shops.table.peak()), (25, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_queues_at_the_cap_holds_no_id() {
+    let shops = capped(1);
+    let pages: Values<u8, u64, Error> = shops.cache.values("page", MUTEX);
+    let page = pages.get(0, async {
+        sleep(LATENCY).await;
+        shops.get(7).await
+    });
+    let began = Instant::now();
+    assert_eq!(
+        join!(page, later(shops.sorted([7]))),
+        (Ok(Some(1)), vec![1])
+    );
+    assert_eq!(began.elapsed(), 2 * LATENCY);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_may_apply_more_tags_than_one_row() {
+    let shops = Shops::new(MUTEX);
+    let load = |ids: Vec<u64>| {
+        let tags = ids
+            .iter()
+            .flat_map(|id| ["a", "b", "c"].map(|it| format!("{it}:{id}")));
+        Directive::new().tags(tags).apply();
+        query(&shops.table, ids)
+    };
+    shops.rows.get_many(0..400, load).await.unwrap();
+    assert_eq!(shops.get(7).await, Ok(Some(1)));
+    shops.cache.invalidate_tag("b:7").await.unwrap();
+    assert_eq!(shops.get(7).await, Ok(Some(2)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_is_parked_in_a_buffered_stream_gives_its_loan_back() {
+    use futures_util::{StreamExt, stream};
+
+    let shops = capped(1);
+    let pages: Values<u8, u64, Error> = shops.cache.values("page", MUTEX);
+    let page = pages.get(0, async {
+        // The first is a hit that comes late, when the second has begun to load.
+        let rows = stream::iter([(9, 1), (1, 2)]).map(async |(pause, id)| {
+            sleep(ms(pause)).await;
+            shops.get(id).await
+        });
+        let mut rows = std::pin::pin!(rows.buffered(2));
+        while let Some(row) = rows.next().await {
+            shops.get(100 + row?.unwrap()).await?;
+        }
+        Ok(Some(0))
+    });
+    shops.get(1).await.unwrap();
+    let began = Instant::now();
+    assert_eq!(page.await, Ok(Some(0)));
+    assert!(began.elapsed() < ms(2000));
+}

@@ -141,6 +141,8 @@ async fn a_set_reaches_every_process_and_no_slower_load_undoes_it() {
         for id in [7, 8] {
             writer.rows.set(id, 50).await.unwrap();
         }
+        // Nobody has to wait for the load that is still running.
+        assert_eq!(loader.get(7).await, Ok(Some(50)));
         loader.table.open();
     };
     assert_eq!(join!(loader.get(7), set).0, Ok(Some(2)));

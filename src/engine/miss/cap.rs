@@ -12,6 +12,7 @@ use std::{
 };
 
 use futures_util::future::select_all;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 pub(crate) fn semaphore(permits: usize) -> Arc<Semaphore> {
@@ -84,7 +85,7 @@ pub(super) enum Need {
 /// The right to call the origin.
 pub(in crate::engine) struct Permit {
     /// Places under the cap, or the loan of `lender`.
-    held: [Option<OwnedSemaphorePermit>; 2],
+    held: Mutex<[Option<OwnedSemaphorePermit>; 2]>,
     lender: Option<Arc<Self>>,
     /// Lets one nested fill at a time run on this permit.
     loan: Arc<Semaphore>,
@@ -190,7 +191,7 @@ impl Cap {
         for_refresh: bool,
     ) -> Arc<Permit> {
         Arc::new(Permit {
-            held,
+            held: held.into(),
             lender,
             loan: semaphore(1),
             for_refresh,
@@ -200,6 +201,14 @@ impl Cap {
 }
 
 impl Permit {
+    pub(super) fn is_loan(&self) -> bool {
+        self.lender.is_some()
+    }
+
+    pub(super) fn give_back(&self) {
+        *self.held.lock() = [None, None];
+    }
+
     /// Ends once the fill that holds this permit should stop: none of its `callers` is left, and
     /// another fill needs the place. It does not keep the permit alive.
     pub(super) fn gives_way(
@@ -211,7 +220,7 @@ impl Permit {
         async move {
             let frees_one = || {
                 let permit = permit.upgrade();
-                permit.is_some_and(|it| it.lender.is_none() && it.loan.available_permits() > 0)
+                permit.is_some_and(|it| !it.is_loan() && it.loan.available_permits() > 0)
             };
             tokio::select! {
                 biased;
@@ -224,8 +233,8 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.held = [None, None];
-        if self.lender.is_none() {
+        self.give_back();
+        if !self.is_loan() {
             self.cap.freed.notify_one();
         }
     }

@@ -4,7 +4,7 @@
 //! before those reads, so whatever invalidates one of them later invalidates it too.
 
 use std::sync::{
-    Arc, Weak,
+    Arc, OnceLock, Weak,
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -27,7 +27,7 @@ pub(crate) struct FillContext {
     cache: usize,
     /// The keys for which other requests wait on this fill.
     keys: Vec<KeyHash>,
-    permit: Weak<Permit>,
+    permit: OnceLock<Weak<Permit>>,
     outer: Option<Arc<Self>>,
     /// A task that the fill spawned may outlive it.
     closed: AtomicBool,
@@ -47,7 +47,9 @@ impl FillContext {
         Arc::new(Self {
             cache: address(tiers),
             keys,
-            permit: permit.map(Arc::downgrade).unwrap_or_default(),
+            permit: permit
+                .map(|it| Arc::downgrade(it).into())
+                .unwrap_or_default(),
             outer,
             closed: AtomicBool::new(false),
             applied: Mutex::default(),
@@ -67,6 +69,18 @@ impl FillContext {
             Some(context) => Either::Left(CONTEXT.scope(context, work)),
             None => Either::Right(work),
         }
+    }
+
+    /// Runs code that belongs to this fill but is not awaited, such as a loader's closure.
+    pub(super) fn enter<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
+        CONTEXT.sync_scope(self.clone(), work)
+    }
+
+    /// For a context that was made before its fill had a permit.
+    pub(super) fn lend(&self, permit: Option<&Arc<Permit>>) {
+        let _ = self
+            .permit
+            .set(permit.map(Arc::downgrade).unwrap_or_default());
     }
 
     /// Whether the current task runs inside the fill of `key`.
@@ -129,8 +143,11 @@ impl FillContext {
 
     /// The permit that a fill inside this one may borrow.
     pub(super) fn lender(&self, tiers: &Tiers) -> Option<Arc<Permit>> {
-        self.fills(address(tiers))
-            .find_map(|fill| fill.permit.upgrade())
+        self.fills(address(tiers)).find_map(Self::permit)
+    }
+
+    pub(super) fn permit(&self) -> Option<Arc<Permit>> {
+        self.permit.get()?.upgrade()
     }
 
     pub(super) fn close(&self) {

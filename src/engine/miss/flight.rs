@@ -4,6 +4,7 @@
 //! the ticket. It belongs to no caller, so no hang-up or panic strands the others.
 
 mod fill;
+mod lease;
 
 use std::{
     pin::pin,
@@ -118,7 +119,7 @@ impl Flight {
             let permit = self.permit.take();
             self.queue.progress().busy = false;
             if !self.offer_at_hand(&first.lookup).await {
-                self.consult_store(&first.lookup, permit).await;
+                self.consult_store(&first, permit).await;
             }
         }
         self.closed = true;
@@ -145,9 +146,14 @@ impl Flight {
 
     /// What only a fill or a wait needs is boxed. A hit from the store would otherwise spend much
     /// of its time in moving futures of several kilobytes.
-    async fn consult_store(&mut self, lookup: &Lookup, permit: Option<Arc<Permit>>) {
-        let (tiers, queue) = (self.shared.tiers.clone(), self.queue.clone());
-        let lease = (lookup.role != Role::ReadOnly)
+    async fn consult_store(&mut self, first: &Seeker, mut permit: Option<Arc<Permit>>) {
+        let (tiers, queue, lookup) = (
+            self.shared.tiers.clone(),
+            self.queue.clone(),
+            &*first.lookup,
+        );
+        let lacks_loan = first.context.is_some() && self.lacks_loan(&mut permit);
+        let lease = (lookup.role != Role::ReadOnly && !lacks_loan)
             .then(|| Lease::new(tiers.random.next(), self.shared.lease));
         // Listening starts before the read, or a release right after it would go unheard.
         let released = pin!(queue.released.notified());
@@ -180,6 +186,7 @@ impl Flight {
                         queue.advance(|it| it.busy = true);
                         let rang = Box::pin(timeout(left.min(wait), released)).await.is_ok();
                         if rang && queue.failed_elsewhere.load(Relaxed) {
+                            self.patience.holder_failed();
                             // Waiters are shed only once this process has seen the failure too.
                             queue.advance(|it| it.failures += u64::from(it.failing));
                             self.fall_back(|_| None);
@@ -190,9 +197,10 @@ impl Flight {
                 }
             }
             (None, Some(_)) => None,
+            _ if lacks_loan => return self.permit = Box::pin(self.wait_for_permit()).await,
             _ => return self.dismiss_read_only(),
         };
-        Box::pin(self.fill(claim, permit)).await;
+        Box::pin(self.fill(lookup, claim, permit)).await;
     }
 
     /// Offers what the store gave, and says whether anybody took it.
@@ -220,13 +228,8 @@ impl Flight {
         taken > 0
     }
 
-    /// Makes `entry` the known one, and gives the number of waiters that took it.
     fn offer(&mut self, entry: Arc<Entry>, source: Source) -> usize {
-        self.queue
-            .advance(|it| it.known = Some((entry.clone(), source)));
-        let taken = self
-            .queue
-            .dismiss(|it| it.offer(&self.shared.tiers, &entry, source));
+        let taken = self.queue.offer(&self.shared.tiers, &entry, source);
         if taken > 0 {
             self.patience = Patience::default();
         }

@@ -1,9 +1,12 @@
 //! Fills that run in their caller's own task, one call to the origin for several tickets.
 
-use std::{convert::Infallible, future::pending, sync::Arc};
+use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use tokio::time::timeout;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
 use super::{
     Acquired, Misses,
@@ -17,13 +20,17 @@ use super::{
 };
 use crate::{engine::hit::Hit, observe::Count};
 
+/// A load that has not been polled for this long is taken to be parked.
+const PARKED: Duration = Duration::from_secs(1);
+
 /// A permit that a batch has waited for without its tickets.
 pub(crate) struct Seat(Arc<Permit>);
 
 pub(crate) enum Seating {
     /// The tickets share one permit, and the origin is to be called in this context.
     Seated(Arc<FillContext>),
-    Shed,
+    /// No permit came in time. Has the stale value for each ticket, where one may stand in.
+    Shed(Vec<Option<Hit>>),
     /// The tickets were given back. Acquire them again, and bring this.
     Again(Seat),
 }
@@ -38,6 +45,32 @@ impl PoolPlace {
             slot.expire().await;
         }
         pending().await
+    }
+}
+
+impl FillContext {
+    /// For a load in its caller's task, to be polled beside it. If the caller stops polling both,
+    /// as a buffered stream does while its consumer is busy, the permit that the load has borrowed
+    /// goes back. The consumer may be waiting for that very permit.
+    pub async fn hold_loan(&self) -> Infallible {
+        let Some(loan) = self
+            .permit()
+            .filter(|it| it.is_loan())
+            .map(|it| Arc::downgrade(&it))
+        else {
+            return pending().await;
+        };
+        let (beat, mut beats) = watch::channel(());
+        tokio::spawn(async move {
+            while let Ok(Ok(())) = timeout(PARKED, beats.changed()).await {}
+            if let Some(loan) = loan.upgrade().filter(|_| beats.has_changed().is_ok()) {
+                loan.give_back();
+            }
+        });
+        loop {
+            sleep(PARKED / 4).await;
+            beat.send_replace(());
+        }
     }
 }
 
@@ -72,9 +105,9 @@ impl Misses {
                     arrival,
                     context: None,
                 };
-                tokio::spawn(
-                    async move { drop(wait(&flights, &seeker, Some(&attempt.entry)).await) },
-                );
+                tokio::spawn(async move {
+                    drop(wait(&flights, &seeker, &mut Some(attempt.entry.clone())).await)
+                });
             }
             Acquired::Entry(_) | Acquired::Shed => {}
         }
@@ -96,20 +129,25 @@ impl Misses {
             let lender = Vec::from_iter(outer.as_ref().and_then(|outer| outer.lender(tiers)));
             // Callers who have a stale value do not wait for a permit.
             let refreshes = tickets.iter().all(Ticket::is_refresh);
-            permit = match (lender.is_empty(), refreshes) {
-                (true, true) => cap.try_take(true),
-                (true, false) => timeout(self.flights.queue_wait, cap.queue(Need::Caller))
-                    .await
-                    .ok(),
-                (false, _) => cap.borrow(&lender).now_or_never(),
+            permit = match lender.is_empty() {
+                true => cap.try_take(refreshes),
+                false => cap.borrow(&lender).now_or_never(),
             };
-            if permit.is_none() && (lender.is_empty() || refreshes) {
-                return Seating::Shed;
-            }
             if permit.is_none() {
-                // The fill that has the loan may be waiting for one of these keys.
-                tickets.clear();
-                return Seating::Again(Seat(cap.borrow(&lender).await));
+                // The fills that have the permits may be waiting for one of these keys.
+                let fallbacks = Vec::from_iter(tickets.drain(..).map(|it| it.fallback()));
+                let permit = match (refreshes, lender.is_empty()) {
+                    (true, _) => None,
+                    (false, true) => timeout(self.flights.queue_wait, cap.queue(Need::Caller))
+                        .await
+                        .ok(),
+                    (false, false) => Some(cap.borrow(&lender).await),
+                };
+                let stand_ins = fallbacks.into_iter().map(|it| Lookup::stand_in(tiers, it?));
+                return permit.map_or_else(
+                    || Seating::Shed(stand_ins.collect()),
+                    |it| Seating::Again(Seat(it)),
+                );
             }
         }
         let keys = tickets

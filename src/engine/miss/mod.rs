@@ -142,12 +142,13 @@ impl Misses {
         };
         seeker.arrival.is_nested = FillContext::is_inside(tiers);
         let (mut hops, mut missed) = (0, 0);
+        let mut known = None;
         let (reason, destination) = loop {
             // A fill that joined its own queue would wait for itself.
             if FillContext::is_filling(tiers, lookup.hash) {
                 break (Reason::Reentrant, Destination::Nowhere);
             }
-            match wait(flights, &seeker, None).await {
+            match wait(flights, &seeker, &mut known).await {
                 Turn::Serve(entry, source) => match entry.head.kind {
                     Kind::Pass(reason) if lookup.role == Role::ReadOnly => {
                         break (reason, Destination::Nowhere);
@@ -178,21 +179,22 @@ impl Misses {
                     }
                     missed += usize::from(lookup.role != Role::Rebuild);
                     if missed == MAX_MISSED_OFFERS {
-                        return Box::pin(self.alone(seeker)).await;
+                        return Box::pin(self.alone(seeker, known)).await;
                     }
                 }
                 Turn::Pass(reason) => break (reason, Destination::Nowhere),
-                Turn::Alone => return Box::pin(self.alone(seeker)).await,
+                Turn::Alone => return Box::pin(self.alone(seeker, known)).await,
                 Turn::Shed => return Acquired::Shed,
                 Turn::Busy => return Acquired::Busy,
             }
         };
-        let ticket = flights.ticket(seeker, Miss::Passed(reason), None, destination);
+        let mut ticket = flights.ticket(seeker, Miss::Passed(reason), None, destination);
+        ticket.stored = known;
         Acquired::Ticket(Box::new(ticket))
     }
 
     /// A ticket under the cap whose result nobody else gets.
-    async fn alone(&self, seeker: Seeker) -> Acquired {
+    async fn alone(&self, seeker: Seeker, known: Option<Arc<Entry>>) -> Acquired {
         let Flights {
             tiers,
             cap,
@@ -206,12 +208,17 @@ impl Misses {
                 .await
                 .map(Some),
         };
-        permit.map_or(Acquired::Shed, |permit| {
-            let ticket = self
-                .flights
-                .ticket(seeker, Miss::Alone, permit, Destination::Nowhere);
-            Acquired::Ticket(Box::new(ticket))
-        })
+        let mut ticket = self.flights.ticket(
+            seeker,
+            Miss::Alone,
+            permit.as_ref().ok().cloned().flatten(),
+            Destination::Nowhere,
+        );
+        ticket.stored = known;
+        match permit {
+            Ok(_) => Acquired::Ticket(Box::new(ticket)),
+            Err(_) => ticket.stand_in().map_or(Acquired::Shed, Acquired::Entry),
+        }
     }
 
     /// `None` if the entry is being refreshed or backs off, or the pool is full. A later request
@@ -229,7 +236,7 @@ impl Misses {
 
 impl Refresh {
     /// Refreshes the entry, or takes over the value from the process that does.
-    pub fn spawn<O: Origin>(self, mut lookup: Arc<Lookup>, tags: Tags, origin: O) {
+    pub fn spawn<O: Origin>(self, mut lookup: Arc<Lookup>, tags: Tags, origin: impl FnOnce() -> O) {
         let span = tracing::info_span!("cache.refresh", layer = lookup.meter.name()).or_current();
         let Self {
             flights,
@@ -238,6 +245,8 @@ impl Refresh {
             slot,
         } = self;
         Arc::make_mut(&mut lookup).role = attempt.role();
+        let context = FillContext::new(&flights.tiers, vec![lookup.hash], None, None);
+        let origin = context.enter(origin);
         let seeker = Seeker {
             lookup,
             arrival,
@@ -245,7 +254,8 @@ impl Refresh {
         };
         tokio::spawn(async move {
             let mut overdue = pin!(slot.expire().fuse());
-            let mut turn = pin!(wait(&flights, &seeker, Some(&attempt.entry)));
+            let mut known = Some(attempt.entry.clone());
+            let mut turn = pin!(wait(&flights, &seeker, &mut known));
             let (turn, is_overdue) = tokio::select! {
                 biased;
                 turn = &mut turn => (turn, false),
@@ -259,6 +269,8 @@ impl Refresh {
             // A loader's closure has run already, and may have read its data.
             (ticket.moment, ticket.stamped, ticket.tags) =
                 (arrival.moment, Some(arrival.time), tags);
+            context.lend(ticket.permit.as_ref());
+            ticket.context = context;
             let overdue = async {
                 if !is_overdue {
                     overdue.await;
@@ -269,13 +281,17 @@ impl Refresh {
     }
 }
 
-/// Waits in the key's queue, and starts its flight if there is none.
-async fn wait(flights: &Arc<Flights>, seeker: &Seeker, seen: Option<&Arc<Entry>>) -> Turn {
+/// Waits in the key's queue, and starts its flight if there is none. `known` is the expired entry
+/// that the request has in hand. One that is sent to the origin by itself gets the flight's.
+async fn wait(flights: &Arc<Flights>, seeker: &Seeker, known: &mut Option<Arc<Entry>>) -> Turn {
     let Joined {
         queue,
         mut turn,
         is_first,
-    } = match flights.queues.join(&flights.tiers, seeker, seen) {
+    } = match flights
+        .queues
+        .join(&flights.tiers, seeker, known.take().as_ref())
+    {
         Ok(joined) => joined,
         Err(turn) => return turn,
     };
@@ -285,15 +301,20 @@ async fn wait(flights: &Arc<Flights>, seeker: &Seeker, seen: Option<&Arc<Entry>>
         flights.start(seeker.lookup.hash, queue.clone());
     }
     let is_hasty = seeker.lookup.manner == Manner::InBatch { waits: false };
-    let instead = tokio::select! {
+    let (given, instead) = tokio::select! {
         biased;
-        turn = &mut turn => return turn.unwrap_or(Turn::Alone),
-        () = queue.until(|it| it.busy.then_some(())), if is_hasty => Turn::Busy,
-        stale = too_slow(&flights.tiers, &queue, seeker) => stale,
-        () = goes_on_failing(&queue, flights.queue_wait), if role.reads() => Turn::Shed,
+        turn = &mut turn => (turn.ok(), Turn::Alone),
+        () = queue.until(|it| it.busy.then_some(())), if is_hasty => (None, Turn::Busy),
+        stale = too_slow(&flights.tiers, &queue, seeker) => (None, stale),
+        () = goes_on_failing(&queue, flights.queue_wait), if role.reads() => (None, Turn::Shed),
     };
+    // A turn that was sent at the last moment is not lost.
     turn.close();
-    turn.try_recv().unwrap_or(instead)
+    let turn = given.or_else(|| turn.try_recv().ok()).unwrap_or(instead);
+    if matches!(turn, Turn::Pass(_) | Turn::Alone | Turn::Fill(_)) {
+        *known = queue.known();
+    }
+    turn
 }
 
 /// Gives a stale value once the request has waited for its policy's `stale_after`.

@@ -62,7 +62,15 @@ pub(crate) enum Filled<T> {
 
 impl Ticket {
     /// Runs the fill in a task of its own, and waits for the caller's answer.
-    pub async fn spawn<O: Origin>(self, origin: O) -> Filled<O::Output> {
+    pub fn spawn<O: Origin, M: FnOnce() -> O>(
+        self,
+        origin: M,
+    ) -> impl Future<Output = Filled<O::Output>> + use<O, M> {
+        let origin = self.context.enter(origin);
+        self.attend(origin)
+    }
+
+    async fn attend<O: Origin>(self, origin: O) -> Filled<O::Output> {
         let (tiers, lookup) = (self.tiers.clone(), self.lookup.clone());
         let fallback = self.fallback();
         let fall_back = || Lookup::stand_in(&tiers, fallback.clone()?).map(Filled::Stale);

@@ -9,10 +9,15 @@ const MAX_FAILURES: u8 = 2;
 /// The stored values that may serve nobody here.
 const MAX_USELESS_READS: u8 = 8;
 
+/// A lease that was held for less than this was probably given back unused, by a batch that had
+/// to queue for a permit.
+const BRIEF: Duration = Duration::from_millis(50);
+
 /// What has happened since a waiter last got anything.
 #[derive(Default)]
 pub(super) struct Patience {
-    holder: Option<Token>,
+    /// Who has the lease, and from when its end counts as a failed fill.
+    holder: Option<(Token, Time)>,
     waiting_since: Option<Time>,
     failures: u8,
     reads: u8,
@@ -21,16 +26,22 @@ pub(super) struct Patience {
 impl Patience {
     /// Notes that `holder` has the lease, and gives how much longer the waiters put up with that.
     pub fn wait_for(&mut self, holder: Token, now: Time, limit: Duration) -> Option<Duration> {
-        // The lease changed hands and left no entry behind.
-        if self
-            .holder
-            .replace(holder)
-            .is_some_and(|before| before != holder)
-        {
-            self.failures = self.failures.saturating_add(1);
+        match self.holder {
+            Some((before, _)) if before == holder => {}
+            // The lease changed hands and left no entry behind.
+            before => {
+                let failed = before.is_some_and(|(_, counts_from)| now >= counts_from);
+                self.failures = self.failures.saturating_add(failed.into());
+                self.holder = Some((holder, now + BRIEF));
+            }
         }
         let left = limit.saturating_sub(now.since(*self.waiting_since.get_or_insert(now)));
         (self.failures < MAX_FAILURES && !left.is_zero()).then_some(left)
+    }
+
+    /// Notes that the holder has said that the origin failed.
+    pub fn holder_failed(&mut self) {
+        self.holder = self.holder.map(|(holder, _)| (holder, Time::DAWN));
     }
 
     /// Notes that the store gave a value, and says whether the flight had waited for it.

@@ -160,6 +160,12 @@ impl Queues {
 }
 
 impl Queue {
+    /// Makes `entry` the known one, and gives the number of waiters that took it.
+    pub fn offer(&self, tiers: &Tiers, entry: &Arc<Entry>, source: Source) -> usize {
+        self.advance(|it| it.known = Some((entry.clone(), source)));
+        self.dismiss(|it| it.offer(tiers, entry, source))
+    }
+
     /// Ends the wait of each request that `decide` has a turn for, and gives their number.
     pub fn dismiss(&self, mut decide: impl FnMut(&Seeker) -> Option<Turn>) -> usize {
         // Taken out, so that a big herd does not hold up those who join.

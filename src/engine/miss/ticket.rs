@@ -22,6 +22,7 @@ use crate::{
             lifetime::{Declared, Lifetime},
             tags::Tags,
         },
+        hit::Hit,
         invalidation::log::{Arrival, Moment},
         tiers::Tiers,
     },
@@ -117,8 +118,7 @@ impl Ticket {
     }
 
     /// The [fallback](Self::fallback), to be served now.
-    #[cfg(feature = "serde")]
-    pub fn stand_in(&self) -> Option<crate::engine::hit::Hit> {
+    pub fn stand_in(&self) -> Option<Hit> {
         Lookup::stand_in(&self.tiers, self.fallback()?)
     }
 
@@ -255,8 +255,9 @@ impl Ticket {
     async fn report(&self, outcome: Outcome) -> Report {
         let (tiers, ending) = (&*self.tiers, outcome.ending());
         let is_of_use = |entry: &Arc<Entry>| {
+            let limit = entry.head.life.fallback_limit(&self.lookup.policy);
             entry.has_content()
-                && tiers.clock.now() < entry.kept_until()
+                && tiers.clock.now() < entry.fresh_until + limit
                 && !tiers.log.rules_out(entry, &self.lookup.policy)
         };
         let before = Before {

@@ -122,11 +122,10 @@ impl Shadow {
             .is_due(&self.lookup.policy)
             .then(|| self.misses.refresh(&hit));
         match refresh.flatten() {
-            Some(refresh) => refresh.spawn(
-                self.lookup.clone(),
-                Tags::default(),
-                Replay { reading, observed },
-            ),
+            Some(refresh) => refresh.spawn(self.lookup.clone(), Tags::default(), || Replay {
+                reading,
+                observed,
+            }),
             None => drop(observed),
         }
         drop((hit, room));

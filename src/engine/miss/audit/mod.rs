@@ -102,12 +102,12 @@ impl Misses {
 }
 
 impl Audit {
-    pub fn spawn(
+    pub fn spawn<O: Origin>(
         self,
         mut lookup: Arc<Lookup>,
         tags: Tags,
         comparer: Comparer,
-        origin: impl Origin,
+        origin: impl FnOnce() -> O,
     ) {
         let span = tracing::info_span!("cache.audit", layer = lookup.meter.name()).or_current();
         let Self {
@@ -136,6 +136,7 @@ impl Audit {
             Destination::Observer(observer),
         );
         ticket.tags = tags;
+        let origin = ticket.context.enter(origin);
         // The entry was valid at the hit, so whatever is invalidated from then on explains a difference.
         let reading = Reading {
             moment: arrival.moment,

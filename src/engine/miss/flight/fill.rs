@@ -24,7 +24,7 @@ use crate::{
         },
     },
     observe::{Count, Timed},
-    store::{Claim, Lease},
+    store::Claim,
 };
 
 /// How long a waiter has to take the ticket. One that is parked, as in a buffered stream whose
@@ -33,21 +33,25 @@ const OFFER_WAIT: Duration = Duration::from_millis(500);
 
 impl Flight {
     /// `claim` is what the result can be stored under: none while the store is out of reach.
-    pub(super) async fn fill(&mut self, claim: Option<Claim>, permit: Option<Arc<Permit>>) {
-        let (store, key, ttl) = (self.shared.tiers.store.clone(), self.key, self.shared.lease);
-        let renew = async {
-            while let Some(Claim::Lease(token)) = claim {
-                sleep(ttl / 3).await;
-                if matches!(store.renew(key, Lease { token, ttl }).await, Ok(false)) {
-                    break;
-                }
+    pub(super) async fn fill(
+        &mut self,
+        lookup: &Lookup,
+        claim: Option<Claim>,
+        permit: Option<Arc<Permit>>,
+    ) {
+        let (shared, queue) = (self.shared.clone(), self.queue.clone());
+        let rejected = self.rejected;
+        let keep_lease = async {
+            if let Some(Claim::Lease(token)) = claim {
+                shared.renew_until_lost(lookup.hash, token, &queue).await;
+                shared.await_successor(lookup, rejected, &queue).await;
             }
             pending::<Infallible>().await
         };
         tokio::select! {
             biased;
             () = self.find_permit_and_fill(claim, permit) => {}
-            never = renew => match never {},
+            never = keep_lease => match never {},
         }
     }
 
@@ -55,25 +59,31 @@ impl Flight {
         if let Some(leader) = self.queue.elect(|it| it.lookup.manner != Manner::Single) {
             return self.fill_by(leader, claim, permit).await;
         }
-        let (lenders, need) = self.ways_to_a_permit();
-        let permit = match (permit, need) {
-            (Some(permit), _) => Some(permit),
+        // Nested fills come here without a permit only if other waiters have left since the read.
+        let permit = match (permit, self.ways_to_a_permit().1) {
             (None, Some(_)) => self.wait_for_permit().await,
-            (None, None) if lenders.is_empty() => return self.give_up(claim).await,
-            (None, None) => self.shared.cap.borrow(&lenders).now_or_never(),
+            (permit, _) => permit,
         };
-        drop(lenders);
         match permit {
             Some(permit) => self.fill_with(claim, permit).await,
-            None if need.is_some() => self.release(claim, false).await,
-            // A nested fill waits for as long as it takes, so it must not hold the lease meanwhile:
-            // the fill whose permit it needs may itself be waiting for this key, through another
-            // process.
-            None => {
-                self.release(claim, false).await;
-                self.permit = self.wait_for_permit().await;
-            }
+            None => self.give_up(claim).await,
         }
+    }
+
+    /// If all the waiters are fills inside other fills, tries to borrow their `permit` now, and says
+    /// whether that failed. They wait for a loan for as long as it takes, so they must not hold the
+    /// lease meanwhile: the fill that has the loan may be waiting for this key in another process.
+    pub(super) fn lacks_loan(&self, permit: &mut Option<Arc<Permit>>) -> bool {
+        let (lenders, need) = self.ways_to_a_permit();
+        // A batch finds its own permit.
+        let mut has_batch = false;
+        self.queue
+            .candidates(|it| has_batch |= it.lookup.manner != Manner::Single);
+        if permit.is_some() || need.is_some() || lenders.is_empty() || has_batch {
+            return false;
+        }
+        *permit = self.shared.cap.borrow(&lenders).now_or_never();
+        permit.is_none()
     }
 
     /// Nobody who could fill is waiting any more.
@@ -97,7 +107,7 @@ impl Flight {
     }
 
     /// `None` if the waiters that it began for have left, or had to be shed.
-    async fn wait_for_permit(&self) -> Option<Arc<Permit>> {
+    pub(super) async fn wait_for_permit(&self) -> Option<Arc<Permit>> {
         let (shared, queue) = (&*self.shared, &*self.queue);
         queue.advance(|it| it.busy = true);
         let mut deadline = None;

@@ -2,7 +2,7 @@
 -- KEYS: the lease
 -- ARGV: the new token; ms
 -- Result: 0
--- The mark stays, since those who waited for the old holder now wait for the new one.
-local mark = redis.call('GETRANGE', KEYS[1], 16, 16) or ''
+-- If there is a holder, the lease is marked as waited for, so that its flight hears of the new value.
+local mark = redis.call('STRLEN', KEYS[1]) > 0 and '!' or ''
 redis.call('SET', KEYS[1], ARGV[1] .. mark, 'PX', ARGV[2])
 return 0
