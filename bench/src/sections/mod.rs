@@ -13,6 +13,7 @@ mod redis;
 mod shapes;
 mod soak;
 mod tag;
+mod values;
 mod zipf;
 
 use std::path::PathBuf;
@@ -53,6 +54,9 @@ pub const SECTIONS: &[Section] = &[
     }),
     section("shapes", "other kinds of hit, and a bypass", |_| {
         Box::pin(shapes::run())
+    }),
+    section("values", "rows by id, one and fifty", |_| {
+        Box::pin(values::run())
     }),
     Section {
         needs: &[REDIS, NGINX, VARNISH, WRK],

@@ -10,6 +10,7 @@ pub mod peers;
 pub mod plain_redis;
 pub mod protocols;
 pub mod request;
+pub mod rows;
 pub mod writer;
 
 use std::time::Duration;

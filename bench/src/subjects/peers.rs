@@ -84,7 +84,8 @@ pub async fn writing_hitbox(url: &str, origin: Origin) -> Result<(Contender, Wri
 
 /// hitbox connects on first use, and each clone made before that makes a connection of its own.
 async fn connected<B: hitbox_backend::Backend>(backend: B) -> Result<B> {
-    backend.remove(&CacheKey::new("", 0, Vec::new())).await?;
+    let removed = backend.remove(&CacheKey::new("", 0, Vec::new())).await;
+    removed.map_err(|error| anyhow::anyhow!("{error}"))?;
     Ok(backend)
 }
 

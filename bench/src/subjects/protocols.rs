@@ -83,10 +83,10 @@ pub struct Shop {
     pub description: String,
 }
 
-type Loaded = Ready<Result<Shop, Infallible>>;
+pub type Loaded = Ready<Result<Shop, Infallible>>;
 
 /// Clones a ready description, which is what a hit must do at the least.
-fn loader(origin: Origin) -> impl Fn(u64) -> Loaded + Copy + Send + Sync {
+pub fn loader(origin: Origin) -> impl Fn(u64) -> Loaded + Copy + Send + Sync {
     let description = str::from_utf8(origin.body()).expect("an ASCII body");
     move |id| {
         origin.count();
