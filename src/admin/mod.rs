@@ -24,8 +24,8 @@ use crate::{cache::Cache, future::ResponseFuture, http::BoxError};
 /// | `GET /stats` | This process's [`Stats`](crate::Stats) as JSON, with times in seconds |
 /// | `GET /health` | 200 if [Redis is healthy](Cache::health) |
 ///
-/// If Redis fails the answer is 503, and an unknown or empty parameter gets a 400 that names it. A
-/// request may name 1,000 things, in a query and a body of 64 KiB each.
+/// If Redis fails the answer is 503. The [runbook](crate::manual::runbook#the-admin-service) has the
+/// limits and the other errors.
 ///
 /// Needs the feature `admin`.
 ///
