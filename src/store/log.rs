@@ -1,4 +1,4 @@
-//! The words in which the engine and a store talk about the log.
+//! The types that the engine and a store exchange about the invalidation log.
 
 use std::time::Duration;
 
@@ -10,11 +10,15 @@ use super::{
 /// The most records in one page: about a millisecond of Redis's time.
 pub(crate) const PAGE: usize = 1000;
 
+/// The most records that are announced together with their append. Every process gets a copy, so
+/// a longer append is fetched by syncs instead.
+pub(crate) const ANNOUNCED: usize = 128;
+
 /// A place in the log: at least the microseconds from the epoch's start to the record, so that no
 /// position comes twice even when the log is rolled back.
 pub(crate) type Position = u64;
 
-/// One unbroken life of the log.
+/// Identifies a log from its creation until it is lost, as in a flush. The next log has a new one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub(crate) struct Epoch(pub u64);
 
@@ -23,10 +27,18 @@ impl Epoch {
     pub const NONE: Self = Self(0);
 }
 
+/// A position, and the log that it belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub(crate) struct Stamp {
     pub epoch: Epoch,
     pub position: Position,
+}
+
+impl Stamp {
+    /// Whether this is at or past `other`, in the same log.
+    pub fn covers(self, other: Self) -> bool {
+        self.epoch == other.epoch && self.position >= other.position
+    }
 }
 
 /// The hash of a tag, a path or a key.
@@ -63,9 +75,11 @@ pub(crate) struct Follow {
     pub after: Option<Position>,
 }
 
+/// The reply to a sync.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Page {
     pub head: Stamp,
+    /// An entry stamped before this is invalid, because the log was trimmed or cleared.
     pub horizon: Position,
     /// Half of the log's capacity has been used since this position; zero before that.
     pub midpoint: Position,
@@ -77,13 +91,33 @@ pub(crate) struct Page {
     pub more: Option<Position>,
 }
 
+/// One append, as it is announced to every process. One that has applied the log up to exactly
+/// `after` can apply this without asking the store. The other fields are as in a [`Page`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Growth {
+    /// The head before the append.
+    pub after: Position,
+    pub head: Stamp,
+    pub horizon: Position,
+    pub midpoint: Position,
+    pub records: Vec<(Record, Position)>,
+}
+
+/// The reply to an append.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Appended {
     pub head: Stamp,
     /// What every process that trusts its mirror has applied; `None` while the register may lack one.
     pub reached: Option<Position>,
-    /// When `reached` will move even though nobody syncs.
+    /// When the slowest process's window runs out, which moves `reached` without any ring.
     pub moves_in: Duration,
     /// When every window that began before this call will have run out.
     pub final_in: Duration,
+}
+
+impl Appended {
+    pub fn reached_stamp(&self) -> Option<Stamp> {
+        let epoch = self.head.epoch;
+        self.reached.map(|position| Stamp { epoch, position })
+    }
 }

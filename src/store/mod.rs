@@ -18,21 +18,26 @@ use futures_util::future::{BoxFuture, join_all};
 use self::bitmap::{Fingerprint, GuardId, Header, Swap};
 pub(crate) use self::{
     entries::{Claim, KeyHash, Lease, Name, Patch, Read, Token},
-    log::{Appended, Epoch, Follow, PAGE, Page, Position, Record, Stamp, Tag, View},
+    log::{
+        ANNOUNCED, Appended, Epoch, Follow, Growth, PAGE, Page, Position, Record, Stamp, Tag, View,
+    },
 };
 use crate::error::StoreError;
 
 pub(crate) type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 
-/// A hint that something changed. Losing one costs time, never correctness.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// A message to every process, by pub/sub on Redis. It may be late or lost, which costs time and
+/// never correctness: whatever a ring says can also be learnt by asking the store.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Ring {
     /// The lease on `key` has ended; `failed` if the origin failed its holder.
     Released { key: KeyHash, failed: bool },
-    /// The log has grown.
-    Appended,
-    /// The slowest registered process has moved on.
-    Reached,
+    /// The log has grown. The records are left out if they are many, if they concern a guard's
+    /// bitmap, or if the first release appended them.
+    Appended(Option<Growth>),
+    /// The slowest registered process has moved on. With a stamp, every process that trusts its
+    /// mirror has applied the log up to there.
+    Reached(Option<Stamp>),
     /// Rings may have been lost.
     Missed,
 }
@@ -68,6 +73,10 @@ pub(crate) trait Store: Send + Sync + 'static {
 
     /// Registers a process for one more window, and gives it the next page of the log.
     fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page>;
+
+    /// Records that a registered process has applied the log up to its view's `seen`. Unlike a
+    /// sync, this gives it no new window.
+    fn acknowledge(&self, view: View, process: Token) -> Reply<'_, ()>;
 
     /// Takes a process off the register.
     fn leave(&self, view: View, process: Token) -> Reply<'_, ()>;
@@ -112,6 +121,11 @@ pub(crate) trait Store: Send + Sync + 'static {
 
     /// Rings `doorbell` and keeps the store's connections alive, until dropped.
     fn run(&self, doorbell: Doorbell) -> BoxFuture<'_, std::convert::Infallible>;
+
+    /// Whether rings are known to arrive at present.
+    fn hears_rings(&self) -> bool {
+        true
+    }
 
     /// Whether every server takes a write now.
     fn health(&self) -> Reply<'_, ()> {

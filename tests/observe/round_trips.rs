@@ -60,6 +60,17 @@ async fn a_herd_costs_what_one_request_does() {
 }
 
 #[tokio::test]
+async fn an_invalidation_takes_one_append_and_one_acknowledgement_from_each_process() {
+    let redis = RedisServer::start().await;
+    let [here, there] = &running_pair(&redis).await;
+
+    let invalidation = cost(here, ends(here.invalidate_key("k")));
+    let ((outcome, by_writer), by_reader) = cost(there, invalidation).await;
+    outcome.unwrap();
+    assert_eq!((by_writer, by_reader), (2, 1));
+}
+
+#[tokio::test]
 async fn an_ordinary_write_takes_one_record_of_the_log() {
     let redis = RedisServer::start().await;
     let [cache, _other] = &running_pair(&redis).await;

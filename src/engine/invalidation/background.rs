@@ -1,4 +1,5 @@
-//! The one task that a cache keeps running: the doorbell, the syncs, the appends and the restamps.
+//! The one task that a cache keeps running. It listens to pub/sub, follows the log, sends this
+//! process's invalidations, and renews the stamps of entries in the store.
 
 use std::{
     future::poll_fn,
@@ -18,14 +19,14 @@ use tokio::{
 };
 
 use super::log::Log;
-use crate::store::{Doorbell, Store};
+use crate::store::{Doorbell, Ring, Store};
 
 pub(super) const STALLED: &str = "the cache's background task is not running: the runtime that first used the cache is idle or blocked";
 
 pub(super) struct Background {
     store: Arc<dyn Store>,
     log: Arc<Log>,
-    /// Gets every ring too, for the requests that wait for a lease.
+    /// Wakes the requests that wait for a lease.
     doorbell: Doorbell,
     /// The longest that the task sleeps while somebody waits for it.
     patience: Duration,
@@ -100,14 +101,15 @@ impl Background {
         }
     }
 
-    /// Waits for something that the task brings about, and tells of through `signal`. `None` if the
-    /// task is not being run.
+    /// Waits until `outcome` gives something, and asks it again each time that the task notifies
+    /// `signal`. `None` if the task's runtime has stopped polling it.
     pub async fn until<T>(
         &self,
         signal: &Notify,
         mut outcome: impl FnMut() -> Option<T>,
     ) -> Option<T> {
-        // More than once in a row, since a pause of the whole process looks the same.
+        // After a pause of the whole process, the timer may fire before the task is polled again.
+        // So it takes three silent waits in a row to give up.
         let mut silences = 0;
         while silences < 3 {
             let signalled = pin!(signal.notified());
@@ -133,7 +135,9 @@ async fn run(
 ) {
     let bell = log.clone();
     let mut upkeep = store.run(Arc::new(move |ring| {
-        doorbell(ring);
+        if matches!(ring, Ring::Released { .. } | Ring::Missed) {
+            doorbell(ring.clone());
+        }
         bell.ring(ring);
     }));
     let work = async {
@@ -141,6 +145,7 @@ async fn run(
             biased;
             _ = stopped => {}
             never = log.follow() => match never {},
+            never = log.acknowledge() => match never {},
             never = log.append() => match never {},
             never = log.restamp() => match never {},
         }

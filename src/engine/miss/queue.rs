@@ -94,7 +94,7 @@ impl Queues {
                     .values()
                     .for_each(|it| it.released.notify_waiters());
             }),
-            Ring::Appended | Ring::Reached => {}
+            Ring::Appended(_) | Ring::Reached(_) => {}
         })
     }
 

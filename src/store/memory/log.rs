@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::records::Records;
 use crate::store::{
-    Appended, Epoch, Follow, PAGE, Page, Position, Record, Stamp, Tag, Token, View,
+    Appended, Epoch, Follow, Growth, PAGE, Page, Position, Record, Ring, Stamp, Tag, Token, View,
     bitmap::{ADDITIONS_KEPT, Fingerprint, GuardId},
 };
 
@@ -127,20 +127,45 @@ impl Life {
         (page, before.is_some_and(|(before, _)| before < applied))
     }
 
+    /// Says whether the process is registered and has applied more than it had.
+    pub(super) fn acknowledge(&mut self, seen: Stamp, process: Token) -> bool {
+        match self.register.get_mut(&process) {
+            Some((applied, _)) if seen.epoch == self.head.epoch && *applied < seen.position => {
+                *applied = seen.position;
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// The ring that tells how far the fleet has got.
+    pub(super) fn reached(&mut self) -> Ring {
+        Ring::Reached(self.progress().reached_stamp())
+    }
+
     pub(super) fn leave(&mut self, process: Token) {
         self.register.remove(&process);
     }
 
-    pub(super) fn append(&mut self, records: impl IntoIterator<Item = Record>) {
+    pub(super) fn append(&mut self, records: impl IntoIterator<Item = Record>) -> Growth {
+        let (after, mut added) = (self.head.position, Vec::new());
         for record in records {
             let position = self.advance();
             self.records.insert(record, position);
+            added.push((record, position));
         }
         while self.records.len() > self.capacity + self.listed()
             && let Some(position) = self.records.pop()
         {
             self.trimmed = position;
             self.horizon = self.horizon.max(position);
+        }
+        Growth {
+            after,
+            head: self.head,
+            horizon: self.horizon,
+            midpoint: self.records.midpoint(self.capacity / 2),
+            records: added,
         }
     }
 

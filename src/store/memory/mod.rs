@@ -19,8 +19,8 @@ use parking_lot::Mutex;
 
 use self::{bitmaps::Bitmaps, entries::Entries, log::Log};
 use super::{
-    Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, Page, Patch, Position, Read,
-    Record, Reply, Ring, Ringer, Store, Tag, Token, View,
+    ANNOUNCED, Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, Page, Patch,
+    Position, Read, Record, Reply, Ring, Ringer, Store, Tag, Token, View,
     bitmap::{Fingerprint, GuardId, Header, Swap},
 };
 use crate::settings::Settings;
@@ -60,7 +60,7 @@ impl MemoryStore {
         if let Some(ring) = ring {
             self.doorbells
                 .lock()
-                .retain(|bell| bell.upgrade().map(|bell| bell(ring)).is_some());
+                .retain(|bell| bell.upgrade().map(|bell| bell(ring.clone())).is_some());
         }
         Box::pin(future::ready(Ok(reply)))
     }
@@ -105,26 +105,38 @@ impl Store for MemoryStore {
 
     fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page> {
         self.step(|state| {
-            let (page, moved) = state.log.open(view).sync(view.seen, follow);
-            (page, moved.then_some(Ring::Reached))
+            let log = state.log.open(view);
+            let (page, moved) = log.sync(view.seen, follow);
+            (page, moved.then(|| log.reached()))
+        })
+    }
+
+    fn acknowledge(&self, view: View, process: Token) -> Reply<'_, ()> {
+        self.step(|state| {
+            let log = state.log.open(view);
+            let moved = log.acknowledge(view.seen, process);
+            ((), moved.then(|| log.reached()))
         })
     }
 
     fn leave(&self, view: View, process: Token) -> Reply<'_, ()> {
-        self.step(|state| (state.log.open(view).leave(process), Some(Ring::Reached)))
+        self.step(|state| {
+            let log = state.log.open(view);
+            log.leave(process);
+            ((), Some(log.reached()))
+        })
     }
 
     fn append<'a>(&'a self, view: View, records: &'a [Record], clear: bool) -> Reply<'a, Appended> {
         self.step(|state| {
             let log = state.log.open(view);
-            log.append(records.iter().copied());
+            let growth = log.append(records.iter().copied());
             if clear {
                 log.clear();
             }
-            (
-                log.progress(),
-                (clear || !records.is_empty()).then_some(Ring::Appended),
-            )
+            let growth = (!clear && records.len() <= ANNOUNCED).then_some(growth);
+            let ring = (clear || !records.is_empty()).then_some(Ring::Appended(growth));
+            (log.progress(), ring)
         })
     }
 
@@ -136,7 +148,7 @@ impl Store for MemoryStore {
         self.step(|state| {
             state.bitmaps.add(guard, ids);
             state.log.open(view).add_ids(guard, ids);
-            ((), Some(Ring::Appended))
+            ((), Some(Ring::Appended(None)))
         })
     }
 
@@ -170,7 +182,7 @@ impl Store for MemoryStore {
             let swap = state
                 .bitmaps
                 .swap(guard, header, cursor, state.log.open(view));
-            (swap, Some(Ring::Appended))
+            (swap, Some(Ring::Appended(None)))
         })
     }
 

@@ -7,7 +7,7 @@ use redis::{FromRedisValue, Value};
 
 use super::fault::{Cause, Fault};
 use crate::store::{
-    Epoch, KeyHash, Position, Record, Ring, Stamp, Tag,
+    Epoch, Growth, KeyHash, Position, Record, Ring, Stamp, Tag,
     bitmap::{Fingerprint, GuardId, Header, Shape},
 };
 
@@ -124,6 +124,57 @@ pub(super) fn parse_record(bytes: &[u8]) -> Option<Record> {
     })
 }
 
+/// The records as they end a ring: each after one byte with its length.
+pub(super) fn announced(records: &[Record]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for spelled in records.iter().copied().map(record) {
+        bytes.push(spelled.len() as u8);
+        bytes.extend(spelled);
+    }
+    bytes
+}
+
+/// Reads what follows the `A` of a ring from `append.lua`.
+fn parse_growth(message: &[u8]) -> Option<Growth> {
+    let mut fields = message.splitn(6, |&byte| byte == b' ');
+    let epoch = Epoch(from_hex(fields.next()?)?);
+    let mut position = || from_digits(fields.next()?);
+    let (after, head, horizon, midpoint) = (position()?, position()?, position()?, position()?);
+    let (mut rest, mut records) = (fields.next()?, Vec::new());
+    while let Some((&len, tail)) = rest.split_first() {
+        let (spelled, tail) = tail.split_at_checked(len.into())?;
+        records.push((parse_record(spelled)?, 0));
+        rest = tail;
+    }
+    // The records of one append have consecutive positions, which end at the head.
+    for ((_, position), at) in records.iter_mut().rev().zip((0..=head).rev()) {
+        *position = at;
+    }
+    (after < records.first()?.1).then_some(Growth {
+        after,
+        head: Stamp {
+            epoch,
+            position: head,
+        },
+        horizon,
+        midpoint,
+        records,
+    })
+}
+
+/// Reads what follows the `R` of a ring from `log.lua`.
+fn parse_reached(message: &[u8]) -> Option<Stamp> {
+    let (epoch, position) = message.split_at_checked(16)?;
+    Some(Stamp {
+        epoch: Epoch(from_hex(epoch)?),
+        position: from_digits(position.strip_prefix(b" ")?)?,
+    })
+}
+
+fn from_digits(text: &[u8]) -> Option<u64> {
+    str::from_utf8(text).ok()?.parse().ok()
+}
+
 pub(super) fn released(key: KeyHash, failed: bool) -> Vec<u8> {
     [if failed { b"F" } else { b"D" }, &key.0[..]].concat()
 }
@@ -135,8 +186,9 @@ pub(super) fn test_ring(nonce: u64) -> String {
 
 pub(super) fn parse_ring(message: &[u8]) -> Option<Ring> {
     Some(match message.split_first()? {
-        (b'A', _) => Ring::Appended,
-        (b'R', _) => Ring::Reached,
+        // The first release sends these letters alone, and ignores whatever follows them.
+        (b'A', rest) => Ring::Appended(parse_growth(rest)),
+        (b'R', rest) => Ring::Reached(parse_reached(rest)),
         (&kind @ (b'D' | b'F'), key) => Ring::Released {
             key: KeyHash(key.try_into().ok()?),
             failed: kind == b'F',
@@ -168,4 +220,25 @@ pub(super) fn parse_header(bytes: &[u8]) -> Option<Header> {
             position: text.get(30..46)?.parse().ok()?,
         },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ring_whose_details_cannot_be_read_still_rings() {
+        let record = Record::Invalidated(Tag([b' '; 16]));
+        let whole = [&b"A00000000000000ff 3 9 1 2 "[..], &announced(&[record])].concat();
+        let Some(Ring::Appended(Some(growth))) = parse_ring(&whole) else {
+            panic!("a whole ring was not read");
+        };
+        assert_eq!((growth.after, growth.records), (3, vec![(record, 9)]));
+        for len in 1..whole.len() {
+            assert_eq!(parse_ring(&whole[..len]), Some(Ring::Appended(None)));
+        }
+        for message in ["R", "R00000000000000ff", "R00000000000000ff -1", "Rff 1"] {
+            assert_eq!(parse_ring(message.as_bytes()), Some(Ring::Reached(None)));
+        }
+    }
 }

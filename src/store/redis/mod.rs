@@ -45,8 +45,8 @@ use self::{
     writes::{Write, release_call, renew_call},
 };
 use super::{
-    Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, PAGE, Page, Patch, Position,
-    Read, Record, Reply, Stamp, Store, Tag, Token, View,
+    ANNOUNCED, Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, PAGE, Page, Patch,
+    Position, Read, Record, Reply, Stamp, Store, Tag, Token, View,
     bitmap::{ADDITIONS_KEPT, Fingerprint, GuardId, Header, Swap},
 };
 use crate::{
@@ -184,8 +184,8 @@ impl Store for RedisStore {
             .arg(after)
             .arg(PAGE);
         Box::pin(async move {
-            // A process counts as cut off when this fails, so an open breaker is not enough: the
-            // server may be back, or have failed only calls for entries.
+            // A failed sync lets the process serve without hearing of invalidations, so it is tried
+            // even past an open breaker: the server may be back, or have failed only other calls.
             let (name, position, horizon, midpoint, age, page): (
                 String,
                 _,
@@ -215,6 +215,11 @@ impl Store for RedisStore {
         })
     }
 
+    fn acknowledge(&self, view: View, token: Token) -> Reply<'_, ()> {
+        let call = self.on_log(&script::ACKNOWLEDGE, view, &[]);
+        self.send(call.arg(process(token)), Lane::Log)
+    }
+
     fn leave(&self, view: View, token: Token) -> Reply<'_, ()> {
         self.send(
             self.on_log(&script::LEAVE, view, &[]).arg(process(token)),
@@ -223,10 +228,13 @@ impl Store for RedisStore {
     }
 
     fn append<'a>(&'a self, view: View, records: &'a [Record], clear: bool) -> Reply<'a, Appended> {
+        let is_announced = !clear && records.len() <= ANNOUNCED;
+        let announced = codec::announced(if is_announced { records } else { &[] });
         let records = records.iter().copied().map(codec::record);
         let call = self
             .on_log(&script::APPEND, view, &[])
             .arg(clear)
+            .arg(announced)
             .args(records);
         Box::pin(async move {
             let (name, position, reached, moves_in, final_in): (String, _, i64, _, _) =
@@ -337,6 +345,10 @@ impl Store for RedisStore {
                 never = doorbell::listen(&self.client, &doorbell) => never,
             }
         })
+    }
+
+    fn hears_rings(&self) -> bool {
+        self.client.polling.hears_rings()
     }
 
     fn health(&self) -> Reply<'_, ()> {

@@ -34,6 +34,7 @@ scripts! {
     RELEASE = "release";
     TEST_RING = "test_ring";
     SYNC = "log" "sync";
+    ACKNOWLEDGE = "acknowledge_quickly" "log" "acknowledge";
     LEAVE = "log" "leave";
     APPEND = "log" "append";
     ASK = "log" "ask";

@@ -111,7 +111,7 @@ async fn an_addition_is_logged_and_makes_no_bitmap(backend: Backend) {
     let mut store = backend.open().await;
     let ids = ids(1, 1);
     store.add(GUARD, &ids).await;
-    store.hears(Ring::Appended).await;
+    store.hears(Ring::Appended(None)).await;
     let page = store.follow(1, store.start).await;
     let added = (Record::Added(GUARD, ids[0]), page.head.position);
     assert_eq!(page.records.unwrap(), [added]);

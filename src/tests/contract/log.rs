@@ -4,7 +4,7 @@ use tokio::time::sleep;
 
 use super::rig::{Backend, Rig, SHORT, invalidated, stranger, tag, view};
 use crate::store::{
-    Follow, PAGE, Page, Record, Ring, Stamp, Token, View,
+    ANNOUNCED, Follow, Growth, PAGE, Page, Record, Ring, Stamp, Token, View,
     bitmap::{Fingerprint, GuardId},
 };
 
@@ -21,6 +21,7 @@ on_every_store! {
     an_epoch_that_was_seen_to_end_does_not_come_back,
     no_position_comes_twice_after_a_rollback,
     appending_and_clearing_ring,
+    a_short_append_rings_with_what_a_sync_would_give,
     the_midpoint_has_half_the_capacity_after_it,
     additions_take_no_invalidations_place,
     whoever_missed_an_unlisted_addition_is_told_to_reload_its_guard,
@@ -190,10 +191,27 @@ async fn no_position_comes_twice_after_a_rollback(backend: Backend) {
 
 async fn appending_and_clearing_ring(backend: Backend) {
     let mut store = backend.open().await;
-    store.record(&invalidated([1])).await;
-    store.hears(Ring::Appended).await;
-    store.append(stranger(), &[], true).await.unwrap();
-    store.hears(Ring::Appended).await;
+    store.record(&invalidated(0..=ANNOUNCED)).await;
+    store.hears(Ring::Appended(None)).await;
+    let records = invalidated([1]);
+    store.append(stranger(), &records, true).await.unwrap();
+    store.hears(Ring::Appended(None)).await;
+}
+
+async fn a_short_append_rings_with_what_a_sync_would_give(backend: Backend) {
+    let mut store = backend.open_with(|it| it.log_capacity = 4).await;
+    let seen = store.record(&invalidated([1, 2, 3])).await;
+    store.record(&invalidated([4, 5, 6])).await;
+    let page = store.follow(1, seen).await;
+    assert!(0 < page.horizon && page.horizon < page.midpoint);
+    let growth = Growth {
+        after: seen.position,
+        head: page.head,
+        horizon: page.horizon,
+        midpoint: page.midpoint,
+        records: page.records.unwrap(),
+    };
+    store.hears(Ring::Appended(Some(growth))).await;
 }
 
 async fn the_midpoint_has_half_the_capacity_after_it(backend: Backend) {

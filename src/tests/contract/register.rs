@@ -8,6 +8,10 @@ use crate::store::{Appended, Ring, Stamp, Token};
 on_every_store! {
     with_nobody_registered_an_append_is_final_at_once,
     the_fleet_is_where_its_slowest_process_has_applied,
+    the_last_acknowledgement_rings_with_the_position_in_any_order,
+    an_acknowledgement_registers_nobody_and_moves_nobody_back,
+    an_acknowledgement_from_a_lost_log_counts_for_nothing,
+    in_a_new_epochs_first_window_a_ring_gives_no_position,
     a_newcomer_holds_up_only_what_comes_after_it,
     a_process_that_leaves_holds_up_nothing,
     a_silent_process_counts_for_one_window,
@@ -44,8 +48,56 @@ async fn the_fleet_is_where_its_slowest_process_has_applied(backend: Backend) {
     }
 
     store.follow(2, head).await;
-    store.hears(Ring::Reached).await;
+    store.hears(Ring::Reached(Some(head))).await;
     assert_eq!(store.progress().await.reached, Some(head.position));
+}
+
+async fn the_last_acknowledgement_rings_with_the_position_in_any_order(backend: Backend) {
+    let mut store = backend.open().await;
+    let mut before = store.start;
+    for process in 1..=3 {
+        store.follow(process, before).await;
+    }
+    for order in [[1, 2, 3], [3, 2, 1], [2, 3, 1]] {
+        let head = store.record(&invalidated([1])).await;
+        for process in order {
+            assert_eq!(store.progress().await.reached, Some(before.position));
+            store.acknowledge(view(head), Token(process)).await.unwrap();
+        }
+        store.hears(Ring::Reached(Some(head))).await;
+        before = head;
+    }
+}
+
+async fn an_acknowledgement_registers_nobody_and_moves_nobody_back(backend: Backend) {
+    let store = backend.open().await;
+    let head = store.record(&invalidated([1])).await;
+    store.follow(1, head).await;
+    store.follow(2, head).await;
+    for process in [1, 2, 3] {
+        let late = store.acknowledge(view(store.start), Token(process));
+        late.await.unwrap();
+    }
+    assert_eq!(store.progress().await.reached, Some(head.position));
+}
+
+async fn an_acknowledgement_from_a_lost_log_counts_for_nothing(backend: Backend) {
+    let store = backend.open().await;
+    store.follow(1, store.start).await;
+    store.follow(2, store.start).await;
+    let lost = store.roll_back(store.record(&invalidated([1]))).await;
+    store.acknowledge(view(lost), Token(2)).await.unwrap();
+    let progress = store.progress().await;
+    assert!(progress.head.epoch != lost.epoch && progress.reached.is_none());
+}
+
+async fn in_a_new_epochs_first_window_a_ring_gives_no_position(backend: Backend) {
+    let mut store = backend.open().await;
+    store.lose_log(2).await;
+    store.follow(1, Stamp::default()).await;
+    let head = store.record(&invalidated([1])).await;
+    store.acknowledge(view(head), Token(1)).await.unwrap();
+    store.hears(Ring::Reached(None)).await;
 }
 
 async fn a_newcomer_holds_up_only_what_comes_after_it(backend: Backend) {
@@ -64,7 +116,7 @@ async fn a_process_that_leaves_holds_up_nothing(backend: Backend) {
         store.leave(view(store.start), Token(1)).await.unwrap();
         assert_eq!(store.progress().await.reached, Some(head.position));
     }
-    store.hears(Ring::Reached).await;
+    store.hears(Ring::Reached(Some(head))).await;
 }
 
 async fn a_silent_process_counts_for_one_window(backend: Backend) {

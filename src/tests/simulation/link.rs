@@ -245,6 +245,10 @@ impl Store for Link {
         })
     }
 
+    fn acknowledge(&self, view: View, process: Token) -> Reply<'_, ()> {
+        self.call(async move |store| store.acknowledge(view, process).await)
+    }
+
     fn leave(&self, view: View, process: Token) -> Reply<'_, ()> {
         self.call(async move |store| store.leave(view, process).await)
     }

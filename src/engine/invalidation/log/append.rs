@@ -1,4 +1,7 @@
-//! This process's invalidations: sent in batches, and final once the fleet has them.
+//! Sends this process's invalidations, in batches, and finds out when each is final.
+//!
+//! One is final when every registered process has applied it, or has had its window run out. Usually
+//! a ring says so. The store is asked only if none has come for a heartbeat, or a ring gave no position.
 
 use std::{
     collections::VecDeque, convert::Infallible, ops::RangeInclusive,
@@ -22,7 +25,7 @@ const CHUNK: usize = 500;
 #[derive(Clone, Copy)]
 pub(crate) struct Receipt(pub(super) u64);
 
-/// How far the own invalidations have got, by their serials.
+/// How far this process's invalidations have got. They are numbered by serials, in order.
 #[derive(Default)]
 pub(super) struct Outbox {
     /// In the log.
@@ -34,6 +37,9 @@ pub(super) struct Outbox {
     pub overwrites: Vec<Overwrite>,
     /// The head after the last append: all that a process which never reads knows of the log.
     head: Stamp,
+    /// How far the fleet had got, by the rings since the last batch was sent. A ring can overtake
+    /// the reply to the append that it is about.
+    heard: Stamp,
 }
 
 struct Unsettled {
@@ -65,12 +71,29 @@ impl Log {
             if progress.is_none() && !self.outbox.lock().unsettled.is_empty() {
                 progress = self.store.append(self.append_view(), &[], false).await.ok();
             }
-            let pause = self.settle(progress.as_ref());
+            self.settle(progress.as_ref().and_then(Appended::reached_stamp));
             self.appended.notify_waiters();
-            match pause {
-                Some(pause) => drop(timeout(pause, self.append_wanted.notified()).await),
-                None => self.append_wanted.notified().await,
+            let woken = self.append_wanted.notified();
+            match self.pause(progress.as_ref()) {
+                Some(pause) => drop(timeout(pause, woken).await),
+                None => woken.await,
             }
+        }
+    }
+
+    pub(super) fn ask_progress_soon(&self) {
+        self.append_wanted.notify_one();
+    }
+
+    /// Takes a ring's word that every process has applied the log up to `reached`.
+    pub(super) fn hear_reached(&self, reached: Stamp) {
+        let mut outbox = self.outbox.lock();
+        if !outbox.heard.covers(reached) {
+            outbox.heard = reached;
+        }
+        drop(outbox);
+        if self.settle(None) {
+            self.appended.notify_waiters();
         }
     }
 
@@ -78,6 +101,8 @@ impl Log {
     pub(super) async fn send_unsent(&self) -> Option<Appended> {
         let sent = self.outbox.lock().sent;
         let batch = self.mirror.read().unsent(sent)?;
+        // An earlier ring may be about a log that has been rolled back since.
+        self.outbox.lock().heard = Stamp::default();
         match self.send(&batch.records, batch.clear).await {
             Ok(appended) => {
                 let final_at = self.clock.now() + appended.final_in;
@@ -93,11 +118,13 @@ impl Log {
                     .extract_if(.., |it| it.serial <= batch.serial);
                 landed.for_each(|it| it.land(appended.head, &self.mirror.read()));
                 drop(outbox);
-                if self.following.load(SeqCst) {
-                    self.sync_wanted.notify_one();
-                } else {
+                if !self.following.load(SeqCst) {
                     // The first sync is yet to begin, and will find them in the log.
                     self.mirror.write().confirm(batch.serial);
+                } else if self.store.hears_rings() {
+                    self.confirm_applied();
+                } else {
+                    self.sync_soon();
                 }
                 Some(appended)
             }
@@ -125,51 +152,61 @@ impl Log {
         let last = chunks.next_back().unwrap_or_default();
         for chunk in chunks {
             self.store.append(self.append_view(), chunk, false).await?;
-            // A sign of life, for those who wait behind a long batch.
+            // Shows those who wait behind a long batch that the task is still running.
             self.appended.notify_waiters();
         }
         self.store.append(self.append_view(), last, clear).await
     }
 
-    /// Settles what the fleet has reached, or has had time to. Gives how long to wait for a ring
-    /// before looking again, if anything is left to look for.
-    fn settle(&self, progress: Option<&Appended>) -> Option<Duration> {
-        let (now, applied) = (self.clock.now(), self.moment());
-        let reached = progress.and_then(|progress| {
-            Some(Stamp {
-                position: progress.reached?,
-                ..progress.head
-            })
-        });
-        let covers = |stamp: Stamp, head: Stamp| {
-            stamp.epoch == head.epoch && stamp.position >= head.position
-        };
+    /// Ends the overlay of the batches that the mirror now has from the log. While it lasts, it
+    /// also hides the entries that other processes have filled again since.
+    pub(super) fn confirm_applied(&self) {
+        let applied = self.moment().stamp;
+        let outbox = self.outbox.lock();
+        let mut batches = outbox.unsettled.iter().rev();
+        if let Some(batch) = batches.find(|batch| applied.covers(batch.head)) {
+            self.mirror.write().confirm(batch.serial);
+        }
+    }
+
+    /// Makes final the batches that the fleet has applied, by `reached` or by a ring, and those
+    /// for which every window has run out. Says whether there were any.
+    fn settle(&self, reached: Option<Stamp>) -> bool {
         let mut outbox = self.outbox.lock();
+        let before = outbox.settled;
         while let Some(&Unsettled {
             serial,
             head,
             final_at,
         }) = outbox.unsettled.front()
         {
-            if now < final_at && !reached.is_some_and(|reached| covers(reached, head)) {
-                let moves_in = progress.map_or(self.heartbeat, |progress| progress.moves_in);
-                return Some(
-                    moves_in
-                        .min(self.heartbeat)
-                        .min(final_at.since(now))
-                        .max(Duration::from_millis(1)),
-                );
+            let is_reached = outbox.heard.covers(head) || reached.is_some_and(|it| it.covers(head));
+            if !is_reached && self.clock.now() < final_at {
+                break;
             }
-            if covers(applied.stamp, head) {
-                // Before the caller goes on, or it would distrust what other processes have refilled.
+            if self.moment().stamp.covers(head) {
                 self.mirror.write().confirm(serial);
             }
             outbox.settled = serial;
             outbox.unsettled.pop_front();
         }
-        (applied.serial > outbox.sent).then_some(self.heartbeat)
+        outbox.settled > before
     }
 
+    /// How long to wait for a ring before asking the store, or before sending again what failed.
+    /// `None` if nothing is left to do.
+    fn pause(&self, progress: Option<&Appended>) -> Option<Duration> {
+        let (serial, outbox) = (self.moment().serial, self.outbox.lock());
+        let Some(first) = outbox.unsettled.front() else {
+            return (serial > outbox.sent).then_some(self.heartbeat);
+        };
+        let moves_in = progress.map_or(self.heartbeat, |progress| progress.moves_in);
+        let final_in = first.final_at.since(self.clock.now());
+        let pause = moves_in.min(self.heartbeat).min(final_in);
+        Some(pause.max(Duration::from_millis(1)))
+    }
+
+    /// The latest head that this process knows, by which the store notices a rollback.
     fn append_view(&self) -> View {
         let (view, head) = (self.view(), self.outbox.lock().head);
         let knows_more = view.seen.epoch == Epoch::NONE

@@ -27,7 +27,7 @@ use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-use self::{append::Outbox, mirror::Mirror, restamp::Restamps};
+use self::{append::Outbox, follow::Inbox, mirror::Mirror, restamp::Restamps};
 pub(crate) use self::{append::Receipt, excerpt::Verdict, judge::Arrival, mirror::Moment};
 use crate::{
     engine::{
@@ -57,25 +57,30 @@ pub(crate) struct Log {
     replica_lag: Duration,
 
     mirror: RwLock<Mirror>,
-    /// Changes, under the mirror's write lock, whenever a verdict may.
+    /// Counts the changes to the mirror, under its write lock. An entry that passed a check at the
+    /// present version needs no other.
     version: AtomicU64,
     followers: Mutex<Vec<(GuardId, Weak<dyn Follower>)>>,
     restamps: Restamps,
 
     /// Whether this process reads, and so has to follow the log and be on the register.
     following: AtomicBool,
-    /// Its name on the register. It takes a new one after it has left, in case that call comes late.
+    /// Its name on the register. It takes a new one when it leaves, so that a call to leave that
+    /// arrives late cannot remove it after it has joined again.
     process: Mutex<Token>,
     /// When the last sync that caught up was sent.
     contact: AtomicTime,
     /// The time of the log's position zero, or a little later.
     epoch_began: AtomicTime,
     trusted_until: AtomicTime,
-    /// A failed sync counts only for a while: a process that was busy or paused since must try again.
+    /// Until when the last failed sync counts as an outage. A process that was busy or paused for
+    /// longer has to try again before it serves.
     cut_off_until: AtomicTime,
     syncs_begun: AtomicU64,
     syncs_ended: AtomicU64,
-    sync_wanted: Notify,
+    inbox: Mutex<Inbox>,
+    inbox_filled: Notify,
+    acknowledgement_wanted: Notify,
     pub synced: Notify,
 
     outbox: Mutex<Outbox>,
@@ -113,7 +118,9 @@ impl Log {
             cut_off_until: AtomicTime::new(Time::DAWN),
             syncs_begun: AtomicU64::new(0),
             syncs_ended: AtomicU64::new(0),
-            sync_wanted: Notify::new(),
+            inbox: Mutex::default(),
+            inbox_filled: Notify::new(),
+            acknowledgement_wanted: Notify::new(),
             synced: Notify::new(),
             outbox: Mutex::default(),
             append_wanted: Notify::new(),
@@ -121,7 +128,7 @@ impl Log {
         }
     }
 
-    /// The follower for `guard`, which `make` makes unless the process still has one.
+    /// The process's follower for `guard`. `make` creates it if there is none.
     pub fn follower<F: Follower>(&self, guard: GuardId, make: impl FnOnce() -> F) -> Arc<F> {
         let mut followers = self.followers.lock();
         followers.retain(|(_, follower)| follower.strong_count() > 0);
@@ -165,17 +172,22 @@ impl Log {
                     .write()
                     .learn(view.seen, tags.iter().copied().zip(positions));
             } else {
-                self.sync_wanted.notify_one();
+                self.sync_soon();
             }
         }
     }
 
     pub fn ring(&self, ring: Ring) {
-        if matches!(ring, Ring::Appended | Ring::Missed) {
-            self.sync_wanted.notify_one();
-        }
-        if matches!(ring, Ring::Reached | Ring::Missed) {
-            self.append_wanted.notify_one();
+        match ring {
+            Ring::Appended(Some(growth)) => self.hear_growth(growth),
+            Ring::Appended(None) => self.sync_soon(),
+            Ring::Reached(Some(reached)) => self.hear_reached(reached),
+            Ring::Reached(None) => self.ask_progress_soon(),
+            Ring::Missed => {
+                self.sync_soon();
+                self.ask_progress_soon();
+            }
+            Ring::Released { .. } => {}
         }
     }
 

@@ -10,12 +10,13 @@ if shape then
   redis.call('PEXPIRE', live, digits(LIFE))
 end
 local before = advance(#records)
+ring(channel, 'A')
 add(log, math.huge, before, records)
 local forgotten = add(additions, tonumber(ARGV[8]), before, records)
 if forgotten then redis.call('HSET', state, 'forgotten', digits(forgotten)) end
 
--- Trimming the log's oldest records would invalidate entries, so older additions make way instead.
--- In their place stands the record of a swap, which has a process that missed them load the bitmap.
+-- Trimming the log's oldest records would invalidate entries, so older additions are removed instead.
+-- The record of a swap takes their place, and makes a process that missed them load the bitmap again.
 local last = redis.call('ZRANGE', additions, -LISTED - 1, -LISTED - 1, 'WITHSCORES')[2] or 0
 local after = math.max(tonumber(redis.call('HGET', state, 'unlisted')) or 0, trimmed)
 local page = redis.call('ZRANGEBYSCORE', additions, '(' .. digits(after), last, 'WITHSCORES',

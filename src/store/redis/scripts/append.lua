@@ -1,12 +1,19 @@
 -- Adds records to the log, and tells how far the fleet has got.
 -- KEYS: as log.lua
--- ARGV: 8 '1' to raise the horizon to the head; 9... the records
+-- ARGV: 8 '1' to raise the horizon to the head; 9 the records as the ring carries them, or '' for a
+--       ring without them; 10... the records
 -- Result: epoch, head, the position all have reached or -1, ms until that moves by itself,
 --         ms until every present window has run out
-if #ARGV > 8 then append({unpack(ARGV, 9)}) end
+local after = head
+if #ARGV > 9 then append({unpack(ARGV, 10)}) end
 if ARGV[8] == '1' then
   advance(1)
   redis.call('HSET', state, 'horizon', digits(head))
+end
+if ARGV[9] ~= '' then
+  ring(channel, string.format('A%s %.0f %.0f %.0f %.0f ', epoch, after, head, horizon, midpoint()) .. ARGV[9])
+elseif head > after then
+  ring(channel, 'A')
 end
 
 local reached, moves = slowest()

@@ -3,5 +3,5 @@
 -- ARGV: 8 the process
 -- Result: 0
 forget(ARGV[8])
-ring(channel, 'R')
+ring_reached((slowest()))
 return 0

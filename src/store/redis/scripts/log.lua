@@ -17,7 +17,7 @@ if not capacity then
   if not capacity then guessed, capacity = true, tonumber(string.sub(ARGV[6], 1, -2)) end
 end
 
--- The state's TTL, counting down from LIFE, is the clock: some hosts refuse TIME in a script.
+-- Some hosts refuse TIME in a script, so the state's TTL serves as the clock. It counts down from LIFE.
 local LIFE = 30 * 24 * 3600 * 1000
 -- How many past heads the state keeps, each as a field 'after:<head>' that holds the next one.
 local HEADS = 20000
@@ -37,15 +37,16 @@ local function peek(...)
   return false
 end
 
--- A full Redis lets a script write once it has deleted, even nothing. The log is capped, and
--- invalidations matter most when entries cannot be replaced.
+-- A full Redis refuses a script's writes, unless the script has already run a command that deletes.
+-- This one deletes nothing. Invalidations have to work on a full Redis, and the log's size is capped.
 peek('HDEL', state, '')
 
 local saved = peek('HMGET', state,
   'epoch', 'base', 'touched', 'head', 'horizon', 'trimmed', 'settled', 'latest', 'oldest', 'heads') or {}
 local epoch, base, touched = saved[1], tonumber(saved[2]), tonumber(saved[3])
 local head, horizon, trimmed = tonumber(saved[4]), tonumber(saved[5]), tonumber(saved[6])
--- Before `settled` the register may lack a process; by `latest` every window in it has run out.
+-- Until `settled`, a process that trusts its mirror may be missing from the register. By `latest`, the
+-- window of every registered process has run out.
 local settled, latest = tonumber(saved[7]), tonumber(saved[8])
 local oldest, heads = tonumber(saved[9]), tonumber(saved[10])
 local ttl = redis.call('PTTL', state)
@@ -54,7 +55,8 @@ local ttl = redis.call('PTTL', state)
 local whole = epoch and base and touched and head and horizon and trimmed and settled and latest
   and oldest and heads and ttl > 0 and peek('ZSCORE', log, epoch) and peek('ZSCORE', register, epoch)
   and peek('ZSCORE', additions, epoch)
--- A caller has only ever seen heads. One that this log never had is from a history that was lost.
+-- The caller's position was once the head of the log. If this log never had that head, writes were
+-- lost, as in a failover.
 local rolled_back = whole and (epoch == ARGV[3] or (epoch == seen_epoch and seen ~= head
   and seen > oldest and not redis.call('HGET', state, 'after:' .. ARGV[2])))
 
@@ -63,13 +65,14 @@ if whole and not rolled_back then
   -- If Redis's clock steps back, this one goes on from where it was, so that windows still run out.
   now = base + LIFE - ttl
   stepped_back, now = now < touched, math.max(now, touched)
-  -- Registered processes that all fell silent: Redis may be back from a snapshot, with a register
-  -- older than the windows that they now hold. A step back hides how long the silence was.
+  -- If no registered process has called for half a window, Redis may have been restored from a
+  -- snapshot, whose register lacks live processes. Invalidations then wait one window. They also do
+  -- after a step back, which hides how long the silence was.
   if (stepped_back or now - touched > window / 2) and redis.call('ZCARD', register) > 1 then
     settled = now + window
     redis.call('HSET', state, 'settled', digits(settled))
   end
-  redis.call('HSET', state, 'touched', digits(now))
+  if now > touched then redis.call('HSET', state, 'touched', digits(now)) end
 else
   epoch, now, head, horizon, trimmed, settled, latest, ttl = ARGV[4], 0, 0, 0, 0, window, 0, 0
   oldest, heads = 0, 0
@@ -86,7 +89,7 @@ if stepped_back or ttl < LIFE / 2 or ttl > LIFE then
   for _, key in ipairs({state, log, register, additions}) do redis.call('PEXPIRE', key, digits(LIFE)) end
 end
 
--- Takes `count` new positions, and gives the one before them.
+-- Takes `count` new positions, and gives the one before them. The caller has to ring 'A'.
 local function advance(count)
   local before = math.max(head, now * 1000 - 1)
   if heads < HEADS then
@@ -99,13 +102,13 @@ local function advance(count)
   local past = 'after:' .. digits(head)
   head = before + count
   redis.call('HSET', state, 'head', digits(head), past, digits(head), 'oldest', digits(oldest), 'heads', heads)
-  ring(channel, 'A')
   return before
 end
 
 -- Adds records at the positions after `before`. Gives the position of the last one trimmed, if any.
 local function add(key, limit, before, records)
-  -- A log that is longer than a guess belongs to a fleet with a larger capacity.
+  -- This caller does not know the fleet's capacity. A log that is longer than its own setting shows
+  -- that the fleet's is larger, and must not be cut down.
   if guessed and key == log then limit = math.max(limit, redis.call('ZCARD', log) - 1) end
   local scored = {}
   for n, record in ipairs(records) do
@@ -138,7 +141,7 @@ local function forget(process)
   redis.call('HDEL', state, process)
 end
 
--- When a process's window runs out. One whose window has is taken off the register.
+-- Gives the time at which a process's window runs out. If it already has, removes the process instead.
 local function deadline(process)
   local at = tonumber(redis.call('HGET', state, process))
   if at and at > now then return at end
@@ -153,5 +156,23 @@ local function slowest()
     local at = deadline(first[1])
     if at then return tonumber(first[2]), at end
   end
+end
+
+-- Tells the waiting writers how far every process has got, if the register can be relied on for that.
+local function ring_reached(position)
+  ring(channel, now < settled and 'R' or string.format('R%s %.0f', epoch, position))
+end
+
+-- Moves a registered process forward, and rings if that moves the whole fleet.
+local function move(process, from, to)
+  redis.call('ZADD', register, digits(to), process)
+  local reached = slowest()
+  if reached > from then ring_reached(reached) end
+end
+
+-- The position that has half the capacity after it, or 0 while the log is shorter than that.
+local function midpoint()
+  local rank = -math.floor(capacity / 2) - 1
+  return tonumber(redis.call('ZRANGE', log, rank, rank, 'WITHSCORES')[2]) or 0
 end
 

@@ -27,4 +27,5 @@ if #page == 2 * PAGE then return tonumber(page[#page]) end
 redis.call('RENAME', draft, live)
 redis.call('PEXPIRE', live, digits(LIFE))
 append({ARGV[12]})
+ring(channel, 'A')
 return -1

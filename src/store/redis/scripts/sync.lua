@@ -9,20 +9,25 @@ local applied = known and seen or head
 local before = tonumber(redis.call('ZSCORE', register, process))
 
 if not before then
-  -- Without invalidations nothing else would remove the dead.
-  for _, other in ipairs(redis.call('ZRANGE', register, 0, -2)) do deadline(other) end
+  -- In a fleet that never invalidates, nothing else removes dead processes. Each newcomer checks a few,
+  -- from a random place on, so that joining a large fleet costs no more than joining a small one.
+  local CHECKED = 32
+  local skippable = math.max(redis.call('ZCARD', register) - CHECKED, 1)
+  local first = tonumber(string.sub(ARGV[4], -6), 16) % skippable
+  for _, other in ipairs(redis.call('ZRANGE', register, first, first + CHECKED - 1)) do
+    if other ~= epoch then deadline(other) end
+  end
 end
 -- One more ms, since `now` is rounded down.
 local runs_out = now + window + 1
 redis.call('HSET', state, process, digits(runs_out), 'latest', digits(math.max(latest, runs_out)),
   'window', ARGV[5], 'capacity', ARGV[6])
-if not before or before < applied then
+if not before then
   redis.call('ZADD', register, digits(applied), process)
-  if before and slowest() > before then ring(channel, 'R') end
+elseif before < applied then
+  move(process, before, applied)
 end
 
-local rank = -math.floor(capacity / 2) - 1
-local midpoint = tonumber(redis.call('ZRANGE', log, rank, rank, 'WITHSCORES')[2]) or 0
 local continues = known and after >= trimmed
-return {epoch, head, horizon, midpoint, now,
+return {epoch, head, horizon, midpoint(), now,
   continues and (after < head and records_after(log, after, ARGV[10]) or {})}
