@@ -180,6 +180,10 @@ impl CacheBuilder {
         /// An entry that this process fills within that time of its invalidation is kept only until
         /// the time is over. Set it in every process that reads. Default: zero.
         replica_lag: Duration;
+        /// How long a process goes without a request before it stops sending Redis anything, for hosts
+        /// that bill each command. The next request then waits for one more round trip, and if Redis
+        /// is down by then, nothing that was cached before is served. Default: never.
+        quiet_after: Duration;
     }
 
     /// Builds the cache, without any I/O.

@@ -9,7 +9,7 @@ pub(crate) use self::binding::{Binding, Bound};
 use crate::{
     engine::{
         Acquired, Codec, Comparer, Engine, Filled, Hit, Key, Lookup, Miss, Origin, Payload, Role,
-        Selector, Served, Tags,
+        Seen, Selector, Served, Tags,
     },
     future::ResponseFuture,
     observe::{Count, Decision, Explanation, Meter, Reason},
@@ -100,6 +100,7 @@ pub(crate) struct Pipeline<'a> {
 }
 
 /// How far a request gets without waiting.
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub(crate) enum Begun<T, Q> {
     Answered(T),
     Missed(Pending<Q>),
@@ -107,8 +108,10 @@ pub(crate) enum Begun<T, Q> {
 
 pub(crate) struct Pending<Q> {
     engine: Arc<Engine>,
-    lookup: Arc<Lookup>,
+    policy: Policy,
+    meter: Arc<Meter>,
     dry_run: bool,
+    key: Key,
     query: Q,
 }
 
@@ -123,12 +126,8 @@ impl Pipeline<'_> {
         if query.role() != Role::Rebuild
             && !self.dry_run
             && let Some(hit) = self.engine.hit(key, self.policy, query.selector())
-            && let Some((stored, served)) = hit.serve(self.meter)
+            && let Some(answer) = self.answer(&hit, &query)
         {
-            let mut answer = query.respond(stored, served);
-            if query.audience() != Audience::Nobody || Explanation::is_logged() {
-                tell(&query, &mut answer, hit.explanation(), self.meter);
-            }
             self.follow_up(&hit, |query| self.lookup(key, query), query, context);
             return Begun::Answered(answer);
         }
@@ -142,8 +141,10 @@ impl Pipeline<'_> {
         }
         Begun::Missed(Pending {
             engine: self.engine.clone(),
-            lookup: self.lookup(key, &query),
+            policy: *self.policy,
+            meter: self.meter.clone(),
             dry_run: self.dry_run,
+            key: key.clone(),
             query,
         })
     }
@@ -163,6 +164,17 @@ impl Pipeline<'_> {
                 ResponseFuture::running(async move { pending.finish(&context).await })
             }
         }
+    }
+
+    /// `None` if the entry is of no use to this kind of request.
+    #[inline]
+    fn answer<C, Q: Query<C>>(self, hit: &Hit, query: &Q) -> Option<Q::Output> {
+        let (stored, served) = hit.serve(self.meter)?;
+        let mut answer = query.respond(stored, served);
+        if query.audience() != Audience::Nobody || Explanation::is_logged() {
+            tell(query, &mut answer, hit.explanation(), self.meter);
+        }
+        Some(answer)
     }
 
     /// Uses a request that has its answer already to refresh the entry, or to audit it.
@@ -243,11 +255,46 @@ impl<Q> Pending<Q> {
     where
         Q: Query<C>,
     {
+        let Self { query, key, .. } = self;
+        let pipeline = Pipeline {
+            engine: &self.engine,
+            policy: &self.policy,
+            meter: &self.meter,
+            dry_run: self.dry_run,
+        };
+        let (misses, mut seen) = (&pipeline.engine.misses, Seen::Nothing);
+        if query.role() != Role::Rebuild && !pipeline.dry_run && misses.is_worth_a_glance() {
+            let codec = Codec::of::<Q::Stored>();
+            match misses.glance(&key, &codec, pipeline.policy).await {
+                Ok(hit) => {
+                    if let Some(answer) = pipeline.answer(&hit, &query) {
+                        pipeline.follow_up(&hit, |it| pipeline.lookup(&key, it), query, context);
+                        return answer;
+                    }
+                }
+                Err(other) => seen = other,
+            }
+        }
+        let lookup = pipeline.lookup(&key, &query);
+        // Boxed, so that a request which is answered by now does not pay for the size of the rest.
+        Box::pin(pipeline.acquire(lookup, seen, query, context)).await
+    }
+}
+
+impl Pipeline<'_> {
+    /// Waits for an entry, or fills it.
+    async fn acquire<C, Q: Query<C>>(
+        self,
+        mut lookup: Arc<Lookup>,
+        seen: Seen,
+        query: Q,
+        context: &C,
+    ) -> Q::Output {
         let Self {
             engine,
-            mut lookup,
+            meter,
             dry_run,
-            query,
+            ..
         } = self;
         let acquired = match dry_run {
             true => Acquired::Ticket(Box::new(
@@ -255,9 +302,8 @@ impl<Q> Pending<Q> {
                     .misses
                     .dry_run(lookup.clone(), query.comparer(context)),
             )),
-            false => engine.misses.acquire(&mut lookup).await,
+            false => engine.misses.acquire(&mut lookup, seen).await,
         };
-        let Lookup { policy, meter, .. } = &*lookup;
         // Taken now, since the request may be gone by the time of its answer.
         let route = Explanation::is_logged()
             .then(|| query.route().map(str::to_owned))
@@ -266,13 +312,7 @@ impl<Q> Pending<Q> {
         let answered = match acquired {
             Acquired::Entry(hit) => hit.serve(meter).map(|(stored, served)| {
                 let answer = query.respond(stored, served);
-                let pipeline = Pipeline {
-                    engine: &engine,
-                    policy,
-                    meter,
-                    dry_run,
-                };
-                pipeline.follow_up(&hit, |_| lookup.clone(), query, context);
+                self.follow_up(&hit, |_| lookup.clone(), query, context);
                 (answer, hit.explanation())
             }),
             Acquired::Ticket(mut ticket) => {

@@ -27,6 +27,7 @@ pub(crate) struct Settings {
     pub outage_ttl: Duration,
     pub log_capacity: usize,
     pub replica_lag: Duration,
+    pub quiet_after: Duration,
 }
 
 impl Default for Settings {
@@ -50,6 +51,7 @@ impl Default for Settings {
             outage_ttl: Duration::from_secs(10),
             log_capacity: 250_000,
             replica_lag: Duration::ZERO,
+            quiet_after: Duration::MAX,
         }
     }
 }
@@ -70,6 +72,12 @@ impl Settings {
         within("replica_lag", self.replica_lag, Duration::ZERO, day)?;
         within("redis_timeout", self.redis_timeout, tick, day)?;
         within("window", self.window, 10 * tick, day)?;
+        within(
+            "quiet_after (at least the window)",
+            self.quiet_after,
+            self.window,
+            Duration::MAX,
+        )?;
         // The log reads a silence of half a window as a restart, so heartbeats must come sooner.
         within(
             "heartbeat (at most a third of the window)",

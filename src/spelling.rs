@@ -4,10 +4,12 @@
 //! costs a fill, and too little serves stale data. The hash of a reading never changes, since
 //! processes of different releases share it.
 
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
 
 use crate::{
-    engine::{path_tag, user_tag},
+    engine::{decoded_path_tag, path_tag, user_tag},
     fields,
     store::Tag,
 };
@@ -15,8 +17,7 @@ use crate::{
 /// The tags of an entry for the path of a URI: with a slash at its end, and without. So a write
 /// needs one record to reach both.
 pub(crate) fn stored_path(path: &str) -> Vec<Tag> {
-    let decoded: Vec<_> = percent_decode_str(path).collect();
-    distinct(with_and_without_slash(&decoded))
+    with_and_without_slash(&Cow::from(percent_decode_str(path)))
 }
 
 /// The tags that a purge of `text` invalidates. It may be a URL or a path, and percent-encoded or
@@ -63,14 +64,19 @@ fn without_origin(url: &str) -> &str {
     }
 }
 
-fn with_and_without_slash(decoded: &[u8]) -> [Tag; 3] {
+fn with_and_without_slash(decoded: &[u8]) -> Vec<Tag> {
     let own = decoded.strip_prefix(b"/").unwrap_or(decoded);
     let slashes = own.iter().rev().take_while(|&&byte| byte == b'/').count();
     let bare = &own[..own.len() - slashes];
-    let slash = if bare.is_empty() { "" } else { "/" };
-    // Encoded again, so that no byte of it is taken for a delimiter.
-    [(own, ""), (bare, ""), (bare, slash)]
-        .map(|(path, end)| path_tag(&format!("/{}{end}", percent_encode(path, NON_ALPHANUMERIC))))
+    let mut tags = Vec::with_capacity(3);
+    tags.push(decoded_path_tag(&[bare]));
+    if !bare.is_empty() {
+        tags.push(decoded_path_tag(&[bare, b"/"]));
+    }
+    if slashes > usize::from(!bare.is_empty()) {
+        tags.push(decoded_path_tag(&[own]));
+    }
+    tags
 }
 
 fn distinct(tags: impl IntoIterator<Item = Tag>) -> Vec<Tag> {

@@ -9,10 +9,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::miss::cap::semaphore;
 
-/// What each fill may collect without drawing on the budget, so that a few huge responses cannot
-/// stop ordinary ones from being stored.
-const ALLOWANCE: usize = 16 << 10;
-
 pub(crate) struct Buffers {
     size: usize,
     bodies: Arc<Semaphore>,
@@ -24,6 +20,10 @@ pub(crate) struct Buffers {
 pub(crate) struct Reservation(Option<OwnedSemaphorePermit>);
 
 impl Buffers {
+    /// What each fill may collect without drawing on the budget, so that a few huge responses cannot
+    /// stop ordinary ones from being stored.
+    pub const ALLOWANCE: usize = 16 << 10;
+
     pub fn new(size: usize) -> Self {
         Self {
             size,
@@ -34,7 +34,7 @@ impl Buffers {
 
     /// Grows a reservation to cover `len` bytes, and says whether the budget allowed it.
     pub fn cover(&self, Reservation(held): &mut Reservation, len: usize) -> bool {
-        let covered = ALLOWANCE + held.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let covered = Self::ALLOWANCE + held.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
         if len > covered {
             match (take(&self.bodies, len - covered), held) {
                 (None, _) => return false,

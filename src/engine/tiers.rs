@@ -77,7 +77,10 @@ impl Tiers {
     ) -> bool {
         let mut leased = false;
         if let Some(claim) = claim {
-            let bytes = format::encode(entry.key, &entry.head, payload);
+            let bytes = match self.store.is_private() {
+                true => Bytes::new(),
+                false => format::encode(entry.key, &entry.head, payload),
+            };
             let write = self
                 .store
                 .write(entry.key, claim, bytes, entry.head.life.total);

@@ -3,7 +3,7 @@
 use std::{
     fmt, mem,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
 };
 
 use bytes::{Buf, Bytes};
@@ -26,6 +26,7 @@ enum Rest {
     Nothing,
     Trailers(Box<HeaderMap>),
     Stream(BoxBody),
+    Error(BoxError),
 }
 
 impl ResponseBody {
@@ -42,6 +43,35 @@ impl ResponseBody {
             data: Bytes::new(),
             rest: Rest::Stream(Box::pin(Adapted { body })),
         }
+    }
+
+    /// All of its data, if that is no more than `most` bytes in one frame, which is there already.
+    /// Either way, it still yields everything.
+    pub(crate) fn peek_whole(&mut self, most: usize) -> Option<&Bytes> {
+        let len = self.size_hint().exact().filter(|&len| len <= most as u64)?;
+        if let Rest::Stream(body) = &mut self.rest
+            && self.data.is_empty()
+        {
+            let frame = match body.is_end_stream() {
+                true => Poll::Ready(None),
+                false => (body.as_mut()).poll_frame(&mut Context::from_waker(Waker::noop())),
+            };
+            match frame.map_ok(Frame::into_data) {
+                Poll::Pending => {}
+                Poll::Ready(None) => self.rest = Rest::Nothing,
+                Poll::Ready(Some(Err(error))) => self.rest = Rest::Error(error),
+                Poll::Ready(Some(Ok(Err(trailers)))) => {
+                    *self = Self::whole(Bytes::new(), trailers.into_trailers().ok().map(Box::new));
+                }
+                Poll::Ready(Some(Ok(Ok(data)))) => {
+                    self.data = data;
+                    if body.is_end_stream() {
+                        self.rest = Rest::Nothing;
+                    }
+                }
+            }
+        }
+        (matches!(self.rest, Rest::Nothing) && self.data.len() as u64 == len).then_some(&self.data)
     }
 
     /// Puts back what was read from a stream.
@@ -63,15 +93,14 @@ impl Body for ResponseBody {
         if !this.data.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(mem::take(&mut this.data)))));
         }
-        match &mut this.rest {
-            Rest::Nothing => Poll::Ready(None),
-            Rest::Stream(body) => body.as_mut().poll_frame(cx),
-            Rest::Trailers(trailers) => {
-                let trailers = mem::take(&mut **trailers);
-                this.rest = Rest::Nothing;
-                Poll::Ready(Some(Ok(Frame::trailers(trailers))))
-            }
+        if let Rest::Stream(body) = &mut this.rest {
+            return body.as_mut().poll_frame(cx);
         }
+        Poll::Ready(match mem::take(&mut this.rest) {
+            Rest::Nothing | Rest::Stream(_) => None,
+            Rest::Trailers(trailers) => Some(Ok(Frame::trailers(*trailers))),
+            Rest::Error(error) => Some(Err(error)),
+        })
     }
 
     #[inline]
@@ -79,7 +108,7 @@ impl Body for ResponseBody {
         self.data.is_empty()
             && match &self.rest {
                 Rest::Nothing => true,
-                Rest::Trailers(_) => false,
+                Rest::Trailers(_) | Rest::Error(_) => false,
                 Rest::Stream(body) => body.is_end_stream(),
             }
     }
@@ -98,7 +127,7 @@ impl Body for ResponseBody {
                 hint
             }
             // An exact size becomes `Content-Length`, and HTTP/1.1 has trailers only without one.
-            Rest::Trailers(_) => {
+            Rest::Trailers(_) | Rest::Error(_) => {
                 let mut hint = SizeHint::new();
                 hint.set_lower(len);
                 hint
@@ -139,5 +168,74 @@ impl<B: Body<Error: Into<BoxError>>> Body for Adapted<B> {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use http_body_util::BodyExt;
+
+    use super::*;
+
+    /// Yields its steps, and claims to have two bytes left until the last.
+    struct Scripted(VecDeque<&'static str>);
+
+    impl Body for Scripted {
+        type Data = Bytes;
+        type Error = BoxError;
+
+        fn poll_frame(
+            mut self: Pin<&mut Self>,
+            cx: &mut Context<'_>,
+        ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+            Poll::Ready(match self.0.pop_front() {
+                Some("pause") => {
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                Some("error") => Some(Err("error".into())),
+                Some("trailers") => Some(Ok(Frame::trailers(HeaderMap::new()))),
+                data => data.map(|data| Ok(Frame::data(data.into()))),
+            })
+        }
+
+        fn is_end_stream(&self) -> bool {
+            self.0.is_empty()
+        }
+
+        fn size_hint(&self) -> SizeHint {
+            SizeHint::with_exact(2)
+        }
+    }
+
+    #[tokio::test]
+    async fn a_peek_finds_only_a_whole_body_and_loses_nothing() {
+        let scripts: [(&[&str], usize, Option<&str>); 9] = [
+            (&["ab"], 2, Some("ab")),
+            (&["ab"], 1, None),
+            (&["a"], 2, None),
+            (&["abc"], 9, None),
+            (&["a", "b"], 2, None),
+            (&["pause", "ab"], 2, None),
+            (&["ab", "trailers"], 2, None),
+            (&["trailers"], 2, None),
+            (&["error"], 2, None),
+        ];
+        for (steps, most, whole) in scripts {
+            let mut body = ResponseBody::stream(Scripted(steps.iter().copied().collect()));
+            assert_eq!(body.peek_whole(most).cloned(), whole.map(Bytes::from));
+            let mut yielded = Vec::new();
+            while let Some(frame) = body.frame().await {
+                yielded.push(match frame.map(Frame::into_data) {
+                    Ok(Ok(data)) => String::from_utf8_lossy(&data).into_owned(),
+                    Ok(Err(_)) => "trailers".to_owned(),
+                    Err(error) => error.to_string(),
+                });
+            }
+            let expected = steps.iter().copied().filter(|&step| step != "pause");
+            assert_eq!(yielded, Vec::from_iter(expected));
+        }
     }
 }

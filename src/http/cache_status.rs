@@ -65,6 +65,9 @@ pub(super) fn bypassed(reason: Reason) -> HeaderValue {
 
 /// `unstored` is why the response will not be stored, if that is known at its head.
 pub(super) fn forwarded(miss: Miss, unstored: Option<Reason>, revalidated: bool) -> HeaderValue {
+    if (miss, unstored, revalidated) == (Miss::Cold, None, false) {
+        return const { status!("fwd=uri-miss") };
+    }
     let (forward, detail) = match miss {
         Miss::Cold => ("uri-miss", None),
         Miss::Variant => ("vary-miss", None),

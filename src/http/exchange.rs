@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
     header::{CONTENT_LENGTH, ETAG},
@@ -19,11 +20,11 @@ use super::{
     fields,
     revalidation::{self, Revalidation},
     storable,
-    tee::{Pause, Stop, Tee},
+    tee::{Pause, Relayed, Stop, Tee},
 };
 use crate::{
     directive::Class,
-    engine::{Ending, Engine, Miss, Origin, Outcome, Responder, Ticket},
+    engine::{Buffers, Draft, Ending, Engine, Miss, Origin, Outcome, Responder, Ticket},
     observe::Reason,
     pipeline::{Binding, Bound},
 };
@@ -129,7 +130,7 @@ impl<E> Caller<E> {
 /// Completes the ticket with the response, and gives the caller its own copy.
 async fn keep<P: Dialect, E>(
     mut candidate: Candidate<'_, P>,
-    body: ResponseBody,
+    mut body: ResponseBody,
     engine: &Engine,
     mut ticket: Ticket,
     caller: Caller<E>,
@@ -146,7 +147,26 @@ async fn keep<P: Dialect, E>(
         .headers
         .get(CONTENT_LENGTH)
         .and_then(|length| fields::number(length.as_bytes()));
-    let (mut tee, own_body) = Tee::new(body, content_length, engine);
+    let hinted = body.size_hint().exact();
+    // Most bodies are small and in memory, and need no relay to their caller.
+    let whole = body.peek_whole(engine.settings.max_body.min(Buffers::ALLOWANCE));
+    if let Some(data) = whole.filter(|it| content_length.is_none_or(|len| len == it.len() as u64)) {
+        let draft = candidate.draft(data, None, &mut ticket);
+        let (unstored, failed) = complete(ticket, draft, candidate.class).await;
+        return caller.answer(Response::from_parts(candidate.head, body), unstored, failed);
+    }
+    let tee = Tee::new(body, hinted, content_length, engine);
+    Box::pin(relay(candidate, tee, engine, ticket, caller)).await;
+}
+
+/// As [`keep`], for a body that its caller gets as it comes.
+async fn relay<P: Dialect, E>(
+    mut candidate: Candidate<'_, P>,
+    (mut tee, own_body): (Tee<'_>, Relayed),
+    engine: &Engine,
+    mut ticket: Ticket,
+    caller: Caller<E>,
+) {
     let mut unanswered = Some((caller, candidate.head.clone(), own_body));
     let mut answer = |unstored, failed, etag: Option<HeaderValue>| {
         if let Some((caller, mut head, body)) = unanswered.take() {
@@ -172,21 +192,27 @@ async fn keep<P: Dialect, E>(
             Err(reason)
         }
     };
+    let (unstored, failed) = complete(ticket, draft, candidate.class).await;
+    tee.release();
+    answer(unstored, failed, candidate.etag);
+}
+
+/// Gives the reason why the response is not stored, if it is not, and whether the fill has failed.
+fn complete(
+    ticket: Ticket,
+    draft: Result<Draft, Reason>,
+    class: Class,
+) -> impl Future<Output = (Option<Reason>, bool)> {
     let (outcome, unstored) = match draft {
         Ok(draft) => (Outcome::Shareable(draft), None),
         Err(reason) => (
-            Outcome::Unshared(Ending::unshared(candidate.class, reason)),
+            Outcome::Unshared(Ending::unshared(class, reason)),
             Some(reason),
         ),
     };
     let failed = outcome.ending().is_failure();
-    ticket.complete(outcome).await;
-    tee.release();
-    answer(
-        unstored.or(failed.then_some(Reason::Status)),
-        failed,
-        candidate.etag,
-    );
+    let unstored = unstored.or(failed.then_some(Reason::Status));
+    ticket.complete(outcome).map(move |()| (unstored, failed))
 }
 
 /// Reads a body for as long as the fill may take. One that might be a stream holds up its waiters

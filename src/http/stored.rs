@@ -90,7 +90,7 @@ impl Stored {
             (marks.generated_etag, GENERATED_ETAG),
             (marks.directed_ttl, DIRECTED_TTL),
         ];
-        let mut head = Vec::with_capacity(256);
+        let mut head = Vec::with_capacity(512);
         head.put_u16(status.as_u16());
         head.put_u8(flags.iter().map(|&(set, flag)| u8::from(set) * flag).sum());
         put_fields(

@@ -71,24 +71,25 @@ enum Piece {
 }
 
 impl<'a> Tee<'a> {
-    /// Also gives the caller's body.
+    /// Also gives the caller's body. `hinted` is the exact size that `source` gave before any read.
     pub fn new(
         source: ResponseBody,
+        hinted: Option<u64>,
         content_length: Option<u64>,
         engine: &'a Engine,
     ) -> (Self, Relayed) {
         let (caller, pieces) = mpsc::unbounded_channel();
-        let (left, ended) = (source.size_hint().exact(), source.is_end_stream());
+        let ended = source.is_end_stream();
         let body = Relayed {
             pieces,
             rest: ended.then(ResponseBody::default),
-            left,
+            left: hinted,
             _presence: None,
         };
         let tee = Self {
             engine,
             source,
-            expected: content_length.or(left),
+            expected: content_length.or(hinted),
             data: Collected::EMPTY,
             trailers: None,
             reservation: Reservation::default(),

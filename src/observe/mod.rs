@@ -101,6 +101,23 @@ impl Meter {
         let _ = (level, read);
     }
 
+    /// How many requests have looked for an entry, whatever they got.
+    pub fn lookups(&self) -> u64 {
+        use Count::*;
+        [
+            LocalHits,
+            SharedHits,
+            StaleHits,
+            Coalesced,
+            Misses,
+            Shed,
+            GuardRejections,
+        ]
+        .map(|count| self.counts.total(count))
+        .into_iter()
+        .fold(0, u64::wrapping_add)
+    }
+
     /// The counts so far; the levels are left at zero.
     pub fn stats(&self) -> Stats {
         Stats::read(&self.counts)

@@ -40,6 +40,8 @@ pub(crate) struct Name([u8; Self::LEN]);
 
 impl Name {
     pub const LEN: usize = 12;
+    /// That of a key without a value.
+    pub const NONE: Self = Self([0; Self::LEN]);
 
     /// A shorter value is padded with zeros.
     pub fn of(value: &[u8]) -> Self {

@@ -78,6 +78,12 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// sync, this gives it no new window.
     fn acknowledge(&self, view: View, process: Token) -> Reply<'_, ()>;
 
+    /// Whether it only serves this process's local tier. Such a store answers at once, keeps no
+    /// entries, and lets a lease stand without renewal until somebody else takes it.
+    fn is_private(&self) -> bool {
+        false
+    }
+
     /// Takes a process off the register.
     fn leave(&self, view: View, process: Token) -> Reply<'_, ()>;
 
@@ -121,6 +127,11 @@ pub(crate) trait Store: Send + Sync + 'static {
 
     /// Rings `doorbell` and keeps the store's connections alive, until dropped.
     fn run(&self, doorbell: Doorbell) -> BoxFuture<'_, std::convert::Infallible>;
+
+    /// Whether reads are coming many at a time, and most of them find an entry.
+    fn expects_entries(&self) -> bool {
+        false
+    }
 
     /// Whether rings are known to arrive at present.
     fn hears_rings(&self) -> bool {

@@ -14,7 +14,7 @@ use super::{rows::Rows, shared_error::ErrorSharing};
 use crate::{
     engine::{
         Acquired, Ending, FillContext, Hit, Manner, Miss, Outcome, PoolPlace, Role, Seat, Seating,
-        Ticket, user_tag,
+        Seen, Ticket, user_tag,
     },
     error::Overloaded,
     keyed::{CacheValue, Storing, Value},
@@ -77,6 +77,7 @@ where
             }
             return Ok(self.found);
         }
+        self.found.reserve(ids.len());
         let mut open = Vec::new();
         for id in ids {
             let hit = self.rows.hit(&id);
@@ -178,11 +179,11 @@ where
             match misses.seat(&mut tickets, seat.take()).await {
                 Seating::Seated(context) => {
                     tokio::select! {
-                                           biased;
-                                           loaded = self.load(granted, tickets, &context) => loaded?,
-                    never = context.hold_loan() => match never {},
-                                           never = PoolPlace::hold(place) => match never {},
-                                       }
+                        biased;
+                        loaded = self.load(granted, tickets, &context) => loaded?,
+                        never = context.hold_loan() => match never {},
+                        never = PoolPlace::hold(place) => match never {},
+                    }
                     return Ok(open);
                 }
                 Seating::Shed(stand_ins) => {
@@ -322,7 +323,7 @@ async fn acquire<K: Display>(
             match stale {
                 Some(hit) if may_refresh => (at, misses.acquire_refresh(hit, lookup).await),
                 Some(_) => (at, Acquired::Busy),
-                None => (at, misses.acquire(&mut lookup).await),
+                None => (at, misses.acquire(&mut lookup, Seen::Nothing).await),
             }
         });
     }

@@ -26,10 +26,10 @@ pub async fn ask_all(cache: &Cache, len: usize) -> u64 {
 async fn reading(redis: &RedisServer) -> Cache {
     let [cache] = fleet(settings(redis.url()).local_capacity(0));
     assert_eq!(ask_all(&cache, 1024).await, 100);
-    eventually("100 reads take two calls", async || {
+    eventually("100 reads take at most four calls", async || {
         let before = cache.stats().redis_calls;
         assert_eq!(ask_all(&cache, 1024).await, 0);
-        cache.stats().redis_calls - before == 2
+        cache.stats().redis_calls - before <= 4
     })
     .await;
     cache

@@ -6,6 +6,7 @@ use tower_cache_aside::Cache;
 
 use crate::{
     acl::{CLUSTER_RIGHTS, RIGHTS, assert_nothing_denied},
+    batches::ask_all,
     harness::*,
 };
 
@@ -71,6 +72,20 @@ async fn entries_spread_over_the_shards_and_the_fleet_acts_as_one() {
     let mistaken = cache(cluster.owner_of_slot(elsewhere).await.url());
     warm([&mistaken], "k").await;
     assert_warns_once(&logs, "redis+cluster://").await;
+}
+
+#[tokio::test]
+async fn reads_that_arrive_together_share_a_call_to_each_shard() {
+    let cluster = steady_cluster(false).await;
+    let [cache] = fleet(settings(least_rights_url(&cluster).await).local_capacity(0));
+    assert_eq!(ask_all(&cache, 1024).await, 100);
+    eventually("four batches go to three shards", async || {
+        let before = cache.stats().redis_calls;
+        assert_eq!(ask_all(&cache, 1024).await, 0);
+        cache.stats().redis_calls - before <= 12
+    })
+    .await;
+    assert_eq!(cache.stats().redis_errors, 0);
 }
 
 #[tokio::test]

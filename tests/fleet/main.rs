@@ -17,6 +17,7 @@ mod faults;
 mod guard;
 mod harness;
 mod hosted;
+mod idle;
 mod invalidation;
 mod large;
 mod leases;

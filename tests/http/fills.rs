@@ -210,3 +210,19 @@ async fn a_fill_slower_than_its_lease_is_still_the_only_one() {
     assert_eq!(ending(leader).await, "200 #1 fwd=uri-miss");
     assert_eq!(app.ask("/").await, "200 #1 hit");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_fill_past_its_timeout_is_not_stored_and_holds_up_no_latecomer() {
+    let slow = reply("200").after(secs(10));
+    let script = [slow.clone(), slow, reply("200")];
+    let app = App::new(MUTEX.fill_timeout(secs(2)), script);
+    assert_eq!(app.ask("/").await, "200 #1 fwd=uri-miss");
+
+    let second = app.begin("/");
+    sleep(secs(5)).await;
+    let came = Instant::now();
+    assert_eq!(app.ask("/").await, "200 #3 fwd=uri-miss");
+    assert_eq!(came.elapsed(), LATENCY);
+    assert_eq!(ending(second).await, "200 #2 fwd=uri-miss");
+    assert_eq!(app.ask("/").await, "200 #3 hit");
+}

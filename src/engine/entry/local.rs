@@ -66,7 +66,7 @@ impl LocalTier {
             let options = OptionsBuilder::new()
                 .shards(1)
                 .weight_capacity((capacity / count) as u64)
-                .estimated_items_capacity((capacity / 1024).clamp(64, 1 << 24) / count)
+                .estimated_items_capacity((capacity / 2048).clamp(64, 1 << 24) / count)
                 .build();
             let options = options.ok().filter(|_| capacity > 0)?;
             let lifecycle = Default::default();

@@ -3,7 +3,10 @@
 //! Several spellings of a tag or path get the same hash, because invalidating too much is safe and
 //! too little is not.
 
+use std::borrow::Cow;
+
 use percent_encoding::percent_decode_str;
+use smallvec::SmallVec;
 
 use super::key::first_bytes;
 use crate::{observe::Reason, store::Tag};
@@ -12,17 +15,20 @@ const MAX_TAGS: usize = 1000;
 /// More than an entry can inherit, so that one which a 304 renews can keep all the tags that it had.
 const MAX_IMPLICIT: usize = 25_000;
 
-fn tag(kind: u8, text: &[u8]) -> Tag {
-    Tag(first_bytes(
-        blake3::Hasher::new()
-            .update(&[kind])
-            .update(text)
-            .finalize(),
-    ))
+fn tag(kind: u8, parts: &[&[u8]]) -> Tag {
+    let mut text = SmallVec::<[u8; 128]>::new();
+    text.push(kind);
+    parts.iter().for_each(|part| text.extend_from_slice(part));
+    Tag(first_bytes(blake3::hash(&text)))
 }
 
 pub(crate) fn key_tag(key: &str) -> Tag {
-    tag(b'k', key.as_bytes())
+    tag(b'k', &[key.as_bytes()])
+}
+
+/// Takes the parts of a path that is decoded already, and lacks its first slash.
+pub(crate) fn decoded_path_tag(parts: &[&[u8]]) -> Tag {
+    tag(b'p', parts)
 }
 
 /// Takes a path, or a whole URL.
@@ -38,11 +44,11 @@ pub(crate) fn path_tag(path: &str) -> Tag {
         }
         _ => path.strip_prefix('/').unwrap_or(path),
     };
-    tag(b'p', &percent_decode_str(path).collect::<Vec<_>>())
+    decoded_path_tag(&[&Cow::from(percent_decode_str(path))])
 }
 
 pub(crate) fn user_tag(text: &[u8]) -> Tag {
-    tag(b't', &bare(text).to_ascii_lowercase())
+    tag(b't', &[&bare(text).to_ascii_lowercase()])
 }
 
 fn bare(text: &[u8]) -> &[u8] {

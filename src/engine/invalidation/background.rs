@@ -3,6 +3,7 @@
 
 use std::{
     future::poll_fn,
+    mem,
     pin::pin,
     sync::{
         Arc,
@@ -11,30 +12,53 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
     sync::{Notify, oneshot},
     task::JoinHandle,
+    time::{sleep, timeout},
 };
 
 use super::log::Log;
-use crate::store::{Doorbell, Ring, Store};
+use crate::{
+    observe::Meter,
+    policy::FOREVER,
+    settings::Settings,
+    store::{Doorbell, Ring, Store},
+};
 
 pub(super) const STALLED: &str = "the cache's background task is not running: the runtime that first used the cache is idle or blocked";
 
 pub(super) struct Background {
+    chores: Arc<Chores>,
+    /// The longest that the task sleeps while somebody waits for it.
+    patience: Duration,
+    running: Mutex<Option<Task>>,
+}
+
+/// What the task works with.
+struct Chores {
     store: Arc<dyn Store>,
     log: Arc<Log>,
     /// Wakes the requests that wait for a lease.
     doorbell: Doorbell,
-    /// The longest that the task sleeps while somebody waits for it.
-    patience: Duration,
+    meter: Arc<Meter>,
+    quiet_after: Duration,
+    /// Notified by each use of the cache that needs the task.
+    needed: Notify,
     /// How often the task has been polled, which tells a slow runtime from one that is not running.
-    polls: Arc<AtomicU64>,
-    running: Mutex<Option<Task>>,
+    polls: AtomicU64,
     /// Held by the task for its whole life, so that a new one waits for one that is leaving.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    turn: tokio::sync::Mutex<()>,
+}
+
+/// Why the task has left the fleet.
+#[derive(PartialEq, Eq)]
+enum Departure {
+    Stopped,
+    Idle,
 }
 
 struct Task {
@@ -45,47 +69,44 @@ struct Task {
 
 impl Background {
     pub fn new(
+        settings: &Settings,
         store: Arc<dyn Store>,
         log: Arc<Log>,
         doorbell: Doorbell,
-        patience: Duration,
+        meter: Arc<Meter>,
     ) -> Self {
         Self {
-            store,
-            log,
-            doorbell,
-            patience,
-            polls: Arc::default(),
+            chores: Arc::new(Chores {
+                store,
+                log,
+                doorbell,
+                meter,
+                quiet_after: settings.quiet_after.min(FOREVER),
+                needed: Notify::new(),
+                polls: AtomicU64::new(0),
+                turn: tokio::sync::Mutex::default(),
+            }),
+            patience: settings.window + 4 * settings.redis_timeout,
             running: Mutex::default(),
-            turn: Arc::default(),
         }
     }
 
-    /// Starts the task on first use, and again after a shutdown or the end of its runtime.
+    /// Starts the task on first use, and again after a shutdown or the end of its runtime. Wakes it
+    /// if it has gone quiet.
     pub fn start(&self) {
         let mut running = self.running.lock();
-        if running
-            .as_ref()
-            .is_some_and(|running| !running.task.is_finished())
-        {
-            return;
+        if running.as_ref().is_some_and(|it| !it.task.is_finished()) {
+            return self.chores.needed.notify_one();
         }
         let Ok(runtime) = Handle::try_current() else {
             return;
         };
-        let (stop, stopped) = oneshot::channel();
-        let (store, log, doorbell, turn) = (
-            self.store.clone(),
-            self.log.clone(),
-            self.doorbell.clone(),
-            self.turn.clone(),
-        );
-        let polls = self.polls.clone();
+        let ((stop, stopped), chores) = (oneshot::channel(), self.chores.clone());
         let task = runtime.spawn(async move {
-            let _turn = turn.lock().await;
-            let mut run = pin!(run(&*store, &log, doorbell, stopped));
+            let _turn = chores.turn.lock().await;
+            let mut run = pin!(chores.run(stopped));
             poll_fn(|cx| {
-                polls.fetch_add(1, Relaxed);
+                chores.polls.fetch_add(1, Relaxed);
                 run.as_mut().poll(cx)
             })
             .await;
@@ -117,9 +138,9 @@ impl Background {
                 return Some(outcome);
             }
             self.start();
-            let polls = self.polls.load(Relaxed);
-            let signalled = tokio::time::timeout(self.patience, signalled).await;
-            let silent = signalled.is_err() && self.polls.load(Relaxed) == polls;
+            let polls = self.chores.polls.load(Relaxed);
+            let signalled = timeout(self.patience, signalled).await;
+            let silent = signalled.is_err() && self.chores.polls.load(Relaxed) == polls;
             silences = if silent { silences + 1 } else { 0 };
         }
         tracing::error!("{STALLED}");
@@ -127,33 +148,58 @@ impl Background {
     }
 }
 
-async fn run(
-    store: &dyn Store,
-    log: &Arc<Log>,
-    doorbell: Doorbell,
-    stopped: oneshot::Receiver<()>,
-) {
-    let bell = log.clone();
-    let mut upkeep = store.run(Arc::new(move |ring| {
-        if matches!(ring, Ring::Released { .. } | Ring::Missed) {
-            doorbell(ring.clone());
+impl Chores {
+    async fn run(&self, stopped: oneshot::Receiver<()>) {
+        let stopped = stopped.shared();
+        while self.work_until(stopped.clone()).await == Departure::Idle {
+            // A stop takes one more turn, which sends an invalidation that came just before it.
+            tokio::select! {
+                biased;
+                () = self.needed.notified() => {}
+                _ = stopped.clone() => {}
+            }
         }
-        bell.ring(ring);
-    }));
-    let work = async {
+    }
+
+    /// Takes part in the fleet until the cache is `stopped` or idle, and then leaves it.
+    async fn work_until(&self, stopped: impl Future) -> Departure {
+        let (log, bell, doorbell) = (&self.log, self.log.clone(), self.doorbell.clone());
+        let mut upkeep = self.store.run(Arc::new(move |ring| {
+            if matches!(ring, Ring::Released { .. } | Ring::Missed) {
+                doorbell(ring.clone());
+            }
+            bell.ring(ring);
+        }));
+        let work = async {
+            let departure = tokio::select! {
+                biased;
+                _ = stopped => Departure::Stopped,
+                never = log.follow() => match never {},
+                never = log.acknowledge() => match never {},
+                never = log.append() => match never {},
+                never = log.restamp() => match never {},
+                () = self.idle() => Departure::Idle,
+            };
+            log.leave().await;
+            departure
+        };
         tokio::select! {
             biased;
-            _ = stopped => {}
-            never = log.follow() => match never {},
-            never = log.acknowledge() => match never {},
-            never = log.append() => match never {},
-            never = log.restamp() => match never {},
+            never = &mut upkeep => match never {},
+            departure = work => departure,
         }
-        log.leave().await;
-    };
-    tokio::select! {
-        biased;
-        never = &mut upkeep => match never {},
-        () = work => {}
+    }
+
+    /// Ends once the cache has not been used for `quiet_after`, and has nothing left to send.
+    async fn idle(&self) {
+        const LOOKS: u32 = 4;
+        let (mut lookups, mut idle_looks) = (self.meter.lookups(), 0);
+        while idle_looks < LOOKS {
+            sleep(self.quiet_after / LOOKS).await;
+            let before = mem::replace(&mut lookups, self.meter.lookups());
+            let was_needed = self.needed.notified().now_or_never().is_some();
+            let is_used = was_needed || lookups != before || self.log.is_appending();
+            idle_looks = if is_used { 0 } else { idle_looks + 1 };
+        }
     }
 }

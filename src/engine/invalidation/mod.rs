@@ -41,9 +41,8 @@ impl Invalidator {
         clock: Clock,
         meter: Arc<Meter>,
     ) -> Self {
-        let patience = settings.window + 4 * settings.redis_timeout;
         Self {
-            background: Background::new(store, log.clone(), doorbell, patience),
+            background: Background::new(settings, store, log.clone(), doorbell, meter.clone()),
             log,
             clock,
             meter,

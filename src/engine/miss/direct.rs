@@ -37,11 +37,7 @@ impl Misses {
             .examine_all(local.iter().zip(policies(lookups)))
             .await;
         let hit = |lookup: &Arc<Lookup>, entry: Option<Arc<Entry>>, source| {
-            let seeker = Seeker {
-                lookup: lookup.clone(),
-                arrival,
-                context: None,
-            };
+            let seeker = Seeker::new(lookup.clone(), arrival);
             let Turn::Serve(entry, source) = seeker.offer(tiers, &entry?, source)? else {
                 return None;
             };
@@ -91,11 +87,7 @@ impl Misses {
                 .collect();
             let stamp = tiers.invalidator.overwrite(tag, tags, called).await;
 
-            let seeker = Seeker {
-                lookup,
-                arrival,
-                context: None,
-            };
+            let seeker = Seeker::new(lookup, arrival);
             let destination = Destination::Lease(lease.token);
             let mut ticket = this
                 .flights
@@ -138,10 +130,14 @@ impl Misses {
             .iter()
             .zip(&entries)
             .filter_map(|(lookup, entry)| Some((lookup, entry.as_ref()?)));
-        join_all(Vec::from_iter(found.map(|(lookup, entry)| {
-            tiers.admit(&lookup.key, entry, &lookup.policy)
-        })))
-        .await;
+        let mut doubtful = Vec::new();
+        for (lookup, entry) in found {
+            match tiers.log.is_valid(entry) {
+                true => tiers.local.insert(&lookup.key, entry),
+                false => doubtful.push(tiers.admit(&lookup.key, entry, &lookup.policy)),
+            }
+        }
+        join_all(doubtful).await;
         entries
     }
 }

@@ -1,7 +1,8 @@
-//! A flight: the one task per key and process that finds an entry for the key's waiters.
+//! A flight: the one search, per key and process, for an entry that the key's waiters can have.
 //!
 //! It reads the store, waits while another process has the lease, and otherwise gives one waiter
-//! the ticket. It belongs to no caller, so no hang-up or panic strands the others.
+//! the ticket. Its [task](super::runner) belongs to no caller, so no hang-up or panic strands the
+//! others.
 
 mod fill;
 mod lease;
@@ -19,7 +20,7 @@ use tokio::time::timeout;
 use super::{
     cap::{Cap, Permit},
     context::FillContext,
-    lookup::{Lookup, Role},
+    lookup::{Lookup, Role, Seen},
     patience::Patience,
     queue::{Queue, Queues},
     ticket::{Destination, Miss, Ticket},
@@ -49,17 +50,21 @@ pub(super) struct Flights {
 }
 
 impl Flights {
-    pub fn start(self: &Arc<Self>, key: KeyHash, queue: Arc<Queue>) {
+    pub fn start(self: &Arc<Self>, key: KeyHash, queue: &Arc<Queue>) {
         let flight = Flight {
             shared: self.clone(),
             key,
-            queue,
+            queue: queue.clone(),
             closed: false,
             rejected: None,
             patience: Patience::default(),
             permit: None,
         };
-        tokio::spawn(flight.fly());
+        let flight = Box::pin(flight.fly());
+        match self.tiers.store.is_private() {
+            true => queue.runner.step(flight),
+            false => queue.runner.rest(flight),
+        }
     }
 
     /// A ticket for a fill that begins now.
@@ -69,6 +74,7 @@ impl Flights {
             lookup,
             arrival,
             context,
+            ..
         }: Seeker,
         miss: Miss,
         permit: Option<Arc<Permit>>,
@@ -160,13 +166,17 @@ impl Flight {
         queue.failed_elsewhere.store(false, Relaxed);
         let asked = tiers.clock.now();
         // A process that has never synced can neither judge entries nor stamp its own.
-        let read = if tiers.log.moment().stamp.epoch == Epoch::NONE {
-            None
-        } else {
-            tiers.store.read(self.key, self.rejected, lease).await.ok()
+        let has_synced = tiers.log.moment().stamp.epoch != Epoch::NONE;
+        let rejected = match first.seen {
+            Seen::NoEntry => self.rejected.or(Some(Name::NONE)),
+            _ => self.rejected,
+        };
+        let read = match has_synced && !matches!(first.seen, Seen::Failure) {
+            true => tiers.store.read(self.key, rejected, lease).await.ok(),
+            false => None,
         };
         let without_lease =
-            |rejected: Option<Name>| Claim::Replaces(rejected.unwrap_or(Name::of(&[])));
+            |rejected: Option<Name>| Claim::Replaces(rejected.unwrap_or(Name::NONE));
         let claim = match (read, lease) {
             (Some(Read::Granted), Some(lease)) => Some(Claim::Lease(lease.token)),
             (Some(Read::Entry { bytes, left }), _) => {

@@ -12,7 +12,7 @@ use super::{
     Acquired, Misses,
     cap::{Need, Permit},
     context::FillContext,
-    lookup::{Lookup, Manner},
+    lookup::{Lookup, Manner, Seen},
     refresh::Slot,
     ticket::{Miss, Ticket},
     wait,
@@ -86,7 +86,7 @@ impl Misses {
         };
         let own = Arc::make_mut(&mut lookup);
         (own.role, own.manner) = (attempt.role(), Manner::InBatch { waits: false });
-        let mut acquired = self.acquire(&mut lookup).await;
+        let mut acquired = self.acquire(&mut lookup, Seen::Nothing).await;
         match &mut acquired {
             Acquired::Ticket(ticket) => {
                 lookup.meter.count(Count::Refreshes);
@@ -100,11 +100,7 @@ impl Misses {
                     self.flights.clone(),
                     self.flights.tiers.log.arrival_at(hit.now),
                 );
-                let seeker = Seeker {
-                    lookup,
-                    arrival,
-                    context: None,
-                };
+                let seeker = Seeker::new(lookup, arrival);
                 tokio::spawn(async move {
                     drop(wait(&flights, &seeker, &mut Some(attempt.entry.clone())).await)
                 });

@@ -32,12 +32,22 @@ pub(crate) struct Lookup {
     pub manner: Manner,
 }
 
+/// What a request has learnt from the store before it joins a queue.
+#[derive(Clone)]
+pub(crate) enum Seen {
+    Nothing,
+    /// One that only a flight can judge or replace.
+    Entry(Arc<Entry>),
+    NoEntry,
+    /// The call failed, and the request should not wait for a second one to fail.
+    Failure,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Manner {
     /// It waits for a fill, and a ticket for it comes with a permit.
     Single,
     /// It is one of several that find one permit for all their tickets.
-    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
     InBatch { waits: bool },
 }
 

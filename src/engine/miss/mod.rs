@@ -13,6 +13,7 @@ pub(super) mod decide;
 #[cfg(feature = "serde")]
 mod direct;
 mod flight;
+mod glance;
 #[cfg(feature = "serde")]
 pub(super) mod inline;
 pub(super) mod lookup;
@@ -21,6 +22,7 @@ pub(super) mod outcome;
 mod patience;
 pub(super) mod queue;
 mod refresh;
+mod runner;
 pub(super) mod ticket;
 mod waiter;
 
@@ -36,7 +38,8 @@ use self::{
     cap::{Cap, Need},
     context::FillContext,
     flight::Flights,
-    lookup::{Lookup, Manner, Role},
+    glance::Glances,
+    lookup::{Lookup, Manner, Role, Seen},
     origin::Origin,
     queue::{Joined, Progress, Queue, Queues},
     refresh::{Attempt, Refreshes, Slot},
@@ -66,6 +69,7 @@ const MAX_MISSED_OFFERS: usize = 3;
 pub(crate) struct Misses {
     auditor: Arc<Auditor>,
     flights: Arc<Flights>,
+    glances: Arc<Glances>,
     refreshes: Arc<Refreshes>,
     fill_timeout: Duration,
     #[cfg(feature = "serde")]
@@ -104,6 +108,7 @@ impl Misses {
             fill_timeout: settings.fill_timeout,
             #[cfg(feature = "serde")]
             window: settings.window,
+            glances: Glances::new(),
             auditor: Auditor::new(flights.clone(), settings.window),
             flights,
         }
@@ -133,16 +138,20 @@ impl Misses {
 
     /// Gets a request an entry, or the right to call the origin. Leaves `lookup` on the variant
     /// that it looked for last.
-    pub async fn acquire(&self, lookup: &mut Arc<Lookup>) -> Acquired {
+    pub async fn acquire(&self, lookup: &mut Arc<Lookup>, seen: Seen) -> Acquired {
+        let mut known = match &seen {
+            Seen::Entry(entry) => Some(entry.clone()),
+            _ => None,
+        };
         let (flights, tiers) = (&self.flights, &*self.flights.tiers);
         let mut seeker = Seeker {
             arrival: tiers.invalidator.arrive().await,
             lookup: lookup.clone(),
             context: FillContext::current(),
+            seen,
         };
         seeker.arrival.is_nested = FillContext::is_inside(tiers);
         let (mut hops, mut missed) = (0, 0);
-        let mut known = None;
         let (reason, destination) = loop {
             // A fill that joined its own queue would wait for itself.
             if FillContext::is_filling(tiers, lookup.hash) {
@@ -170,7 +179,7 @@ impl Misses {
                         hash,
                         ..Lookup::clone(lookup)
                     });
-                    (seeker.lookup, hops) = (lookup.clone(), hops + 1);
+                    (seeker.lookup, seeker.seen, hops) = (lookup.clone(), Seen::Nothing, hops + 1);
                 }
                 Turn::Elsewhere(_) => break (Reason::Vary, Destination::Nowhere),
                 Turn::Fill(offer) => {
@@ -247,11 +256,7 @@ impl Refresh {
         Arc::make_mut(&mut lookup).role = attempt.role();
         let context = FillContext::new(&flights.tiers, vec![lookup.hash], None, None);
         let origin = context.enter(origin);
-        let seeker = Seeker {
-            lookup,
-            arrival,
-            context: None,
-        };
+        let seeker = Seeker::new(lookup, arrival);
         tokio::spawn(async move {
             let mut overdue = pin!(slot.expire().fuse());
             let mut known = Some(attempt.entry.clone());
@@ -282,7 +287,7 @@ impl Refresh {
 }
 
 /// Waits in the key's queue, and starts its flight if there is none. `known` is the expired entry
-/// that the request has in hand. One that is sent to the origin by itself gets the flight's.
+/// that the request has in hand.
 async fn wait(flights: &Arc<Flights>, seeker: &Seeker, known: &mut Option<Arc<Entry>>) -> Turn {
     let Joined {
         queue,
@@ -298,7 +303,15 @@ async fn wait(flights: &Arc<Flights>, seeker: &Seeker, known: &mut Option<Arc<En
     let role = seeker.lookup.role;
     let _caller = (!role.refreshes()).then(|| queue.callers.join());
     if is_first {
-        flights.start(seeker.lookup.hash, queue.clone());
+        flights.start(seeker.lookup.hash, &queue);
+    }
+    let given = turn.try_recv().ok();
+    // Only a lone caller with the ticket can do without the flight's task.
+    if !(is_first && matches!(given, Some(Turn::Fill(_)))) {
+        queue.runner.spawn();
+    }
+    if let Some(turn) = given {
+        return hand_out(turn, &queue, known);
     }
     let is_hasty = seeker.lookup.manner == Manner::InBatch { waits: false };
     let (given, instead) = tokio::select! {
@@ -311,6 +324,11 @@ async fn wait(flights: &Arc<Flights>, seeker: &Seeker, known: &mut Option<Arc<En
     // A turn that was sent at the last moment is not lost.
     turn.close();
     let turn = given.or_else(|| turn.try_recv().ok()).unwrap_or(instead);
+    hand_out(turn, &queue, known)
+}
+
+/// A request that goes to the origin takes the flight's expired entry along.
+fn hand_out(turn: Turn, queue: &Queue, known: &mut Option<Arc<Entry>>) -> Turn {
     if matches!(turn, Turn::Pass(_) | Turn::Alone | Turn::Fill(_)) {
         *known = queue.known();
     }

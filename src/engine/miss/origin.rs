@@ -138,7 +138,7 @@ impl Ticket {
     ) -> impl Future<Output = ()> {
         let (clock, deadline) = (self.tiers.clock, self.began + self.lookup.fill_timeout);
         let gives_way = match (&self.destination, &self.permit) {
-            (Destination::Flight(_, callers), Some(permit)) => {
+            (Destination::Flight(_, callers, _), Some(permit)) => {
                 Some(permit.gives_way(callers.clone()))
             }
             _ => None,
@@ -150,10 +150,12 @@ impl Ticket {
             }
         };
         let context = self.context.clone();
+        // Boxed at once, since each future around it would otherwise copy its several kilobytes.
+        let fill = Box::pin(origin.call(self, responder));
         let call = async move {
             tokio::select! {
                 biased;
-                () = origin.call(self, responder) => {}
+                () = fill => {}
                 () = unwanted => {}
             }
         };

@@ -15,6 +15,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::{
     cap::Crowd,
+    runner::Runner,
     waiter::{Seeker, Turn, Waiter},
 };
 use crate::{
@@ -35,6 +36,7 @@ pub(crate) struct Queues([Mutex<Map<KeyHash, Arc<Queue>>>; SHARDS]);
 /// What a key's waiters share with its flight.
 #[derive(Default)]
 pub(super) struct Queue {
+    pub runner: Arc<Runner>,
     waiters: Mutex<VecDeque<Waiter>>,
     progress: Mutex<Progress>,
     progressed: Notify,
@@ -77,6 +79,10 @@ impl Queues {
 
     fn shard(&self, key: KeyHash) -> MutexGuard<'_, Map<KeyHash, Arc<Queue>>> {
         self.0[usize::from(key.0[0]) % SHARDS].lock()
+    }
+
+    pub(super) fn has(&self, key: KeyHash) -> bool {
+        self.shard(key).contains_key(&key)
     }
 
     /// Wakes the flights whose lease may have ended.

@@ -12,6 +12,7 @@ use super::{
     lookup::{Lookup, Role},
     outcome::{Observed, Outcome, Report},
     refresh::Attempt,
+    runner::Tether,
 };
 use crate::{
     directive::{Class, Directive},
@@ -66,7 +67,7 @@ impl Miss {
 /// Where a ticket's result goes.
 pub(super) enum Destination {
     /// To the key's flight, which stores it and answers the waiters, who are the crowd.
-    Flight(oneshot::Sender<Report>, Arc<Crowd>),
+    Flight(oneshot::Sender<Report>, Arc<Crowd>, Tether),
     /// Into the store, as long as that holds nothing but this entry.
     Replace(Arc<Entry>),
     /// To an audit or a dry run.
@@ -197,13 +198,14 @@ impl Ticket {
     async fn conclude(&mut self, outcome: Outcome) -> Option<Arc<Entry>> {
         self.permit = None;
         match mem::replace(&mut self.destination, Destination::Nowhere) {
-            Destination::Flight(flight, _) => {
+            Destination::Flight(flight, _, tether) => {
                 let (done, acted) = oneshot::channel();
                 let mut report = self.report(outcome).await;
                 report._done = Some(done);
                 let entry = report.entry.clone();
                 // Past the fill timeout, the flight no longer listens.
                 drop(flight.send(report));
+                tether.step();
                 let _ = acted.await;
                 entry
             }
@@ -335,7 +337,7 @@ impl Drop for Ticket {
         self.permit = None;
         self.attempt = None;
         self.context.close();
-        if let Destination::Flight(flight, _) =
+        if let Destination::Flight(flight, ..) =
             mem::replace(&mut self.destination, Destination::Nowhere)
             && thread::panicking()
         {

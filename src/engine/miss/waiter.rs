@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use super::{
     cap::Permit,
     context::FillContext,
-    lookup::{Lookup, Role},
+    lookup::{Lookup, Role, Seen},
     ticket::Ticket,
 };
 use crate::{
@@ -45,6 +45,7 @@ pub(super) struct Seeker {
     pub arrival: Arrival,
     /// The fill that it comes from.
     pub context: Option<Arc<FillContext>>,
+    pub seen: Seen,
 }
 
 pub(super) struct Waiter {
@@ -53,6 +54,16 @@ pub(super) struct Waiter {
 }
 
 impl Seeker {
+    /// One that is not inside a fill, and has not asked the store.
+    pub fn new(lookup: Arc<Lookup>, arrival: Arrival) -> Self {
+        Self {
+            lookup,
+            arrival,
+            context: None,
+            seen: Seen::Nothing,
+        }
+    }
+
     /// What `entry` means for this request; `None` if it has to wait for another.
     pub fn offer(&self, tiers: &Tiers, entry: &Arc<Entry>, source: Source) -> Option<Turn> {
         if !self.lookup.codec.fits(entry) {

@@ -117,10 +117,10 @@ impl EncodedFields {
 
     fn build_and_count(&self, source: Source) -> Maps {
         let maps = self.build();
+        let hits = self.hits.load(Relaxed).saturating_add(1);
+        self.hits.store(hits, Relaxed);
         // An entry that was only just read from the store may never be used again.
-        if source != Source::Shared {
-            let hits = self.hits.load(Relaxed).saturating_add(1);
-            self.hits.store(hits, Relaxed);
+        if source != Source::Shared || hits > 1 {
             let limit = if hits < OFTEN { BUDGET / 2 } else { BUDGET };
             let size = PER_FIELD
                 * (2 + maps.headers.len() + maps.trailers.as_ref().map_or(0, |it| it.len()));

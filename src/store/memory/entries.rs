@@ -1,8 +1,9 @@
 //! Entries and leases in memory.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use quick_cache::{Weighter, unsync::Cache};
 use tokio::time::Instant;
 
@@ -28,7 +29,7 @@ impl Entries {
         let values = Cache::with_weighter(capacity / 1024, capacity as u64, Weight);
         Self {
             values,
-            leases: HashMap::new(),
+            leases: HashMap::default(),
         }
     }
 
@@ -80,7 +81,7 @@ impl Entries {
         };
         // A caller that repeats a write which succeeded must not be told that it failed.
         let repeated = stored == Some(Name::of(&entry));
-        if allowed {
+        if allowed && !self.is_private() {
             self.values.insert(key, (entry, Instant::now() + life));
         }
         allowed || repeated
@@ -97,7 +98,7 @@ impl Entries {
 
     pub(super) fn release(&mut self, key: KeyHash, token: Token) -> bool {
         let held = self.holds(key, token);
-        if held {
+        if held || self.holder(key).is_none() {
             self.leases.remove(&key);
         }
         held
@@ -108,17 +109,18 @@ impl Entries {
             .insert(key, (lease.token, Instant::now() + lease.ttl));
     }
 
-    fn holds(&mut self, key: KeyHash, token: Token) -> bool {
-        self.holder(key).is_some_and(|(holder, _)| holder == token)
+    fn is_private(&self) -> bool {
+        self.values.capacity() == 0
     }
 
-    fn holder(&mut self, key: KeyHash) -> Option<(Token, Duration)> {
+    fn holds(&self, key: KeyHash, token: Token) -> bool {
+        let held = self.leases.get(&key).filter(|(holder, _)| *holder == token);
+        held.is_some_and(|&(_, until)| self.is_private() || left(until).is_some())
+    }
+
+    fn holder(&self, key: KeyHash) -> Option<(Token, Duration)> {
         let &(holder, until) = self.leases.get(&key)?;
-        let left = left(until);
-        if left.is_none() {
-            self.leases.remove(&key);
-        }
-        Some((holder, left?))
+        Some((holder, left(until)?))
     }
 
     fn value(&self, key: KeyHash) -> Option<(Bytes, Duration)> {

@@ -28,6 +28,7 @@ use crate::settings::Settings;
 pub(crate) struct MemoryStore {
     pub(crate) state: Mutex<State>,
     doorbells: Mutex<Vec<Weak<Ringer>>>,
+    is_private: bool,
 }
 
 pub(crate) struct State {
@@ -37,8 +38,8 @@ pub(crate) struct State {
 }
 
 impl MemoryStore {
-    /// `capacity` bounds the entries in bytes. Behind a local tier it can be zero: the store then
-    /// only grants leases and keeps the log.
+    /// `capacity` bounds the entries in bytes. Behind a local tier it can be zero: the store is
+    /// then [private](Store::is_private), and only grants leases and keeps the log.
     pub fn new(settings: &Settings, capacity: usize) -> Self {
         let state = State {
             entries: Entries::new(capacity),
@@ -48,6 +49,7 @@ impl MemoryStore {
         Self {
             state: Mutex::new(state),
             doorbells: Mutex::default(),
+            is_private: capacity == 0,
         }
     }
 
@@ -69,6 +71,10 @@ impl MemoryStore {
 impl Store for MemoryStore {
     fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read> {
         self.step(|state| (state.entries.read(key, rejected, lease), None))
+    }
+
+    fn is_private(&self) -> bool {
+        self.is_private
     }
 
     fn seize(&self, key: KeyHash, lease: Lease) -> Reply<'_, ()> {

@@ -35,20 +35,26 @@ impl Keys {
         }
     }
 
-    /// An entry's key, and its lease's.
-    pub fn entry(&self, key: KeyHash) -> [String; 2] {
+    /// An entry's key.
+    pub fn value(&self, key: KeyHash) -> String {
         let mut entry = String::with_capacity(self.prefix.len() + 2 * key.0.len() + 2);
         entry.push_str(&self.prefix);
         entry.push('{');
         push_hex(&mut entry, &key.0);
         entry.push('}');
+        entry
+    }
+
+    /// An entry's key, and its lease's.
+    pub fn entry(&self, key: KeyHash) -> [String; 2] {
+        let entry = self.value(key);
         let lease = [&entry, ":lease"].concat();
         [entry, lease]
     }
 
     /// Where one upload of a large entry is put together.
     pub fn entry_draft(&self, key: KeyHash, upload: u64) -> String {
-        let [entry, _] = self.entry(key);
+        let entry = self.value(key);
         format!("{entry}:draft:{}", hex(upload))
     }
 

@@ -163,7 +163,7 @@ impl Store for RedisStore {
     }
 
     fn patch(&self, key: KeyHash, patch: Patch) -> Reply<'_, bool> {
-        let [entry, _] = self.client.keys.entry(key);
+        let entry = self.client.keys.value(key);
         let parts = [&patch.expected[..], &patch.start, &patch.end];
         self.send(script::PATCH.call(&[entry]).args(parts), Lane::Entries)
     }
@@ -345,6 +345,10 @@ impl Store for RedisStore {
                 never = doorbell::listen(&self.client, &doorbell) => never,
             }
         })
+    }
+
+    fn expects_entries(&self) -> bool {
+        self.reads.expects_entries()
     }
 
     fn hears_rings(&self) -> bool {

@@ -84,7 +84,9 @@ impl Call {
 
     /// Begins another command that is sent along. The reply is then an array of all their replies.
     pub fn then(mut self, command: &str) -> Self {
-        Arc::make_mut(&mut self.commands).cmd(command);
+        let mut next = Cmd::with_capacity(4, 128);
+        next.arg(command);
+        Arc::make_mut(&mut self.commands).add_command(next);
         self
     }
 

@@ -184,6 +184,10 @@ impl Link {
 }
 
 impl Store for Link {
+    fn expects_entries(&self) -> bool {
+        self.world.plan.glances
+    }
+
     fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read> {
         self.call(async move |store| store.read(key, rejected, lease).await)
     }

@@ -137,6 +137,8 @@ pub(super) struct Plan {
     pub hang_ups: f64,
     /// Whether every policy has `stale_if_unverified`.
     pub takes_unverified: bool,
+    /// Whether a request looks into the store before it joins a queue.
+    pub glances: bool,
 }
 
 impl Plan {
@@ -156,6 +158,7 @@ impl Plan {
             window: ms(450),
             heartbeat: ms(150),
             outage_ttl: ms(700),
+            quiet_after: ms(pick(rng, &[450, 60_000, 60_000, 60_000])),
             refresh_pool: pick(rng, &[1, 10]),
             max_origin_calls: pick(rng, &[1, 2, 512, 512, 512, 512]),
             log_capacity: pick(rng, &[2, 1000, 1000, 1000]),
@@ -215,6 +218,7 @@ impl Plan {
             redirects: pick(rng, &[0.0, 0.0, 0.0, 0.0, 0.3, 1.0]),
             slow_bodies: pick(rng, &[0.0, 0.0, 0.0, 0.5]),
             hang_ups: pick(rng, &[0.0, 0.1, 0.4]),
+            glances: seed % 3 == 0,
             takes_unverified: rng.u8(..4) == 0,
         }
     }

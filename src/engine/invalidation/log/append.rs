@@ -65,6 +65,12 @@ impl Log {
         }
     }
 
+    /// Whether one of this process's invalidations is not final yet.
+    pub fn is_appending(&self) -> bool {
+        let serial = self.moment().serial;
+        self.outbox.lock().settled < serial
+    }
+
     pub async fn append(&self) -> Infallible {
         loop {
             let mut progress = self.send_unsent().await;

@@ -17,7 +17,7 @@ use crate::{
         miss::{
             Acquired, Misses,
             context::FillContext,
-            lookup::{Lookup, Role},
+            lookup::{Lookup, Role, Seen},
             origin::{Origin, Responder},
             outcome::{Observed, Outcome},
             ticket::{Destination, Miss, Ticket},
@@ -57,6 +57,7 @@ impl Misses {
             lookup,
             arrival,
             context: FillContext::current(),
+            seen: Seen::Nothing,
         };
         self.flights
             .ticket(seeker, Miss::Passed(Reason::DryRun), None, destination)
@@ -100,7 +101,10 @@ impl Shadow {
         if observed.is_none() {
             Arc::make_mut(&mut self.lookup).role = Role::ReadOnly;
         }
-        let (reading, acquired) = (self.reading, self.misses.acquire(&mut self.lookup).await);
+        let (reading, acquired) = (
+            self.reading,
+            self.misses.acquire(&mut self.lookup, Seen::Nothing).await,
+        );
         let (hit, observed) = match (acquired, observed) {
             (Acquired::Ticket(ticket), Some(observed)) => {
                 return Replay { reading, observed }.complete(*ticket).await;

@@ -124,11 +124,7 @@ impl Audit {
         // Nobody waits for it, so it gives way to any fill that needs its place.
         let gives_way = permit.gives_way(Arc::default());
         let (observer, observed) = oneshot::channel();
-        let seeker = Seeker {
-            lookup: lookup.clone(),
-            arrival,
-            context: None,
-        };
+        let seeker = Seeker::new(lookup.clone(), arrival);
         let mut ticket = auditor.flights.ticket(
             seeker,
             Miss::Alone,

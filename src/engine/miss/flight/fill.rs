@@ -19,6 +19,7 @@ use crate::{
             lookup::{Lookup, Manner, Role},
             outcome::Report,
             patience::Patience,
+            runner::Tether,
             ticket::{Destination, Miss},
             waiter::{Seeker, Turn, Waiter},
         },
@@ -42,6 +43,7 @@ impl Flight {
         let (shared, queue) = (self.shared.clone(), self.queue.clone());
         let rejected = self.rejected;
         let keep_lease = async {
+            queue.runner.in_task().await;
             if let Some(Claim::Lease(token)) = claim {
                 shared.renew_until_lost(lookup.hash, token, &queue).await;
                 shared.await_successor(lookup, rejected, &queue).await;
@@ -189,29 +191,33 @@ impl Flight {
             None => Miss::Cold,
         };
         let (report, reported) = oneshot::channel();
-        let destination = Destination::Flight(report, self.queue.callers.clone());
+        let tether = Tether(self.queue.runner.clone());
+        let destination = Destination::Flight(report, self.queue.callers.clone(), tether);
         let mut ticket = shared.ticket(leader.seeker, miss, permit, destination);
         let last = shared.inconclusive.lock().get(&self.key).copied();
         ticket.repeats = last.is_some_and(|ended| ticket.began < ended + shared.pass_ttl);
         ticket.stored = stored;
+        let (began, clock) = (ticket.began, shared.tiers.clock);
 
         let offer = Arc::new(Mutex::new(Some(ticket)));
         let offered = Arc::downgrade(&offer);
         drop(leader.turn.send(Turn::Fill(offer)));
         self.queue.advance(|it| it.busy = true);
-        let withdraw = async {
-            sleep(OFFER_WAIT.min(lookup.fill_timeout / 2)).await;
+        let deadline = began + lookup.fill_timeout;
+        let times_out = async {
+            self.queue.runner.in_task().await;
+            sleep((began + OFFER_WAIT.min(lookup.fill_timeout / 2)).since(clock.now())).await;
             drop(offered.upgrade().and_then(|offer| offer.lock().take()));
-            pending::<Infallible>().await
+            sleep(deadline.since(clock.now())).await;
         };
-        tokio::select! {
+        let report = tokio::select! {
             biased;
-            report = timeout(lookup.fill_timeout, reported) => match report {
-                Ok(report) => report.unwrap_or_else(|_| Report::empty(Ending::Abandoned)),
-                Err(_) => Report::empty(Ending::Failure),
-            },
-            never = withdraw => match never {},
-        }
+            report = reported => Some(report.unwrap_or_else(|_| Report::empty(Ending::Abandoned))),
+            () = times_out => None,
+        };
+        // Without a task, no timer has run.
+        let is_in_time = self.queue.runner.has_task() || clock.now() <= deadline;
+        (report.filter(|_| is_in_time)).unwrap_or_else(|| Report::empty(Ending::Failure))
     }
 
     /// Records how a fill ended, for the stats and for the fills after it.

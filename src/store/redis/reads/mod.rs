@@ -1,20 +1,20 @@
 //! Reads of entries.
 //!
-//! Those that arrive together share one call of the script, whose fixed cost in Redis and in the client
-//! is several times that of one more key. Where keys may lie on different shards, each read is a call
-//! of its own, and they go side by side, which pipelines them on each shard's connection.
+//! Those that arrive together make a batch, because a call costs Redis and the client several times
+//! what one more key does. While most reads find an entry, a batch first goes as [`plain`] commands,
+//! one pipeline to each server. The rest goes to the script, which can also take leases: as one
+//! call, or where keys may lie on different shards as one for each, side by side.
 //!
 //! The script gives only the length of a value that would hold up the other replies. That value is then
 //! fetched on another connection.
 
+mod forecast;
+mod plain;
 mod query;
 
-use std::{
-    mem,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
 use bytes::Bytes;
@@ -23,11 +23,15 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 pub(super) use self::query::Wanted;
-use self::query::{Found, Outcome, Step};
+use self::{
+    forecast::Forecast,
+    query::{Found, Outcome, Step},
+};
 use super::{
     client::Client,
     fault::{Cause, Fault},
     net::Lane,
+    node::Node,
     script::Call,
     writes::release_call,
 };
@@ -38,18 +42,20 @@ use crate::{
 
 /// The most reads in one call, which keeps it short for Redis's other clients.
 const BATCH: usize = 64;
+/// A batch of single reads is sent at this size, so that Redis works on it while the next is gathered.
+const GATHERED: usize = 25;
 /// The reads under way share this many bytes for values that are not small, so that a few of them
 /// need no second round trip, and a herd of them holds up nobody.
 const ROOM: usize = 128 << 10;
-/// The bytes of one value, and of all values in a call, from which it pays to take them past Lua.
-const WORTH_A_COMMAND: usize = 256;
-const WORTH_A_PIPELINE: usize = 4 << 10;
-/// A read is repeated if its value was cut, or was replaced before its download.
+/// From this many reads in a batch, or this many bytes, plain commands save enough to risk a second
+/// round trip for a miss.
+const MANY_READS: usize = 4;
+const MANY_BYTES: usize = 4 << 10;
+/// A read is repeated if its large value was replaced before the download.
 const MAX_ATTEMPTS: usize = 4;
 
 struct Queued {
     wanted: Wanted,
-    is_repeated: bool,
     reply: oneshot::Sender<Outcome>,
 }
 
@@ -60,8 +66,9 @@ pub(super) struct Reads {
     /// The batch that is still taking reads.
     open: Mutex<Weak<Mutex<Option<Batch>>>>,
     under_way: AtomicUsize,
-    /// The longest value in the last reply, as a guess at the next ones.
-    value_len: AtomicUsize,
+    /// Whether the last batch had several reads.
+    is_busy: AtomicBool,
+    forecast: Forecast,
     /// Whether the server has refused keys of different slots in one call.
     sharded: AtomicBool,
 }
@@ -73,58 +80,65 @@ impl Reads {
             client,
             open: Mutex::default(),
             under_way: AtomicUsize::new(0),
-            value_len: AtomicUsize::new(0),
+            is_busy: AtomicBool::new(true),
+            forecast: Forecast::default(),
         })
     }
 
+    pub fn expects_entries(&self) -> bool {
+        self.is_busy.load(Relaxed) && self.forecast.expects_values()
+    }
+
     pub async fn read(self: &Arc<Self>, wanted: Wanted) -> Result<Read, Fault> {
-        self.finish(wanted, self.enqueue(wanted, false)).await
+        self.finish(wanted, self.look_up(wanted).await).await
     }
 
     /// Reads that are known together need not wait for each other to make up a call.
     pub async fn peek(self: &Arc<Self>, keys: &[KeyHash]) -> Vec<Result<Read, StoreError>> {
-        let (mut calls, mut reads) = (Vec::new(), Vec::new());
-        for keys in keys.chunks(BATCH) {
-            let batch = keys.iter().map(|&key| {
-                let wanted = Wanted {
-                    key,
-                    rejected: None,
-                    lease: None,
-                };
-                let (reply, found) = oneshot::channel();
-                reads.push(async move { Ok(self.finish(wanted, found).await?) });
-                Queued {
-                    wanted,
-                    is_repeated: false,
-                    reply,
+        let wanted = |key| Wanted {
+            key,
+            rejected: None,
+            lease: None,
+        };
+        let mut outcomes = Vec::with_capacity(keys.len());
+        let calls = keys.chunks(BATCH).map(|keys| {
+            let (batch, more): (Batch, Vec<_>) = keys.iter().map(|&it| queued(wanted(it))).unzip();
+            outcomes.extend(more);
+            self.send(batch)
+        });
+        join_all(Vec::from_iter(calls)).await;
+
+        let (mut reads, mut unfinished) = (Vec::with_capacity(keys.len()), Vec::new());
+        for (at, (&key, mut outcome)) in keys.iter().zip(outcomes).enumerate() {
+            match outcome.try_recv().unwrap_or(Err(Cause::Unexpected.into())) {
+                Ok(Found::Read(read)) => reads.push(Ok(read)),
+                other => {
+                    reads.push(Ok(Read::Missing));
+                    unfinished.push(async move { (at, self.finish(wanted(key), other).await) });
                 }
-            });
-            calls.push(self.send(batch.collect()));
+            }
         }
-        let _counted = UnderWay::count(&self.under_way, keys.len());
-        join(join_all(calls), join_all(reads)).await.1
+        for (at, read) in join_all(unfinished).await {
+            reads[at] = read.map_err(StoreError::from);
+        }
+        reads
     }
 
-    async fn finish(
-        self: &Arc<Self>,
-        wanted: Wanted,
-        first: oneshot::Receiver<Outcome>,
-    ) -> Result<Read, Fault> {
-        let mut first = Some(first);
-        let mut downloaded: Option<Bytes> = None;
+    /// Downloads the value, if the script gave only its length.
+    async fn finish(self: &Arc<Self>, wanted: Wanted, first: Outcome) -> Result<Read, Fault> {
+        let (mut first, mut downloaded) = (Some(first), None::<Bytes>);
         for _ in 0..MAX_ATTEMPTS {
-            let found = first
-                .take()
-                .unwrap_or_else(|| self.enqueue(wanted, true))
-                .await;
-            let (name, len, left) = match found.map_err(|_| Cause::Unexpected)?? {
+            let found = match first.take() {
+                Some(first) => first,
+                None => self.look_up(wanted).await,
+            };
+            let (name, len, left) = match found? {
                 Found::Read(Read::Held { holder, left }) => {
                     let left = self.client.polling.pause(holder.0, left);
                     return Ok(Read::Held { holder, left });
                 }
                 Found::Read(read) => return Ok(read),
                 Found::Large { name, len, left } => (name, len, left),
-                Found::Cut => continue,
             };
             // The TTL is a value's age, so it must be that of the very value.
             let is_named = |bytes: &mut Bytes| Name::of(bytes) == name;
@@ -140,25 +154,35 @@ impl Reads {
     }
 
     async fn download(&self, key: KeyHash, len: usize) -> Result<Option<Bytes>, Fault> {
-        let [entry, _] = self.client.keys.entry(key);
+        let entry = self.client.keys.value(key);
         let call = Call::plain("GET", &entry);
         let value: Option<Vec<u8>> = self.client.send(call, Lane::to_fetch(len)).await?;
         Ok(value.map(Bytes::from))
     }
 
-    fn enqueue(self: &Arc<Self>, wanted: Wanted, is_repeated: bool) -> oneshot::Receiver<Outcome> {
-        let (reply, outcome) = oneshot::channel();
-        let read = Queued {
-            wanted,
-            is_repeated,
-            reply,
-        };
+    async fn look_up(self: &Arc<Self>, wanted: Wanted) -> Outcome {
+        let (read, outcome) = queued(wanted);
+        if self.is_busy.load(Relaxed) || self.under_way.load(Relaxed) > 0 {
+            self.enqueue(read);
+        } else {
+            // Reads have been coming one by one, so waiting for company would be in vain.
+            Box::pin(self.send(vec![read])).await;
+        }
+        outcome.await.map_err(|_| Cause::Unexpected)?
+    }
+
+    fn enqueue(self: &Arc<Self>, read: Queued) {
         let mut open = self.open.lock();
         if let Some(shared) = open.upgrade()
-            && let Some(batch) = shared.lock().as_mut().filter(|batch| batch.len() < BATCH)
+            && let mut shared = shared.lock()
+            && let Some(batch) = shared.as_mut()
         {
             batch.push(read);
-            return outcome;
+            if let Some(full) = shared.take_if(|batch| batch.len() >= GATHERED) {
+                drop((shared, open));
+                tokio::spawn(self.clone().send_gathered(full));
+            }
+            return;
         }
         let shared = Arc::new(Mutex::new(Some(vec![read])));
         *open = Arc::downgrade(&shared);
@@ -167,27 +191,90 @@ impl Reads {
         tokio::spawn(async move {
             // Tasks that are ready to run get to add their reads. No read waits for a timer or a reply.
             tokio::task::yield_now().await;
-            let batch = mem::take(&mut *shared.lock()).unwrap_or_default();
-            let _counted = UnderWay::count(&this.under_way, batch.len());
-            Box::pin(this.send(batch)).await;
+            let batch = shared.lock().take();
+            if let Some(batch) = batch {
+                this.send_gathered(batch).await;
+            }
         });
-        outcome
+    }
+
+    async fn send_gathered(self: Arc<Self>, batch: Batch) {
+        let reads = batch.len() + self.under_way.load(Relaxed);
+        self.is_busy.store(reads > 1, Relaxed);
+        Box::pin(self.send(batch)).await;
     }
 
     async fn send(&self, batch: Batch) {
+        let _counted = UnderWay::count(&self.under_way, batch.len());
+        let is_worth_it =
+            batch.len() >= MANY_READS || batch.len() * self.forecast.value_len() >= MANY_BYTES;
+        let expects_values = self.forecast.expects_values();
+        // Only the script can leave out a rejected value. A read that wants no lease needs no second
+        // round trip for a miss.
+        let goes_plain = |Wanted {
+                              rejected, lease, ..
+                          }: Wanted| {
+            is_worth_it && rejected.is_none() && (expects_values || lease.is_none())
+        };
+        let (mut servers, mut rest) = (Vec::<(Arc<Node>, Vec<_>)>::new(), Vec::new());
+        for read in batch {
+            let key = goes_plain(read.wanted).then(|| self.client.keys.value(read.wanted.key));
+            if let Some(key) = key
+                && let Ok(node) = self.client.topology.locate(key.as_bytes()).await
+            {
+                match servers.iter_mut().find(|(it, _)| Arc::ptr_eq(it, &node)) {
+                    Some((_, reads)) => reads.push((read, key)),
+                    None => servers.push((node, vec![(read, key)])),
+                }
+            } else {
+                rest.push(read);
+            }
+        }
+        let plain = servers.into_iter().map(|(_, reads)| self.send_plain(reads));
+        join(join_all(plain), self.send_to_script(rest)).await;
+    }
+
+    /// Takes reads for one server with their keys, and passes on those that it cannot answer.
+    async fn send_plain(&self, reads: Vec<(Queued, String)>) {
+        // Of a longer value these bytes come in vain, so they are not many more than expected.
+        let expected = (2 * self.forecast.value_len()).min(Lane::SMALL);
+        let most = self.share_of_room().max(expected);
+        let Some(call) = plain::call(reads.iter().map(|(_, key)| key.as_str()), most) else {
+            return;
+        };
+        let reads = reads.into_iter().map(|(read, _)| read);
+        let reply = match self.client.send(call, Lane::Entries).await {
+            Ok(reply) => reply,
+            Err(fault) => return reads.for_each(|it| drop(it.reply.send(Err(fault.clone())))),
+        };
+        let (mut rest, mut values) = (Vec::new(), Vec::new());
+        for (read, found) in reads.zip(plain::parse(reply, most)) {
+            match found.filter(|it| *it != Read::Missing || read.wanted.lease.is_none()) {
+                Some(found) => {
+                    values.push(value_len(&found));
+                    drop(read.reply.send(Ok(Found::Read(found))));
+                }
+                None => rest.push(read),
+            }
+        }
+        self.forecast.learn(values.into_iter());
+        Box::pin(self.send_to_script(rest)).await;
+    }
+
+    async fn send_to_script(&self, batch: Batch) {
         // A proxy that sends each script to the shard of its first key would not refuse the other keys,
         // but look for them in the wrong place. Such proxies have no pub/sub.
         if batch.len() > 1 && !self.sharded.load(Relaxed) && self.client.polling.hears_rings() {
-            let reads = batch.iter().map(|read| self.plan(read, batch.len()));
-            match self.ask(&reads.collect::<Vec<_>>()).await {
+            let reads = Vec::from_iter(batch.iter().map(|read| (read.wanted, Step::Whole)));
+            match self.ask(&reads).await {
                 Err(fault) if fault.cause.wants_fewer_keys() => self.sharded.store(true, Relaxed),
                 outcomes => return self.answer(batch, outcomes).await,
             }
         }
         join_all(batch.into_iter().map(async |read| {
-            let outcome = match self.ask(&[self.plan(&read, 1)]).await {
+            let outcome = match self.ask(&[(read.wanted, Step::Whole)]).await {
                 Err(fault) if fault.cause == Cause::Migrating => {
-                    self.ask_in_steps(read.wanted).await
+                    Box::pin(self.ask_in_steps(read.wanted)).await
                 }
                 outcome => outcome,
             };
@@ -217,19 +304,6 @@ impl Reads {
         Ok(leased)
     }
 
-    /// Chooses how to get the value of a read that is one of `together` in its call.
-    fn plan(&self, read: &Queued, together: usize) -> (Wanted, Step) {
-        let guess = self.value_len.load(Relaxed);
-        let pays = guess >= WORTH_A_COMMAND && guess * together >= WORTH_A_PIPELINE;
-        // Only the script can leave out a rejected value, or name a large one.
-        if !pays || read.wanted.rejected.is_some() || read.is_repeated {
-            return (read.wanted, Step::Whole);
-        }
-        // Of a longer value these bytes come in vain, so they are not many more than expected.
-        let most = self.share_of_room().max((2 * guess).min(Lane::SMALL));
-        (read.wanted, Step::PastLua(most))
-    }
-
     fn share_of_room(&self) -> usize {
         ROOM / self.under_way.load(Relaxed).max(1)
     }
@@ -237,12 +311,12 @@ impl Reads {
     async fn ask(&self, reads: &[(Wanted, Step)]) -> Result<Vec<Outcome>, Fault> {
         let longest = self.share_of_room().max(Lane::SMALL);
         let call = query::call(&self.client.keys, reads, longest);
-        let outcomes = query::parse(reads, self.client.send(call, Lane::Entries).await?);
-        let lens = outcomes.iter().map(|outcome| match outcome {
-            Ok(Found::Read(Read::Entry { bytes, .. })) => bytes.len(),
-            _ => 0,
-        });
-        self.value_len.store(lens.max().unwrap_or(0), Relaxed);
+        let outcomes = query::parse(reads.len(), self.client.send(call, Lane::Entries).await?);
+        self.forecast
+            .learn(outcomes.iter().map(|outcome| match outcome {
+                Ok(Found::Read(read)) => value_len(read),
+                _ => None,
+            }));
         Ok(outcomes)
     }
 
@@ -253,7 +327,7 @@ impl Reads {
             Ok(outcomes) => {
                 for (Queued { wanted, reply, .. }, outcome) in batch.into_iter().zip(outcomes) {
                     if let Err(fault) = &outcome {
-                        let [key, _] = keys.entry(wanted.key);
+                        let key = keys.value(wanted.key);
                         self.client.refused(key.as_bytes(), fault).await;
                     }
                     let _ = reply.send(outcome);
@@ -272,6 +346,18 @@ impl Reads {
             }
         }
         join_all(releases).await;
+    }
+}
+
+fn queued(wanted: Wanted) -> (Queued, oneshot::Receiver<Outcome>) {
+    let (reply, outcome) = oneshot::channel();
+    (Queued { wanted, reply }, outcome)
+}
+
+fn value_len(read: &Read) -> Option<usize> {
+    match read {
+        Read::Entry { bytes, .. } => Some(bytes.len()),
+        _ => None,
     }
 }
 

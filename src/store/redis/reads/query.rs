@@ -20,14 +20,11 @@ pub(in crate::store::redis) struct Wanted {
     pub lease: Option<Lease>,
 }
 
-/// What a call does about one read.
+/// What a call does about one read. Only a slot that is migrating needs the steps apart.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
     /// The script gives the entry, or tries for the lease.
     Whole,
-    /// The same, but a `GETRANGE` of at most so many bytes follows the script and gives the value. Lua
-    /// copies and hashes every value that it handles, which can more than double Redis's time for a read.
-    PastLua(usize),
     EntryOnly,
     LeaseOnly,
 }
@@ -39,8 +36,6 @@ pub(super) enum Found {
         len: usize,
         left: Option<Duration>,
     },
-    /// There is an entry, but the `GETRANGE` did not give it whole.
-    Cut,
 }
 
 pub(super) type Outcome = Result<Found, Fault>;
@@ -56,7 +51,6 @@ pub(super) fn call(keys: &Keys, reads: &[(Wanted, Step)], longest: usize) -> Cal
     let mut call = script::READ.call(keys.as_flattened()).divisible();
     for (wanted, step) in reads {
         call = call.arg(match step {
-            Step::PastLua(_) => b"+",
             Step::LeaseOnly => b"*",
             _ => wanted.rejected.as_ref().map_or(&[][..], Name::as_bytes),
         });
@@ -67,46 +61,13 @@ pub(super) fn call(keys: &Keys, reads: &[(Wanted, Step)], longest: usize) -> Cal
             None => call.arg("").arg(""),
         };
     }
-    call = call.arg(longest);
-    for ((_, step), [entry, _]) in reads.iter().zip(&keys) {
-        if let Step::PastLua(most) = step {
-            call = call.then("GETRANGE").arg(entry).args([0, *most]);
-        }
-    }
-    call
+    call.arg(longest)
 }
 
-/// One outcome for each read.
-///
-/// An entry may be replaced between the script and its `GETRANGE`. The new one then seems as old as the
-/// one before it, or as old as the read, and so never fresher than it is.
-pub(super) fn parse(reads: &[(Wanted, Step)], reply: Value) -> Vec<Outcome> {
-    let items = |reply: Value| reply.into_sequence().unwrap_or_default().into_iter();
-    let (mut script, mut values) = (items(reply), items(Value::Nil));
-    if reads
-        .iter()
-        .any(|(_, step)| matches!(step, Step::PastLua(_)))
-    {
-        values = script;
-        script = items(values.next().unwrap_or(Value::Nil));
-    }
-    let outcomes = reads.iter().map(|(_, step)| {
-        let found = parse_one(script.next(), script.next());
-        let Step::PastLua(most) = *step else {
-            return found;
-        };
-        Ok(match (values.next(), found?) {
-            (Some(Value::BulkString(value)), Found::Read(Read::Entry { left, .. }))
-                if (1..=most).contains(&value.len()) =>
-            {
-                let bytes = value.into();
-                Found::Read(Read::Entry { bytes, left })
-            }
-            (_, Found::Read(Read::Entry { .. })) => Found::Cut,
-            (_, found) => found,
-        })
-    });
-    outcomes.collect()
+/// One outcome for each of the call's `reads`.
+pub(super) fn parse(reads: usize, reply: Value) -> Vec<Outcome> {
+    let mut items = reply.into_sequence().unwrap_or_default().into_iter();
+    Vec::from_iter((0..reads).map(|_| parse_one(items.next(), items.next())))
 }
 
 fn parse_one(what: Option<Value>, left: Option<Value>) -> Outcome {

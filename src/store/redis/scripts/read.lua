@@ -1,8 +1,7 @@
 -- Gives entries, or tries for their leases.
 -- KEYS: an entry and its lease, for each read
--- ARGV: for each read, the name of a rejected value, '*' for any, '' for none, or '+' for none and to
---       give '' as the value, which the caller's next command fetches; a token or '' for no lease; the
---       lease's ms. Then the length of the longest value to give.
+-- ARGV: for each read, the name of a rejected value, '*' for any, or '' for none; a token or '' for no
+--       lease; the lease's ms. Then the length of the longest value to give.
 -- Result: two items for each read:
 --   value, its ms left (-1 without a TTL) | {name, length} of a longer value, its ms left
 --   | 0, 0: missing | 1, 0: granted | {holder}, its ms left | an error, 0: the lease was refused
@@ -23,7 +22,6 @@ end
 
 local function read(entry, lease, rejected, token, ms)
   local life = rejected == '*' and -2 or redis.call('PTTL', entry)
-  if life ~= -2 and rejected == '+' then return '', life end
   if life ~= -2 and (rejected == '' or not is_named(entry, rejected)) then
     -- One byte more than the limit shows a longer value, without the cost of asking every length.
     local value = peek('GETRANGE', entry, '0', longest) or ''

@@ -1,0 +1,39 @@
+//! Reads by plain commands, which can find an entry but cannot take a lease.
+//!
+//! They cost Redis a fraction of what a script does, and one pipeline may hold keys of any slots.
+
+use std::time::Duration;
+
+use redis::Value;
+
+use crate::store::{Read, redis::script::Call};
+
+/// Asks for the TTL of each of `keys`, and for its value as far as that shows whether it has more
+/// than `most` bytes. `None` if there are no keys.
+pub(super) fn call<'a>(mut keys: impl Iterator<Item = &'a str>, most: usize) -> Option<Call> {
+    let (first, most) = (keys.next()?, most.to_string());
+    let value = |call: Call, key| call.then("GETRANGE").args([key, "0", &most]);
+    let call = value(Call::plain("PTTL", first), first);
+    Some(keys.fold(call, |call, key| value(call.then("PTTL").arg(key), key)))
+}
+
+/// What was found for each key, and then `None` without end. `None` means that only the script can
+/// tell: the value is too long or of another type, or its key has moved.
+///
+/// An entry may be replaced between its two commands. The new one then seems as old as the one
+/// before it, and so never fresher than it is.
+pub(super) fn parse(reply: Value, most: usize) -> impl Iterator<Item = Option<Read>> {
+    let mut items = reply.into_sequence().unwrap_or_default().into_iter();
+    std::iter::repeat_with(move || match (items.next(), items.next()) {
+        (Some(Value::Int(-2)), _) => Some(Read::Missing),
+        (Some(Value::Int(left)), Some(Value::BulkString(value)))
+            if (1..=most).contains(&value.len()) =>
+        {
+            Some(Read::Entry {
+                bytes: value.into(),
+                left: u64::try_from(left).ok().map(Duration::from_millis),
+            })
+        }
+        _ => None,
+    })
+}
