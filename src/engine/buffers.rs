@@ -20,8 +20,8 @@ pub(crate) struct Buffers {
 pub(crate) struct Reservation(Option<OwnedSemaphorePermit>);
 
 impl Buffers {
-    /// What each fill may collect without drawing on the budget, so that a few huge responses cannot
-    /// stop ordinary ones from being stored.
+    /// What each fill may collect without drawing on the budget, so that a few huge responses
+    /// cannot stop ordinary ones from being stored.
     pub const ALLOWANCE: usize = 16 << 10;
 
     pub fn new(size: usize) -> Self {
@@ -45,7 +45,7 @@ impl Buffers {
         true
     }
 
-    /// Whether there is room for a body that nobody waits for.
+    /// Whether half the budget is free, which leaves room for a body that nobody waits for.
     pub fn has_room_to_spare(&self) -> bool {
         self.bodies.available_permits() >= self.size.min(Semaphore::MAX_PERMITS) / 2
     }

@@ -8,14 +8,14 @@ use std::{
 
 use tokio::time::Instant;
 
-/// Nanoseconds since the cache was built. An entry read from Redis may have been stored before that.
+/// Nanoseconds since the cache was built. Negative for an entry stored in Redis before that.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Time(i64);
 
 impl Time {
     pub const DAWN: Self = Self(i64::MIN);
 
-    /// Zero if `earlier` is not.
+    /// The time since `earlier`, or zero if `earlier` is in fact later.
     #[inline]
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))

@@ -39,7 +39,7 @@ pub(crate) enum Validity {
     LogLost,
 }
 
-/// Takes no lease.
+/// Reads and describes the entry under `key`, without taking a lease.
 pub(crate) async fn inspect(store: &dyn Store, key: KeyHash) -> Result<Inspected, StoreError> {
     let Read::Entry { bytes, left } = store.read(key, None, None).await? else {
         return Ok(Inspected::Missing);
@@ -62,7 +62,8 @@ pub(crate) async fn inspect(store: &dyn Store, key: KeyHash) -> Result<Inspected
 }
 
 impl Description {
-    /// What a process that has just started would make of it, given the log's head and horizon.
+    /// Whether a newly started process would find the entry valid, given the log's head and
+    /// horizon.
     pub async fn validity(
         &self,
         store: &dyn Store,

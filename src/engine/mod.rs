@@ -3,8 +3,8 @@
 //! A request first tries [`Engine::hit`], which looks in this process's memory. Otherwise
 //! [`Misses::acquire`] gets it an entry from elsewhere, or the [`Ticket`] to fill one.
 //!
-//! Each of these uses only those before it: [`entry`], [`invalidation`], [`tiers`], [`hit`],
-//! [`miss`].
+//! Each of these modules uses only those before it: [`entry`], [`invalidation`], [`tiers`],
+//! [`hit`], [`miss`].
 
 mod buffers;
 mod clock;
@@ -82,7 +82,7 @@ pub(crate) struct Engine {
     pub buffers: Buffers,
     tiers: Arc<Tiers>,
     enabled: AtomicBool,
-    /// For writes that run on after their caller hung up. As many may as there may be fills.
+    /// Limits the writes that run on after their caller hung up, to `max_origin_calls`.
     orphans: Arc<Semaphore>,
 }
 
@@ -147,14 +147,14 @@ impl Engine {
     }
 
     /// Runs a call that goes past the cache. A fill around it gets the tags that the call applies,
-    /// but no verdict or lifetime, since those are about another result.
+    /// but not its class or lifetime, since those are about another result.
     pub fn pass<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
         let outer = FillContext::current();
         let own = outer.map(|outer| FillContext::new(&self.tiers, Vec::new(), None, Some(outer)));
         FillContext::scope(own, call)
     }
 
-    /// Takes effect in this process at once, and goes on to the fleet without being awaited.
+    /// Starts an invalidation. It applies in this process at once, and reaches the fleet unawaited.
     pub fn begin_invalidation(&self, tags: &[Tag], clear: bool) {
         self.invalidator.begin(tags, clear);
     }
@@ -163,7 +163,8 @@ impl Engine {
         self.invalidator.invalidate(tags, clear).await
     }
 
-    /// Invalidates `tags` once `write` has ended, which nobody else waits for any more.
+    /// Keeps running a `write` whose caller has left, for up to `fill_timeout`, and then
+    /// invalidates `tags`. Does neither if too many such writes are running.
     pub fn invalidate_after(self: &Arc<Self>, write: impl Future + Send + 'static, tags: Vec<Tag>) {
         let slot = self.orphans.clone().try_acquire_owned();
         let (Ok(runtime), Ok(slot)) = (Handle::try_current(), slot) else {

@@ -36,7 +36,7 @@ pub(super) struct Tiers {
 /// What the store gave for a key.
 pub(super) struct Found {
     pub bytes: Bytes,
-    /// Its TTL, if it has one.
+    /// The value's remaining TTL, if it has one.
     pub left: Option<Duration>,
     /// When the read was sent.
     pub asked: Time,
@@ -66,8 +66,8 @@ impl Tiers {
         }
     }
 
-    /// Puts a new entry into both tiers, or without a claim into the local one alone. Says whether
-    /// it did, which it does not if the store refuses the claim.
+    /// Puts a new entry into both tiers, or without a claim into the local tier alone. Gives
+    /// `false`, and keeps nothing, if the store refuses the claim.
     pub async fn keep(
         &self,
         key: &Key,

@@ -1,4 +1,4 @@
-//! The pinned layout of a guard's Bloom filter. `scripts/bitmap.lua` is its twin inside Redis.
+//! The fixed layout of a guard's Bloom filter. `scripts/bitmap.lua` implements the same in Redis.
 
 use super::{Position, Stamp};
 
@@ -66,7 +66,8 @@ impl Shape {
     }
 }
 
-/// Heads a bitmap in the same key. Only a finished rebuild makes a live one, so it is the ready mark.
+/// Stored before a bitmap, in the same key. Only a finished rebuild writes the live key, so a
+/// header there means that the guard is ready.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Header {
     pub shape: Shape,
@@ -76,7 +77,7 @@ pub(crate) struct Header {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Swap {
-    /// This draft is live, or one whose rebuild began later.
+    /// The live bitmap is this draft, or that of a rebuild which began later.
     Done,
     /// Call again with this cursor.
     #[cfg_attr(

@@ -1,4 +1,4 @@
-//! The words in which the engine and a store talk about entries and leases.
+//! The types that the engine and a store exchange about entries and leases.
 
 use std::{fmt, time::Duration};
 
@@ -25,22 +25,22 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
-    /// The token's first 28 bits are the lease's length in ms, which is at most a day. A waiter that
-    /// finds more time left than that knows that Redis's clock has stepped back.
+    /// The token's first 28 bits are the lease's length in ms, which is at most a day. A waiter
+    /// that finds more time left than that knows that Redis's clock has stepped back.
     pub fn new(random: u64, ttl: Duration) -> Self {
         let token = Token((ttl.as_millis() as u64) << 36 | random >> 28);
         Self { token, ttl }
     }
 }
 
-/// The first bytes of a stored value. An entry's hold its random id, and even garbage has some, so
-/// a reader can say which value it has no use for.
+/// The first bytes of a stored value, which identify it: in an entry they include its random id.
+/// Even an unreadable value has a name, so a reader can tell the store which value to skip.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Name([u8; Self::LEN]);
 
 impl Name {
     pub const LEN: usize = 12;
-    /// That of a key without a value.
+    /// The name used for a key without a value.
     pub const NONE: Self = Self([0; Self::LEN]);
 
     /// A shorter value is padded with zeros.
@@ -76,7 +76,7 @@ pub(crate) enum Read {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Claim {
     Lease(Token),
-    /// Holds while no value but the named one is stored.
+    /// Allows the write if the key is empty or still holds the named value.
     Replaces(Name),
 }
 

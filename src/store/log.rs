@@ -1,4 +1,8 @@
 //! The types that the engine and a store exchange about the invalidation log.
+//!
+//! The log's *head* is its latest position. An entry's *stamp* is where the log stood when its fill
+//! began, and a stamp before the *horizon* is invalid. A *mirror* is a process's copy of the recent
+//! log. The *register* lists the live processes, with the position that each has applied.
 
 use std::time::Duration;
 
@@ -50,7 +54,7 @@ pub(crate) struct Tag(pub [u8; 16]);
 pub(crate) enum Record {
     Invalidated(Tag),
     Added(GuardId, Fingerprint),
-    /// Gives a rebuild a position of its own.
+    /// Marks the start of a guard's rebuild, so that each rebuild has a distinct position.
     RebuildBegan(GuardId),
     /// Copies of the guard have to be loaded again: it has a new bitmap, or additions that the log
     /// no longer lists.
@@ -63,7 +67,7 @@ pub(crate) struct View {
     pub seen: Stamp,
     /// The epoch that the caller saw end last.
     pub retired: Epoch,
-    /// The epoch to start, should one be needed.
+    /// The id for the new epoch, if this call has to start one.
     pub next: Epoch,
 }
 
@@ -107,11 +111,12 @@ pub(crate) struct Growth {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Appended {
     pub head: Stamp,
-    /// What every process that trusts its mirror has applied; `None` while the register may lack one.
+    /// The position that every process within its window has applied. `None` while the register may
+    /// be missing such a process.
     pub reached: Option<Position>,
-    /// When the slowest process's window runs out, which moves `reached` without any ring.
+    /// The time until the slowest process's window runs out, which moves `reached` without a ring.
     pub moves_in: Duration,
-    /// When every window that began before this call will have run out.
+    /// The time until every window that began before this call has run out.
     pub final_in: Duration,
 }
 

@@ -30,7 +30,7 @@ pub(crate) type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 /// never correctness: whatever a ring says can also be learnt by asking the store.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Ring {
-    /// The lease on `key` has ended; `failed` if the origin failed its holder.
+    /// The lease on `key` has ended; `failed` if its holder's call to the origin failed.
     Released { key: KeyHash, failed: bool },
     /// The log has grown. The records are left out if they are many, if they concern a guard's
     /// bitmap, or if the first release appended them.
@@ -46,7 +46,8 @@ pub(crate) type Doorbell = Arc<Ringer>;
 type Ringer = dyn Fn(Ring) + Send + Sync;
 
 pub(crate) trait Store: Send + Sync + 'static {
-    /// Gives the entry, unless there is none or it is the `rejected` one: then tries for the lease.
+    /// Gives the entry. If there is none, or it is the `rejected` one, tries to take `lease`
+    /// instead.
     fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read>;
 
     /// Reads several entries together, and takes no lease.
@@ -62,7 +63,8 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Extends a lease, and says whether it still held.
     fn renew(&self, key: KeyHash, lease: Lease) -> Reply<'_, bool>;
 
-    /// Stores an entry for `life` and ends the lease, if the claim still holds; says whether it did.
+    /// Stores an entry for `life` and ends the lease, if the claim still holds; says whether it
+    /// did.
     fn write(&self, key: KeyHash, claim: Claim, entry: Bytes, life: Duration) -> Reply<'_, bool>;
 
     /// Changes an entry in place, and says whether it was the expected one.
@@ -78,8 +80,8 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// sync, this gives it no new window.
     fn acknowledge(&self, view: View, process: Token) -> Reply<'_, ()>;
 
-    /// Whether it only serves this process's local tier. Such a store answers at once, keeps no
-    /// entries, and lets a lease stand without renewal until somebody else takes it.
+    /// Whether the store only backs this process's local tier. Such a store answers at once, keeps
+    /// no entries, and lets a lease stand without renewal until somebody else takes it.
     fn is_private(&self) -> bool {
         false
     }
@@ -87,16 +89,16 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Takes a process off the register.
     fn leave(&self, view: View, process: Token) -> Reply<'_, ()>;
 
-    /// Adds records to the log, raises the horizon to its head if `clear`, and tells how far the
-    /// fleet has got. With nothing to add, it only tells.
+    /// Adds records to the log, raises the horizon to its head if `clear`, and reports how far the
+    /// fleet has got. With nothing to add, it only reports.
     fn append<'a>(&'a self, view: View, records: &'a [Record], clear: bool) -> Reply<'a, Appended>;
 
     /// For each tag, a position after which it was not invalidated.
     fn ask<'a>(&'a self, view: View, tags: &'a [Tag]) -> Reply<'a, (Epoch, Vec<Position>)>;
 
     /// Sets the ids' bits in the live bitmap, if there is one, and records them in the log.
-    /// That takes no invalidation's place there: older additions make way, and leave a
-    /// [`Record::Rebuilt`] behind.
+    /// They push no invalidation out of the log: older additions are dropped instead, and replaced
+    /// by a [`Record::Rebuilt`].
     fn add_ids<'a>(&'a self, view: View, guard: GuardId, ids: &'a [Fingerprint]) -> Reply<'a, ()>;
 
     /// The live bitmap's header, and up to `len` bytes of its bits from `offset`.
@@ -116,7 +118,7 @@ pub(crate) trait Store: Send + Sync + 'static {
         bits: &'a [u8],
     ) -> Reply<'a, bool>;
 
-    /// Merges a page of the additions after `cursor` into the draft, and makes it live at the last.
+    /// Merges a page of the additions after `cursor` into the draft. The last page makes it live.
     fn swap_draft(
         &self,
         view: View,
@@ -125,7 +127,7 @@ pub(crate) trait Store: Send + Sync + 'static {
         cursor: Position,
     ) -> Reply<'_, Swap>;
 
-    /// Rings `doorbell` and keeps the store's connections alive, until dropped.
+    /// Calls `doorbell` with each ring and keeps the store's connections alive, until dropped.
     fn run(&self, doorbell: Doorbell) -> BoxFuture<'_, std::convert::Infallible>;
 
     /// Whether reads are coming many at a time, and most of them find an entry.

@@ -138,8 +138,8 @@ pub(in crate::engine) fn decode(key: KeyHash, bytes: &Bytes) -> Option<(Head, By
     ([m0, m1] == MAGIC && life.fresh <= life.total).then(|| (head, bytes.slice_ref(rest)))
 }
 
-/// The patch that gives a stored entry a later stamp, and the checksum to match. `None` if `bytes`
-/// are another entry than `name`, are from another epoch, or have a stamp that late already.
+/// The patch that gives a stored entry a later stamp and the checksum to match. `None` if `bytes`
+/// are not the entry `name`, are from another epoch, or have a stamp at least as late.
 pub(in crate::engine) fn restamp(
     key: KeyHash,
     bytes: &Bytes,

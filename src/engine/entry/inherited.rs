@@ -10,8 +10,8 @@ use crate::store::Tag;
 pub(crate) const ANY_TAG: Tag = Tag([0xff; 16]);
 
 const MAX_INHERITED: usize = 20_000;
-/// A stored entry does not mark which of its tags are inherited. But its own come first, and this
-/// many have room for the 1,000 that it may be given, with its path and key.
+/// How many of a stored entry's first tags count as its own, since it does not mark which are
+/// inherited. Its own come first: up to 1,000 given tags, plus its path and key.
 const OWN: usize = 1024;
 
 #[derive(Clone, Default)]
@@ -29,10 +29,11 @@ impl Inherited {
         }
     }
 
-    /// All the tags of a new entry: its `own`, those of the entry that it `replaces`, and the inherited.
+    /// All the tags of a new entry: its `own`, those of the entry that it `replaces`, and the
+    /// inherited.
     ///
-    /// The old entry's tags past the first [`OWN`] are kept only if the new one inherited none itself.
-    /// Otherwise an entry that is replaced again and again would gather tags without end.
+    /// The old entry's tags past the first [`OWN`] are kept only if the new one inherited none
+    /// itself. Otherwise an entry that is replaced again and again would gather tags without end.
     pub fn joined(mut self, own: &Tags, replaces: &[Tag]) -> Box<[Tag]> {
         if self.0.is_empty() && replaces.is_empty() {
             return own.iter().collect();

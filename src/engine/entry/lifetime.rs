@@ -12,29 +12,29 @@ pub(crate) struct Declared {
     pub stale_if_error: Option<Duration>,
     /// How long past its expiry a value is kept, to ask the origin whether it changed.
     pub retention: Duration,
-    /// Whether `ttl` is taken from the entry that a 304 renews. It was shortened by jitter then, and
-    /// would shrink with each renewal if it were again.
+    /// Whether `ttl` has had its jitter already, as when a 304 renews an entry. Applying jitter
+    /// again would shrink it with each renewal.
     pub is_jittered: bool,
 }
 
-/// In whole milliseconds, as the store keeps it.
+/// How long an entry is fresh and may be stale, in whole milliseconds as the store keeps it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Lifetime {
     pub fresh: Duration,
     /// Fresh and stale together: the entry's TTL in the store.
     pub total: Duration,
-    /// Where these are `None`, the reader's policy decides, so that a mutex policy serves nothing
-    /// stale whatever policy wrote the entry.
+    /// The stale limits. Where one is `None`, the reader's policy decides, so that a mutex policy
+    /// serves nothing stale whatever policy wrote the entry.
     pub stale: Option<Duration>,
     pub stale_if_error: Option<Duration>,
 }
 
 impl Lifetime {
-    /// `None` for a result without a lifetime.
+    /// `None` if the TTL is zero, and the result is kept neither as stale nor for revalidation.
     pub fn new(policy: &Policy, absent: bool, declared: Declared) -> Option<Self> {
         if absent && declared.ttl.is_none() && !policy.stores_absence() {
-            // With a `null_ttl` of zero, absence is not kept. But its waiters must still get it, and
-            // it must still replace a stale value, so it gets a lifetime that is already over.
+            // With a `null_ttl` of zero, absence is not kept. But its waiters must still get it,
+            // and it must still replace a stale value, so it gets a lifetime that is already over.
             let never = Self::fixed(Duration::ZERO);
             return Some(Self {
                 fresh: Duration::ZERO,

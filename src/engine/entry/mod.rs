@@ -123,7 +123,7 @@ impl Codec {
         self.or_is = |value| value.is::<W>();
     }
 
-    /// `weigh` gives what a value has allocated.
+    /// Makes `weigh` the measure of how much heap memory a value takes.
     pub fn weigh_by<V: Payload>(&mut self, weigh: impl Fn(&V) -> usize + Send + Sync + 'static) {
         // Far more than any tier holds, and small enough to add up without overflow.
         let weigh = move |value: &V| size_of::<V>() + weigh(value).min(usize::MAX >> 8);
@@ -134,8 +134,8 @@ impl Codec {
 /// Which requests an entry is for, when the result depends on more than the key.
 ///
 /// With `Vary: accept`, the first response is stored under the plain key, with `names` set to
-/// `accept`. A request with another `Accept` finds it there, adds its own value to the key, and looks
-/// again. So no separate index of variants has to be written.
+/// `accept`. A request with another `Accept` finds it there, adds its own value to the key, and
+/// looks again. So no separate index of variants has to be written.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Variant {
     pub names: Box<str>,
@@ -167,7 +167,7 @@ impl Variant {
     }
 }
 
-/// What is stored with a result.
+/// The metadata that is stored with a result.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Head {
     pub id: u64,
@@ -188,16 +188,18 @@ pub(crate) struct Entry {
     content: Option<Content>,
     pub(super) stored: Time,
     pub(super) fresh_until: Time,
-    /// How many invalidations this process had made when the fill began. They apply here before the
-    /// log has them, so the stamp cannot tell whether they came first.
+    /// How many invalidations this process had made when the fill began. Its own invalidations
+    /// apply before they have a position in the log, so the stamp cannot be compared with them.
     pub(super) serial: u64,
-    /// The position in the log up to which the entry is known to be valid. It starts at the stamp's,
-    /// and moves forward with each check, so that trimming the log does not end an entry in use.
+    /// The position in the log up to which the entry is known to be valid. It starts at the
+    /// stamp's, and moves forward with each check, so that trimming the log does not end an entry
+    /// in use.
     position: AtomicU64,
-    /// The mirror's version at the last check. While that stays the same, a hit need not check again.
+    /// The mirror's version at the last check. While that stays the same, a hit need not check
+    /// again.
     pub(super) checked: AtomicU64,
-    /// The position in the store's copy, or the one that this process is about to write there. It says
-    /// when that copy needs a newer stamp.
+    /// The stamp's position in the store's copy, or the one that this process is about to write
+    /// there. Used to tell when that copy needs a newer stamp.
     pub(super) published: AtomicU64,
 }
 

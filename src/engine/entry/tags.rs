@@ -12,7 +12,7 @@ use super::key::first_bytes;
 use crate::{observe::Reason, store::Tag};
 
 const MAX_TAGS: usize = 1000;
-/// More than an entry can inherit, so that one which a 304 renews can keep all the tags that it had.
+/// Above the limit on inherited tags, so that an entry which a 304 renews keeps all its tags.
 const MAX_IMPLICIT: usize = 25_000;
 
 fn tag(kind: u8, parts: &[&[u8]]) -> Tag {
@@ -26,12 +26,12 @@ pub(crate) fn key_tag(key: &str) -> Tag {
     tag(b'k', &[key.as_bytes()])
 }
 
-/// Takes the parts of a path that is decoded already, and lacks its first slash.
+/// The tag of a path, given in parts, already decoded and without its first slash.
 pub(crate) fn decoded_path_tag(parts: &[&[u8]]) -> Tag {
     tag(b'p', parts)
 }
 
-/// Takes a path, or a whole URL.
+/// The tag of a path, or of the path in a whole URL.
 pub(crate) fn path_tag(path: &str) -> Tag {
     let path = path
         .trim_ascii()
@@ -67,7 +67,7 @@ pub(crate) struct Tags {
 }
 
 impl Tags {
-    /// Starts with a result's path and key, which count against no limit.
+    /// Starts with the tags of a result's path and key, which do not count against `MAX_TAGS`.
     pub fn implicit(tags: impl IntoIterator<Item = Tag>) -> Self {
         Self {
             implicit: tags.into_iter().collect(),
@@ -88,8 +88,8 @@ impl Tags {
         }
     }
 
-    /// Adds tags that count against [`MAX_IMPLICIT`] and not [`MAX_TAGS`]: the words of a header's tag
-    /// that has spaces in it, or the tags of the entry that a 304 renews.
+    /// Adds tags that count against [`MAX_IMPLICIT`] and not [`MAX_TAGS`]: the words of a header's
+    /// tag that has spaces in it, or the tags of the entry that a 304 renews.
     pub fn also(&mut self, tags: impl IntoIterator<Item = Tag>) {
         self.implicit.extend(tags);
         self.implicit.sort_unstable();

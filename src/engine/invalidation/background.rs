@@ -33,7 +33,7 @@ pub(super) const STALLED: &str = "the cache's background task is not running: th
 
 pub(super) struct Background {
     chores: Arc<Chores>,
-    /// The longest that the task sleeps while somebody waits for it.
+    /// The longest that a healthy task goes unpolled while somebody waits for it.
     patience: Duration,
     running: Mutex<Option<Task>>,
 }
@@ -50,7 +50,7 @@ struct Chores {
     needed: Notify,
     /// How often the task has been polled, which tells a slow runtime from one that is not running.
     polls: AtomicU64,
-    /// Held by the task for its whole life, so that a new one waits for one that is leaving.
+    /// Held by the task for its whole life, so that a new task waits until the old one has left.
     turn: tokio::sync::Mutex<()>,
 }
 
@@ -62,7 +62,7 @@ enum Departure {
 }
 
 struct Task {
-    /// Dropping it, as the last handle to the cache does, stops the task.
+    /// Dropping this stops the task. That also happens when the cache's last handle is dropped.
     stop: oneshot::Sender<()>,
     task: JoinHandle<()>,
 }
@@ -152,7 +152,7 @@ impl Chores {
     async fn run(&self, stopped: oneshot::Receiver<()>) {
         let stopped = stopped.shared();
         while self.work_until(stopped.clone()).await == Departure::Idle {
-            // A stop takes one more turn, which sends an invalidation that came just before it.
+            // A stop also runs the loop once more, to send an invalidation made just before it.
             tokio::select! {
                 biased;
                 () = self.needed.notified() => {}

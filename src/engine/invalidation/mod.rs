@@ -49,8 +49,8 @@ impl Invalidator {
         }
     }
 
-    /// Waits until the mirror is trusted, or the store is known to fail. Lateness of the process's
-    /// own is never taken for that.
+    /// Waits until the mirror is trusted, or the store is known to fail. A delay in this process is
+    /// never taken for a failure of the store.
     pub async fn arrive(&self) -> Arrival {
         match self.log.arrival() {
             Some(arrival) => arrival,
@@ -71,7 +71,7 @@ impl Invalidator {
         arrival.unwrap_or_else(|| self.log.arrival_without_sync(came))
     }
 
-    /// `None` until a sync has ended that began after the first call, which notes its `number`.
+    /// `None` until a sync that began after the first call has ended. The first call sets `number`.
     fn await_sync(&self, number: &mut Option<u64>) -> Option<()> {
         let ended = number.and_then(|number| self.log.sync_outcome(number));
         if ended.is_none() {
@@ -81,8 +81,8 @@ impl Invalidator {
         ended
     }
 
-    /// Finds out what the mirror lacks for a verdict on `entry`. If that fails, there is none, and
-    /// the entry is not served.
+    /// Fetches from the store whatever the mirror lacks to judge `entry`. If that fails, the entry
+    /// does not count as valid, and is not served.
     pub async fn examine(&self, entry: &Entry, policy: &Policy) {
         match self.log.check_for(entry, policy) {
             Verdict::Valid | Verdict::Invalid => {}
@@ -121,7 +121,7 @@ impl Invalidator {
         }
     }
 
-    /// Takes effect in this process at once, and goes to the fleet whether or not it is awaited.
+    /// Starts an invalidation. It applies in this process at once, and reaches the fleet unawaited.
     pub fn begin(&self, tags: &[Tag], clear: bool) -> Receipt {
         self.meter.count(Count::Invalidations);
         let receipt = self.log.invalidate(tags, clear);
@@ -168,7 +168,7 @@ impl Invalidator {
         self.settled(self.log.invalidate(&[], false)).await
     }
 
-    /// For a use of the store that no request comes before.
+    /// Starts the background task, for a caller that uses the store without calling `arrive`.
     pub fn start(&self) {
         self.background.start();
     }

@@ -1,7 +1,8 @@
 //! The origin cap: how many fills a process runs at once, and who gets a place when it is full.
 //!
 //! Fills queue in the order they came. Refreshes together get at most half of the places. A fill
-//! inside another never queues: it borrows that one's place, or takes one that nobody asks for.
+//! nested in another never queues: it borrows the outer fill's place (a *loan*), or takes a free
+//! one.
 
 use std::{
     pin::pin,
@@ -68,7 +69,7 @@ pub(super) struct Cap {
 
 struct Places {
     free: Arc<Semaphore>,
-    /// Those in the queue to whom an unwanted fill has to give way.
+    /// The queued fills that may take the place of a running fill whose callers have all left.
     pressing: Arc<Crowd>,
 }
 
@@ -76,7 +77,7 @@ struct Places {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Need {
     Caller,
-    /// One that has failed before makes no other refresh give way.
+    /// Only a refresh on its first try can make another refresh give up its place.
     Refresh {
         first_try: bool,
     },
@@ -113,8 +114,9 @@ impl Places {
         self.free.clone().acquire_owned().await.ok()
     }
 
-    /// Ends once somebody presses for a place while `callers` is empty. Each one who presses wakes
-    /// one fill, the one that has been unwanted longest, or else the next if `frees_one` is false.
+    /// Ends once `pressing` has a member while `callers` is empty. Each new member wakes one fill:
+    /// the one that has been without callers longest. If `frees_one` says that stopping that fill
+    /// frees no place, the next is woken too.
     async fn wanted(&self, callers: &Crowd, frees_one: impl Fn() -> bool) {
         loop {
             callers.emptied().await;
@@ -141,7 +143,7 @@ impl Cap {
         })
     }
 
-    /// A place that is free now.
+    /// Takes a place if one is free, without waiting.
     pub fn try_take(self: &Arc<Self>, for_refresh: bool) -> Option<Arc<Permit>> {
         let share = match for_refresh {
             true => Some(self.refreshes.try_take()?),
@@ -160,7 +162,7 @@ impl Cap {
         self.permit([place, share], None, need != Need::Caller)
     }
 
-    /// Waits for the loan of any of `lenders`, of which there must be one, or for a free place.
+    /// Waits for the loan of any of `lenders`, which must not be empty, or for a free place.
     pub async fn borrow(self: &Arc<Self>, lenders: &[Arc<Permit>]) -> Arc<Permit> {
         let loans = lenders.iter().map(|lender| {
             Box::pin(async move {

@@ -29,7 +29,7 @@ pub(crate) struct FillContext {
     keys: Vec<KeyHash>,
     permit: OnceLock<Weak<Permit>>,
     outer: Option<Arc<Self>>,
-    /// A task that the fill spawned may outlive it.
+    /// Set when the fill ends, since a task that it spawned may still hold the context.
     closed: AtomicBool,
     applied: Mutex<Directive>,
     inherited: Mutex<Inherited>,
@@ -76,7 +76,7 @@ impl FillContext {
         CONTEXT.sync_scope(self.clone(), work)
     }
 
-    /// For a context that was made before its fill had a permit.
+    /// Sets the permit that nested fills borrow, in a context made before its fill had one.
     pub(super) fn lend(&self, permit: Option<&Arc<Permit>>) {
         let _ = self
             .permit
@@ -96,8 +96,8 @@ impl FillContext {
         CONTEXT.try_with(search).unwrap_or(false)
     }
 
-    /// Whether the current task may be given `entry`, whose tags its fills then inherit. A refresh
-    /// that was answered with the entry it replaces would give that a new life.
+    /// Whether the current task may be given `entry`. If so, the fills around it inherit its tags.
+    /// The fill of the entry's own key may not, or a refresh would store the old value as new.
     #[inline]
     pub(in crate::engine) fn takes(tiers: &Tiers, entry: &Entry) -> bool {
         CONTEXT.try_with(|it| it.take(tiers, entry)).unwrap_or(true)

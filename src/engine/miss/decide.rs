@@ -49,9 +49,10 @@ pub(super) enum Keep {
 pub(super) enum MarkerLife {
     /// `pass_ttl`.
     Usual,
-    /// A client can bring it about with bad requests, so it must not last.
+    /// For a marker that a client can cause with bad requests, and that therefore must not last.
     Short,
-    /// As long as the fill may take too, so that its body still has this marker to replace.
+    /// `pass_ttl` or the rest of the fill timeout, whichever is longer, so that a slow body still
+    /// has this marker to replace when it ends.
     WholeFill,
 }
 
@@ -60,9 +61,9 @@ pub(super) enum Waiters {
     GetResult,
     /// Each calls the origin itself, at once.
     GoSideBySide(Reason),
-    /// The same, but under the origin cap.
+    /// Each calls the origin itself, under the origin cap.
     GoUnderCap,
-    /// The next one fills.
+    /// The next waiter fills.
     ElectAgain,
     /// They get a stale value if their policy allows one, and else the failure.
     StaleOrResult,
@@ -95,7 +96,7 @@ pub(super) fn decide(ending: Ending, before: Before) -> (Keep, Waiters) {
 }
 
 impl Ending {
-    /// For a result of this class that `reason` keeps from being shared.
+    /// The ending for a result of `class` that is not shared because of `reason`.
     pub fn unshared(class: Class, reason: Reason) -> Self {
         match class {
             Class::Failed | Class::Refused => Self::Failure,
@@ -105,8 +106,8 @@ impl Ending {
         }
     }
 
-    /// For an error in place of an answer. It is no failure if the origin has marked it as its
-    /// caller's alone, with a `skip`.
+    /// The ending for a fill that gave an error. That is a failure, unless the origin applied
+    /// `skip` to mark the error as its own caller's alone.
     pub fn of_error(applied: &Directive) -> Self {
         match applied.class {
             Some(Class::Skipped) => Self::Ordinary,
@@ -118,7 +119,7 @@ impl Ending {
         matches!(self, Self::SharedFailure | Self::Failure)
     }
 
-    /// Whether it may be due to one request or one moment, so that another fill is worth a try.
+    /// Whether the ending may be due to one request or one moment, so another fill is worth a try.
     pub(super) fn is_inconclusive(self) -> bool {
         matches!(self, Self::Ordinary | Self::NoRoom)
     }

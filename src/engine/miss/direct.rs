@@ -57,8 +57,8 @@ impl Misses {
 
     /// Replaces an entry in the whole fleet: invalidates its `tag`, and stores what `make` gives.
     ///
-    /// It takes the lease first, from whoever has it. So a fill that is running cannot store its
-    /// older value, and none begins before the new one is there.
+    /// The lease is taken first, from whoever has it. So a running fill cannot store its older
+    /// value, and no fill begins before the new value is there.
     pub fn set<M: FnOnce(&mut Ticket) -> Outcome>(
         &self,
         lookup: Arc<Lookup>,
@@ -71,7 +71,7 @@ impl Misses {
         async move {
             let tiers = &*this.flights.tiers;
             let arrival = tiers.invalidator.arrive().await;
-            // The invalidation may take a window.
+            // The lease must outlast the invalidation, which may take a window.
             let lease = Lease::new(tiers.random.next(), this.flights.lease + this.window);
             let lookups = [lookup.clone()];
             let (seized, mut stored) =
@@ -105,7 +105,7 @@ impl Misses {
         }
     }
 
-    /// The store's entries, valid or not. One that it cannot give is missing.
+    /// The store's entry for each lookup, valid or not. `None` also where the read failed.
     async fn read(&self, lookups: &[Arc<Lookup>]) -> Vec<Option<Arc<Entry>>> {
         let tiers = &*self.flights.tiers;
         if tiers.log.moment().stamp.epoch == Epoch::NONE {

@@ -1,4 +1,4 @@
-//! A flight: the one search, per key and process, for an entry that the key's waiters can have.
+//! A flight gets an entry for all the requests that wait for one key in this process.
 //!
 //! It reads the store, waits while another process has the lease, and otherwise gives one waiter
 //! the ticket. Its [task](super::runner) belongs to no caller, so no hang-up or panic strands the
@@ -42,7 +42,8 @@ pub(super) struct Flights {
     pub tiers: Arc<Tiers>,
     pub queues: Arc<Queues>,
     pub cap: Arc<Cap>,
-    /// When each key's last fill ended, if that was inconclusive. Forgetting one costs a wait.
+    /// When each key's last fill ended, if that fill was inconclusive. If a key is evicted from
+    /// here, its waiters only wait for one more fill.
     pub inconclusive: Mutex<Cache<KeyHash, Time>>,
     pub lease: Duration,
     pub queue_wait: Duration,
@@ -112,10 +113,10 @@ struct Flight {
     key: KeyHash,
     queue: Arc<Queue>,
     closed: bool,
-    /// The stored value that the waiters have no use for.
+    /// The stored value that no waiter could use. Later reads treat it as missing.
     rejected: Option<Name>,
     patience: Patience,
-    /// One that it had to queue for, until it has looked at the store again.
+    /// A permit that the flight had to wait for, kept while it reads the store again.
     permit: Option<Arc<Permit>>,
 }
 
@@ -142,7 +143,8 @@ impl Flight {
         let Some((entry, source)) = newest else {
             return false;
         };
-        // Another process may have kept the store's copy ahead of the log.
+        // A copy that is behind the horizon does not rule out the store's, which another process
+        // may have restamped.
         if !tiers.log.has_outrun(&entry) {
             self.rejected.get_or_insert(entry.name());
         }
@@ -150,8 +152,10 @@ impl Flight {
         self.offer(entry, source) > 0
     }
 
-    /// What only a fill or a wait needs is boxed. A hit from the store would otherwise spend much
-    /// of its time in moving futures of several kilobytes.
+    /// Reads the store, and then offers its entry, waits for the lease's holder, or fills.
+    ///
+    /// The futures for filling and waiting are boxed. A hit from the store would otherwise spend
+    /// much of its time moving several kilobytes.
     async fn consult_store(&mut self, first: &Seeker, mut permit: Option<Arc<Permit>>) {
         let (tiers, queue, lookup) = (
             self.shared.tiers.clone(),
@@ -246,8 +250,8 @@ impl Flight {
         taken
     }
 
-    /// After a failure: the expired entry to those who may have it, and `otherwise` to the rest. A
-    /// refresh gives up, since a later request will start another.
+    /// After a failure, gives the expired entry to the waiters that may have it, and `otherwise` to
+    /// the rest. A refresh gives up, since a later request will start another.
     fn fall_back(&self, otherwise: impl Fn(&Seeker) -> Option<Turn>) {
         let known = self.queue.known();
         self.queue.dismiss(

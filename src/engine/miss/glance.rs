@@ -1,8 +1,9 @@
 //! A look into the store before a request joins a queue.
 //!
-//! A flight costs a request more than its read does. So while the store is busy and has nearly all
-//! that it is asked for, a request first reads its entry by itself. That takes no lease, so the
-//! request may hang up at any moment. Only one at a time does so for a key, and others share a flight.
+//! A flight costs a request more than the read itself. So while the store is busy and most reads
+//! find an entry, a request first reads its entry by itself: a *glance*. That takes no lease, so
+//! the request may hang up at any moment. One request per key glances at a time; the others share a
+//! flight.
 
 use std::sync::{
     Arc,
@@ -49,12 +50,12 @@ impl Misses {
         self.flights.tiers.store.expects_entries()
     }
 
-    /// The store's entry, if a local hit could be made of it. Otherwise, what the flight need not
-    /// find out again.
+    /// Reads the store, and gives its entry if that is fresh, valid and has no variants. Otherwise
+    /// gives what the read found, so that the flight need not repeat it.
     pub async fn glance(&self, key: &Key, codec: &Codec, policy: &Policy) -> Result<Hit, Seen> {
         let (tiers, queues) = (&*self.flights.tiers, &self.flights.queues);
         let hash = tiers.hasher.hash(key);
-        // The store most likely has the same entry that was just found to be of no use.
+        // A local entry was just found unusable, and the store most likely has the same one.
         let is_in_vain = tiers.local.get(key).is_some() || !tiers.log.is_trusted();
         let _mark = (self.glances.mark(hash))
             .filter(|_| !is_in_vain && !queues.has(hash))

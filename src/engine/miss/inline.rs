@@ -20,10 +20,10 @@ use super::{
 };
 use crate::{engine::hit::Hit, observe::Count};
 
-/// A load that has not been polled for this long is taken to be parked.
+/// After this long without a poll, a load's caller is taken to have stopped polling it.
 const PARKED: Duration = Duration::from_secs(1);
 
-/// A permit that a batch has waited for without its tickets.
+/// A permit that a batch waited for after it had given its tickets back.
 pub(crate) struct Seat(Arc<Permit>);
 
 pub(crate) enum Seating {
@@ -31,7 +31,7 @@ pub(crate) enum Seating {
     Seated(Arc<FillContext>),
     /// No permit came in time. Has the stale value for each ticket, where one may stand in.
     Shed(Vec<Option<Hit>>),
-    /// The tickets were given back. Acquire them again, and bring this.
+    /// The tickets were given back. Acquire them again, and pass this permit to `seat`.
     Again(Seat),
 }
 
@@ -39,7 +39,7 @@ pub(crate) enum Seating {
 pub(crate) struct PoolPlace(Slot);
 
 impl PoolPlace {
-    /// Keeps the place until it is dropped or has run long.
+    /// Holds the place until this future is dropped, or the refresh has run too long for the pool.
     pub async fn hold(place: Option<Self>) -> Infallible {
         if let Some(Self(slot)) = place {
             slot.expire().await;
@@ -49,9 +49,9 @@ impl PoolPlace {
 }
 
 impl FillContext {
-    /// For a load in its caller's task, to be polled beside it. If the caller stops polling both,
-    /// as a buffered stream does while its consumer is busy, the permit that the load has borrowed
-    /// goes back. The consumer may be waiting for that very permit.
+    /// Gives a borrowed permit back if this future stops being polled. Poll it beside a load that
+    /// runs in its caller's task. A buffered stream stops polling both while its consumer is busy,
+    /// and the consumer may be waiting for that very permit.
     pub async fn hold_loan(&self) -> Infallible {
         let Some(loan) = self
             .permit()
@@ -92,8 +92,8 @@ impl Misses {
                 lookup.meter.count(Count::Refreshes);
                 ticket.attempt = Some(attempt);
             }
-            // Another process refreshes it. This one takes over its value as soon as there is one,
-            // and until then its callers need not ask again.
+            // Another process is refreshing the entry. A task waits here for the new value, and
+            // holds the attempt so that later callers do not ask the store again.
             Acquired::Busy => {
                 Arc::make_mut(&mut lookup).manner = Manner::InBatch { waits: true };
                 let (flights, arrival) = (
@@ -130,7 +130,8 @@ impl Misses {
                 false => cap.borrow(&lender).now_or_never(),
             };
             if permit.is_none() {
-                // The fills that have the permits may be waiting for one of these keys.
+                // The tickets are dropped before the wait, because the fills that have the permits
+                // may be waiting for one of these keys.
                 let fallbacks = Vec::from_iter(tickets.drain(..).map(|it| it.fallback()));
                 let permit = match (refreshes, lender.is_empty()) {
                     (true, _) => None,

@@ -36,7 +36,7 @@ pub(crate) struct Lookup {
 #[derive(Clone)]
 pub(crate) enum Seen {
     Nothing,
-    /// One that only a flight can judge or replace.
+    /// An entry that cannot be served as it is, and that the flight has to judge or replace.
     Entry(Arc<Entry>),
     NoEntry,
     /// The call failed, and the request should not wait for a second one to fail.
@@ -45,9 +45,10 @@ pub(crate) enum Seen {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Manner {
-    /// It waits for a fill, and a ticket for it comes with a permit.
+    /// A lone request. It waits for any running fill, and its ticket comes with a permit.
     Single,
-    /// It is one of several that find one permit for all their tickets.
+    /// One of a batch, which finds one permit for all its tickets. Unless it `waits`, it gets
+    /// `Busy` while another fill runs.
     InBatch { waits: bool },
 }
 
@@ -59,7 +60,7 @@ pub(crate) enum Role {
     ReadOnly,
     /// Has answered its caller already, and wants the entry with this id replaced.
     Refresh { replaces: u64, first_try: bool },
-    /// Takes no entry: it is here to fill.
+    /// Always fills, whatever is stored.
     Rebuild,
 }
 
@@ -81,7 +82,7 @@ impl Lookup {
         key
     }
 
-    /// Where this request's variant is, if `entry` is another.
+    /// The key of this request's variant, if `entry` is a different variant.
     pub(super) fn elsewhere(&self, tiers: &Tiers, entry: &Entry) -> Option<Key> {
         let variant = entry.head.variant.as_ref()?;
         Some(self.selected(&variant.names)).filter(|key| !variant.is(key, &tiers.hasher))
@@ -110,7 +111,7 @@ impl Lookup {
             .then_some(until)
     }
 
-    /// A fallback as the answer in place of a failure, if its time is not over.
+    /// Turns a fallback entry into a hit, unless its time limit has passed.
     pub(super) fn stand_in(tiers: &Tiers, (entry, until): (Arc<Entry>, Time)) -> Option<Hit> {
         FillContext::inherit(tiers, || entry.head.tags.iter().copied());
         let (source, now) = (Source::Fallback, tiers.clock.now());

@@ -62,7 +62,7 @@ use crate::{
     settings::Settings,
 };
 
-/// A caller that is always polled too late to take a ticket goes to the origin by itself.
+/// After being polled too late for this many tickets, a caller goes to the origin by itself.
 const MAX_MISSED_OFFERS: usize = 3;
 
 #[derive(Clone)]
@@ -80,7 +80,7 @@ pub(crate) enum Acquired {
     Entry(Hit),
     Ticket(Box<Ticket>),
     Shed,
-    /// Another is filling it, and the lookup was one that does not wait.
+    /// Another request is filling the key, and this lookup does not wait.
     Busy,
 }
 
@@ -230,8 +230,8 @@ impl Misses {
         }
     }
 
-    /// `None` if the entry is being refreshed or backs off, or the pool is full. A later request
-    /// then tries again.
+    /// The right to refresh the entry of `hit`. `None` if it is being refreshed or backs off, or
+    /// the pool is full. A later request then tries again.
     #[cold]
     pub fn refresh(&self, hit: &Hit) -> Option<Refresh> {
         Some(Refresh {
@@ -271,7 +271,8 @@ impl Refresh {
                 return;
             };
             seeker.lookup.meter.count(Count::Refreshes);
-            // A loader's closure has run already, and may have read its data.
+            // Stamped as of the hit: a loader's closure has run already, and may have read its
+            // data.
             (ticket.moment, ticket.stamped, ticket.tags) =
                 (arrival.moment, Some(arrival.time), tags);
             context.lend(ticket.permit.as_ref());
@@ -306,7 +307,7 @@ async fn wait(flights: &Arc<Flights>, seeker: &Seeker, known: &mut Option<Arc<En
         flights.start(seeker.lookup.hash, &queue);
     }
     let given = turn.try_recv().ok();
-    // Only a lone caller with the ticket can do without the flight's task.
+    // The flight needs a task, unless this caller started it and already has the ticket.
     if !(is_first && matches!(given, Some(Turn::Fill(_)))) {
         queue.runner.spawn();
     }
@@ -327,7 +328,7 @@ async fn wait(flights: &Arc<Flights>, seeker: &Seeker, known: &mut Option<Arc<En
     hand_out(turn, &queue, known)
 }
 
-/// A request that goes to the origin takes the flight's expired entry along.
+/// Passes `turn` on. If it leads to the origin, sets `known` to the flight's expired entry.
 fn hand_out(turn: Turn, queue: &Queue, known: &mut Option<Arc<Entry>>) -> Turn {
     if matches!(turn, Turn::Pass(_) | Turn::Alone | Turn::Fill(_)) {
         *known = queue.known();
@@ -343,15 +344,16 @@ async fn too_slow(tiers: &Tiers, queue: &Queue, seeker: &Seeker) -> Turn {
     sleep((seeker.arrival.time + limit).since(tiers.clock.now())).await;
     let stale = |it: &Progress| {
         let (entry, source) = it.known.as_ref()?;
-        // One that will do as it is, is about to be offered.
+        // An entry that the request can take anyway is about to be offered by the flight.
         let will_do = seeker.offer(tiers, entry, *source).is_some();
         seeker.fallback(tiers, Some(entry).filter(|_| !will_do))
     };
-    // As `Stale`, it makes the request a refresh, in case no fill has begun yet.
+    // `Source::Stale` makes the caller start a refresh, in case no fill has begun yet.
     Turn::Serve(queue.until(stale).await, Source::Stale)
 }
 
-/// Ends `queue_wait` after the second failure from now, unless a fill has ended better since.
+/// Returns once two more fills have failed and `queue_wait` has then passed, if the latest fill is
+/// still a failure.
 async fn goes_on_failing(queue: &Queue, queue_wait: Duration) {
     loop {
         let second = queue.progress().failures + 2;

@@ -40,7 +40,8 @@ pub(crate) struct Responder<T> {
 }
 
 impl<T> Responder<T> {
-    /// For an answer that is given before the fill ends to hold, as a streamed body does.
+    /// Keeps the caller counted as present. Held by an answer sent before the fill ends, such as a
+    /// streamed body.
     pub fn presence(&self) -> Option<Presence> {
         self.presence.upgrade()
     }
@@ -115,7 +116,7 @@ impl Ticket {
         }
     }
 
-    /// Runs the fill for nobody but the cache. It counts as wanted until `overdue` ends.
+    /// Runs a fill that has no caller. `overdue` ending counts as the caller leaving.
     pub(super) async fn run_unattended<O: Origin>(
         self,
         origin: O,
@@ -127,8 +128,8 @@ impl Ticket {
             .await;
     }
 
-    /// Once its own caller has `left`, a fill that was begun for others too goes on until its
-    /// timeout, or until none of them waits and another fill needs its place.
+    /// Calls the origin. The fill stops when its caller has `left`, unless it is a flight's: that
+    /// goes on until its timeout, or until nobody waits for it and another fill needs its place.
     fn run<O: Origin>(
         self,
         origin: O,

@@ -1,4 +1,4 @@
-//! What a fill brought: as its protocol tells the ticket, and as the ticket tells its flight.
+//! The result of a fill: the `Outcome` that a ticket is given, and the `Report` that it sends on.
 
 use std::{convert::Infallible, sync::Arc};
 
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::engine::entry::{Content, Entry, Kind, Payload, lifetime::Lifetime, tags::Tags};
 
-/// What the origin's answer came to.
+/// The origin's answer, by whether other callers may have it.
 pub(crate) enum Outcome {
     Shareable(Draft),
     Unshared(Ending),

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use crate::{engine::clock::Time, store::Token};
 
-/// The fills that may fail elsewhere.
+/// After this many failed fills in other processes, the flight fills without the lease.
 const MAX_FAILURES: u8 = 2;
-/// The stored values that may serve nobody here.
+/// After reading this many values that no waiter can use, the flight fills without the lease.
 const MAX_USELESS_READS: u8 = 8;
 
 /// A lease that was held for less than this was probably given back unused, by a batch that had
@@ -16,7 +16,7 @@ const BRIEF: Duration = Duration::from_millis(50);
 /// What has happened since a waiter last got anything.
 #[derive(Default)]
 pub(super) struct Patience {
-    /// Who has the lease, and from when its end counts as a failed fill.
+    /// The lease's holder, and the time from which a change of holder counts as a failed fill.
     holder: Option<(Token, Time)>,
     waiting_since: Option<Time>,
     failures: u8,
@@ -24,7 +24,8 @@ pub(super) struct Patience {
 }
 
 impl Patience {
-    /// Notes that `holder` has the lease, and gives how much longer the waiters put up with that.
+    /// Notes that `holder` has the lease, and gives how much longer to wait; `None` to stop
+    /// waiting.
     pub fn wait_for(&mut self, holder: Token, now: Time, limit: Duration) -> Option<Duration> {
         match self.holder {
             Some((before, _)) if before == holder => {}

@@ -42,11 +42,12 @@ pub(super) struct Queue {
     progressed: Notify,
     /// The waiters that have a caller, which a background refresh has not.
     pub callers: Arc<Crowd>,
-    /// A waiter has come who has another way to a permit than the one before it.
+    /// Notified when a new waiter may change how the flight gets a permit: it or the waiter before
+    /// it is a refresh or a nested fill.
     pub joined: Notify,
     /// The lease may have ended.
     pub released: Notify,
-    /// Its holder said that the origin failed.
+    /// The lease's holder said that the origin failed.
     pub failed_elsewhere: AtomicBool,
 }
 
@@ -57,7 +58,7 @@ pub(super) struct Progress {
     pub known: Option<(Arc<Entry>, Source)>,
     /// The fills that have failed since the flight began.
     pub failures: u64,
-    /// Whether the last one did.
+    /// Whether the last fill failed.
     pub failing: bool,
     /// Whether a newcomer would have to wait for a fill, here or in another process.
     pub busy: bool,
@@ -122,7 +123,7 @@ impl Queues {
         }
         let mut waiters = queue.waiters.lock();
         if waiters.len() == waiters.capacity() {
-            // Before the queue grows, so that callers who hung up cannot make it.
+            // Drops callers who hung up before reallocating, so that they cannot grow the queue.
             waiters.retain(|waiter| !waiter.turn.is_closed());
             let len = waiters.len();
             waiters.reserve(len);
@@ -174,7 +175,7 @@ impl Queue {
 
     /// Ends the wait of each request that `decide` has a turn for, and gives their number.
     pub fn dismiss(&self, mut decide: impl FnMut(&Seeker) -> Option<Turn>) -> usize {
-        // Taken out, so that a big herd does not hold up those who join.
+        // The waiters are taken out of the lock, so that a long queue does not block new requests.
         let (mut staying, mut dismissed) = (VecDeque::new(), 0);
         let waiters = mem::take(&mut *self.waiters.lock());
         for waiter in waiters {
@@ -194,7 +195,7 @@ impl Queue {
         dismissed
     }
 
-    /// Shows each request that could fill the key.
+    /// Calls `visit` for each waiter that could fill the key.
     pub fn candidates(&self, mut visit: impl FnMut(&Seeker)) {
         let waiters = self.waiters.lock();
         waiters

@@ -20,12 +20,12 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// A refresh that takes longer leaves the pool, so that keys which hang do not hold up the others.
 const LONG: Duration = Duration::from_secs(1);
-/// The entries whose attempts are remembered. Forgetting one costs an early retry.
+/// How many entries' attempts are remembered. A forgotten entry is only retried early.
 const TRACKED: usize = 4096;
 
 pub(super) struct Refreshes {
     pool: Arc<Semaphore>,
-    /// By the entry's id, so a refresh that succeeds leaves nothing to its successor.
+    /// Keyed by entry id, so that the entry from a successful refresh starts without a backoff.
     attempts: Mutex<Cache<u64, Attempts>>,
     clock: Clock,
 }
@@ -94,7 +94,8 @@ impl Attempt {
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        // No longer than a value lives, so that a short-lived one recovers soon after its origin.
+        // The backoff is capped at the entry's TTL (or a second, if that is longer), so that a
+        // short-lived value is refreshed soon after its origin recovers.
         let longest = self
             .entry
             .head

@@ -1,8 +1,8 @@
 //! Gives a flight a task only once it needs one.
 //!
-//! A flight's task is there for other waiters, and to keep a lease alive for other processes. In a
-//! cache without Redis, most flights have neither. Their one caller steps them itself: once to get
-//! its ticket, and once more when the fill has ended.
+//! A flight's task serves other waiters, and keeps the lease alive against other processes. In a
+//! cache without Redis, most flights need neither. Their one caller then polls the flight itself (a
+//! *step*): once to get its ticket, and once more when the fill has ended.
 
 use std::{
     future::poll_fn,
@@ -58,7 +58,8 @@ impl Runner {
         self.0.lock().needs_task
     }
 
-    /// For the flight to await before it sets a timer. It needs no waker, since a new task is polled.
+    /// Waits until the flight has a task, which it must before it sets a timer. No waker is needed,
+    /// since spawning polls the flight again.
     pub async fn in_task(&self) {
         poll_fn(|_| match self.has_task() {
             true => Poll::Ready(()),
@@ -68,7 +69,7 @@ impl Runner {
     }
 }
 
-/// A ticket's hold on its flight. Dropping it gives a flight that still rests a task.
+/// Lets a ticket poll its flight. Dropping it spawns the flight, if that has no task yet.
 pub(super) struct Tether(pub Arc<Runner>);
 
 impl Tether {

@@ -66,7 +66,7 @@ impl Miss {
 
 /// Where a ticket's result goes.
 pub(super) enum Destination {
-    /// To the key's flight, which stores it and answers the waiters, who are the crowd.
+    /// To the key's flight, which stores it and answers the waiters. The `Crowd` counts those.
     Flight(oneshot::Sender<Report>, Arc<Crowd>, Tether),
     /// Into the store, as long as that holds nothing but this entry.
     Replace(Arc<Entry>),
@@ -87,7 +87,7 @@ pub(crate) struct Ticket {
     pub(super) arrival: Arrival,
     /// The invalidations that were known when the fill began, which it is stamped with.
     pub(super) moment: Moment,
-    /// The time of `moment`; `None` if the result is not read from the origin, which may lag.
+    /// When `moment` was taken, for replica lag. `None` if the result is not read from the origin.
     pub(super) stamped: Option<Time>,
     pub(super) began: Time,
     pub(super) permit: Option<Arc<Permit>>,
@@ -96,7 +96,7 @@ pub(crate) struct Ticket {
     pub(super) stored: Option<Arc<Entry>>,
     /// Whether the key's last fill was inconclusive.
     pub(super) repeats: bool,
-    /// The right to refresh `stored`, if that ends with the ticket.
+    /// The right to refresh `stored`, if the ticket holds it. Given up when the ticket is dropped.
     pub(super) attempt: Option<Attempt>,
     pub(super) pass_ttl: Duration,
     pub(super) destination: Destination,
@@ -138,7 +138,7 @@ impl Ticket {
         self.miss == Miss::Passed(Reason::DryRun)
     }
 
-    /// Whether the result could be stored.
+    /// Whether the cache has a use for the result: to store it, or to compare it with an entry.
     pub fn is_kept(&self) -> bool {
         !matches!(self.destination, Destination::Nowhere)
     }
@@ -185,7 +185,8 @@ impl Ticket {
         ending.is_failure()
     }
 
-    /// Lets the waiters of a slow body go. The ticket can still be completed, if the body ends.
+    /// Ends the wait of the other requests because the body is slow. The ticket can still be
+    /// completed, if the body ends.
     pub async fn release_waiters(&mut self) {
         if self.is_awaited() {
             let marker = self.conclude(Outcome::Unshared(Ending::Slow)).await;
@@ -194,7 +195,7 @@ impl Ticket {
         }
     }
 
-    /// Gives the entry that it made, if any.
+    /// Sends `outcome` to the ticket's destination, and gives the entry made from it, if any.
     async fn conclude(&mut self, outcome: Outcome) -> Option<Arc<Entry>> {
         self.permit = None;
         match mem::replace(&mut self.destination, Destination::Nowhere) {
@@ -214,7 +215,7 @@ impl Ticket {
                 let (entry, key) = (entry?, &self.lookup.key);
                 let claim = Some(Claim::Replaces(old.name()));
                 if !self.tiers.keep(key, &entry, &payload?, claim).await {
-                    // Another was first, and the next request will read it.
+                    // Another fill wrote first, and the next request will read its entry.
                     self.tiers.local.remove(key, &old);
                 }
                 Some(entry)
@@ -244,8 +245,9 @@ impl Ticket {
         }
     }
 
-    /// A value replaces any marker. A short marker is also renewed while the answers stay the same,
-    /// or its callers would queue each time it ran out.
+    /// Whether a fill's result replaces the entry `old`. A value always does. A short pass marker
+    /// is also renewed while the answers stay the same, or its callers would queue each time it ran
+    /// out.
     fn supersedes(&self, old: &Entry, ending: Ending) -> bool {
         let is_running_out = || {
             old.head.kind == Kind::Pass(Reason::Status)
@@ -314,7 +316,8 @@ impl Ticket {
             }),
             tags,
         };
-        // If it is over already, it is only for the waiters who came before that.
+        // If replica lag has ended the entry's life already, it is not stored. It is backdated, so
+        // that only waiters who came before that end get it.
         let stored = ends.map_or(now, |ends| ends.min(now));
         Report {
             entry: Some(Entry::new(

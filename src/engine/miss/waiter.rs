@@ -32,18 +32,18 @@ pub(super) enum Turn {
     Pass(Reason),
     /// Go to the origin, under the cap.
     Alone,
-    /// There is nothing for it.
+    /// The request gets neither an entry nor a ticket.
     Shed,
-    /// Another is filling, and it will not wait for that.
+    /// Another request is filling the key, and this one does not wait.
     Busy,
 }
 
-/// A request, as far as the choice of an entry for it goes.
+/// The facts about a request that decide which entries it may have.
 #[derive(Clone)]
 pub(super) struct Seeker {
     pub lookup: Arc<Lookup>,
     pub arrival: Arrival,
-    /// The fill that it comes from.
+    /// The fill that the request is nested in, if any.
     pub context: Option<Arc<FillContext>>,
     pub seen: Seen,
 }
@@ -54,7 +54,7 @@ pub(super) struct Waiter {
 }
 
 impl Seeker {
-    /// One that is not inside a fill, and has not asked the store.
+    /// A request that is not inside a fill, and has not asked the store.
     pub fn new(lookup: Arc<Lookup>, arrival: Arrival) -> Self {
         Self {
             lookup,
@@ -72,7 +72,7 @@ impl Seeker {
         if let Some(key) = self.lookup.elsewhere(tiers, entry) {
             return Some(Turn::Elsewhere(Box::new(key)));
         }
-        // Judged by the time it came: what was fresh during its wait is fresh enough.
+        // Judged as of the request's arrival: what was fresh during its wait is fresh enough.
         let came = self.arrival.time;
         let expiry = tiers
             .log
@@ -92,7 +92,7 @@ impl Seeker {
         entry.cloned()
     }
 
-    /// The permit of the fill that it comes from.
+    /// The permit that the request can borrow from the fill that it is nested in.
     pub fn lender(&self, tiers: &Tiers) -> Option<Arc<Permit>> {
         self.context.as_ref()?.lender(tiers)
     }

@@ -11,7 +11,7 @@ use crate::store::{Claim, KeyHash, Lease, Name, Patch, Read, Token};
 
 pub(crate) struct Entries {
     pub values: Cache<KeyHash, (Bytes, Instant), Weight>,
-    /// Needs no eviction: there is one per running fill, which releases it when it ends.
+    /// Needs no eviction: each running fill has one lease, and releases it when it ends.
     pub leases: HashMap<KeyHash, (Token, Instant)>,
 }
 

@@ -22,8 +22,8 @@ pub(crate) struct Log {
     capacity: usize,
     /// `None` before the first use, and once lost.
     pub life: Option<Life>,
-    /// Whether there was an earlier epoch. If so, processes may serve by it for one more window, and
-    /// invalidations in the new one have to wait for that.
+    /// Whether there was an earlier epoch. If so, processes may serve by it for one more window,
+    /// and invalidations in the new one have to wait for that.
     used: bool,
 }
 
@@ -62,8 +62,8 @@ impl Log {
         }
     }
 
-    /// The current epoch. Starts a new one if there is none, or if the caller has seen more than this
-    /// one holds, which means that it was rolled back.
+    /// The current epoch. Starts a new one if there is none, or if the caller has seen more than
+    /// this one holds, which means that it was rolled back.
     pub(super) fn open(&mut self, view: View) -> &mut Life {
         self.life.take_if(|life| {
             life.head.epoch == view.retired
@@ -138,7 +138,7 @@ impl Life {
         }
     }
 
-    /// The ring that tells how far the fleet has got.
+    /// The message that tells how far the fleet has got.
     pub(super) fn reached(&mut self) -> Ring {
         Ring::Reached(self.progress().reached_stamp())
     }

@@ -53,7 +53,8 @@ impl MemoryStore {
         }
     }
 
-    /// Runs `step` under the lock, as Redis runs a script, and then publishes the message it returns.
+    /// Runs `step` under the lock, as Redis runs a script, and then publishes the message it
+    /// returns.
     fn step<T: Send + 'static>(
         &self,
         step: impl FnOnce(&mut State) -> (T, Option<Ring>),

@@ -11,8 +11,8 @@ use crate::store::{Position, Record};
 pub(super) struct Records {
     by_position: BTreeMap<Position, Record>,
     positions: HashMap<Record, Position>,
-    /// A `BTreeMap` cannot find its nth record quickly. So the last midpoint is remembered, with the
-    /// number of records after it, and moved forward from there.
+    /// A `BTreeMap` cannot find its nth record quickly. So the last midpoint is remembered, with
+    /// the number of records after it, and moved forward from there.
     midpoint: Position,
     past_midpoint: usize,
 }

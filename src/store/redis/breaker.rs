@@ -6,12 +6,13 @@ use parking_lot::Mutex;
 
 use super::net::Lane;
 
-/// Failures in a row that open it.
+/// How many failures in a row open the breaker.
 const THRESHOLD: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Breaker {
-    /// Of entries and of the log apart, or heartbeats would hide the failures of entries.
+    /// Counted apart for entries and the log, or successful heartbeats would reset the entries'
+    /// count.
     failures: [AtomicU32; 2],
     open: AtomicBool,
     /// A key that failed here: the probe needs one in a slot of this server.
@@ -23,14 +24,15 @@ impl Breaker {
         self.open.load(Relaxed)
     }
 
-    /// Only a probe closes an open breaker: one working connection says nothing of the other.
+    /// Resets the lane's count of failures. Only a probe closes an open breaker, since one working
+    /// connection says nothing of the other.
     pub fn succeeded(&self, lane: Lane) {
         if let Some(failures) = self.failures(lane) {
             failures.store(0, Relaxed);
         }
     }
 
-    /// Says whether this failure opened it.
+    /// Counts a failure, and says whether it opened the breaker.
     pub fn failed(&self, lane: Lane, key: &[u8]) -> bool {
         let Some(failures) = self.failures(lane) else {
             return false;
@@ -39,7 +41,7 @@ impl Breaker {
         failures.fetch_add(1, Relaxed) >= THRESHOLD - 1 && !self.open.swap(true, Relaxed)
     }
 
-    /// Large values have no say: a link that is too slow for them may serve every other key well.
+    /// `None` for the lanes of large values: a link too slow for them may serve other keys well.
     fn failures(&self, lane: Lane) -> Option<&AtomicU32> {
         match lane {
             Lane::Entries => Some(&self.failures[0]),

@@ -15,7 +15,7 @@ use super::{
     script,
 };
 
-/// From here on, a miss spends noticeably long on Redis.
+/// With a round trip this long or longer, a miss spends noticeably long on Redis.
 const FAR: Duration = Duration::from_millis(20);
 const PINGS: usize = 5;
 const SPREAD: u32 = 32;
@@ -81,7 +81,7 @@ impl Finding {
 }
 
 impl RedisStore {
-    /// What cannot be tried because of an earlier failure is left out.
+    /// Checks each primary, then slots and pub/sub. Skips what an earlier failure makes impossible.
     pub async fn check(&self) -> Vec<Finding> {
         let client = &*self.client;
         let primaries = match client.primaries().await {
@@ -106,7 +106,7 @@ impl RedisStore {
     }
 }
 
-/// Says whether the server runs scripts.
+/// Adds the findings for one server, and says whether it runs scripts.
 async fn check_server(
     client: &Client,
     node: &Node,
@@ -161,7 +161,7 @@ async fn try_scripts(
     key: &str,
 ) -> Result<Vec<(String, String)>, Fault> {
     let call = script::RIGHTS.call(&[key]);
-    // A server that has the script already would never be asked for `EVAL`.
+    // Sent as text first, to test `EVAL` even on a server that has the script already.
     node.links
         .send(call.by_text(), Lane::Entries, false)
         .await?;
@@ -237,7 +237,7 @@ async fn slots(client: &Client) -> Finding {
     let [state, others @ ..] = &client.keys.log;
     let scratch = format!("{state}:scratch");
     let keys: Vec<_> = [&scratch].into_iter().chain(others).collect();
-    // Keys of many slots show a cluster node behind a plain URL, which redirects some of them.
+    // Keys of many slots reveal a cluster node behind a plain URL, since it redirects some of them.
     let spread = (0..SPREAD).map(|number| script::HEALTH.call(&[client.keys.scratch(number)]));
     let calls = spread.chain([script::HEALTH.call(&keys)]);
     match try_join_all(calls.map(|call| client.send::<()>(call, Lane::Entries))).await {

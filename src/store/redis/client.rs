@@ -1,4 +1,4 @@
-//! Takes a call to the right server, past its breaker, and accounts for the outcome.
+//! Routes a call to its server, checks that server's breaker, and records the outcome.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -31,9 +31,9 @@ const MAX_MIGRATION_PAUSES: usize = 7;
 /// Whether an open breaker stops a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Urgency {
-    /// Somebody waits for it.
+    /// Fails at once if the breaker is open, because somebody waits for the call.
     FailFast,
-    /// It runs in the background, or only a real attempt means anything.
+    /// Ignores the breaker: for background calls, and those that must really try the server.
     Insist,
 }
 
@@ -82,8 +82,8 @@ impl Client {
         parse(reply)
     }
 
-    /// Follows redirects, and gives the server that had the last word. An error means that no server
-    /// was asked.
+    /// Follows redirects, and gives the last server asked, with its reply. The outer error means
+    /// that the call could not be sent: no server has the key, or its breaker is open.
     async fn route(
         &self,
         call: &Call,
@@ -115,7 +115,7 @@ impl Client {
         }
     }
 
-    /// Rings in place of a script that was not allowed to.
+    /// Publishes a message that a script was not allowed to publish itself.
     async fn publish(&self, message: Vec<u8>) {
         let call = Call::plain("PUBLISH", &self.keys.channel).arg(message);
         if let Ok((node, Err(fault))) = self.route(&call, Lane::Entries, Urgency::FailFast).await
@@ -126,7 +126,8 @@ impl Client {
         }
     }
 
-    /// Sends a call whose reply may never be read, so with its script's text.
+    /// Sends a call and ignores the reply. It carries the script's text, as `NOSCRIPT` would go
+    /// unseen.
     pub async fn send_blind(&self, call: Call) {
         if let Ok(node) = self.topology.locate(call.first_key()).await {
             let _ = node.links.send(call.by_text(), Lane::Entries, false).await;

@@ -102,7 +102,7 @@ pub(super) fn millis(duration: Duration) -> u64 {
         .max(1)
 }
 
-/// How every addition to `guard` starts.
+/// The prefix of every record of an addition to `guard`.
 pub(super) fn additions(guard: GuardId) -> Vec<u8> {
     [b"+", &guard.0[..]].concat()
 }
@@ -130,7 +130,7 @@ pub(super) fn parse_record(bytes: &[u8]) -> Option<Record> {
     })
 }
 
-/// The records as they end a ring: each after one byte with its length.
+/// Encodes records for the end of an append's ring: each is a length byte and then the record.
 pub(super) fn announced(records: &[Record]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for spelled in records.iter().copied().map(record) {
@@ -185,7 +185,7 @@ pub(super) fn released(key: KeyHash, failed: bool) -> Vec<u8> {
     [if failed { b"F" } else { b"D" }, &key.0[..]].concat()
 }
 
-/// A message that no version takes for a ring.
+/// The message that tests a subscription. No version of this crate parses it as a ring.
 pub(super) fn test_ring(nonce: u64) -> String {
     format!("T{}", hex(nonce))
 }

@@ -1,7 +1,8 @@
 //! The subscription that turns published messages into rings.
 //!
-//! That a server takes `SUBSCRIBE` does not mean that rings arrive: publishing may be refused, or a
-//! proxy may send it elsewhere. So a process rings itself, and its waiters poll until it has heard that.
+//! A server may accept `SUBSCRIBE` and still deliver nothing: publishing may be refused, or a proxy
+//! may send it elsewhere. So a process publishes a test message, and its waiters poll until that
+//! arrives.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -22,7 +23,7 @@ use crate::store::{Doorbell, Ring};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const MAX_RETRY_PAUSE: Duration = Duration::from_millis(800);
-/// For a server that is up, and is not expected to change its mind.
+/// The longest pause before retrying a server that is up but has no working pub/sub.
 const MAX_REFUSED_PAUSE: Duration = Duration::from_secs(10);
 const CHECK_PAUSE: Duration = Duration::from_secs(1);
 const TEST_PAUSE: Duration = Duration::from_secs(30);
@@ -68,7 +69,8 @@ pub(super) async fn try_out(client: &Client) -> Result<(), Fault> {
     }
 }
 
-/// The log's server, which rings most. A cluster relays every message, so any other will do.
+/// Picks the server to subscribe to: the log's, which publishes most. If its breaker is open any
+/// other will do, since a cluster relays every message.
 async fn choose(client: &Client) -> Option<Arc<Node>> {
     let best = client.topology.locate(client.keys.log[0].as_bytes()).await;
     best.into_iter()
@@ -76,7 +78,8 @@ async fn choose(client: &Client) -> Option<Arc<Node>> {
         .min_by_key(|node| node.breaker.is_open())
 }
 
-/// Rings until the subscription is lost or useless, or the server is no longer a primary.
+/// Calls `doorbell` until the subscription is lost or fails its test, or the server is no longer a
+/// primary.
 async fn subscribe(client: &Client, node: &Arc<Node>, doorbell: &Doorbell) -> Result<(), Fault> {
     let test = TestRing::new();
     let ring = doorbell.clone();

@@ -25,7 +25,7 @@ pub(super) enum Cause {
     ReadOnly,
     Loading,
     Down,
-    /// With the kind of the failure that keeps it open.
+    /// The breaker is open. Holds the kind of the failure that keeps it open.
     BreakerOpen(StoreErrorKind),
     Full,
     Forbidden,
@@ -36,9 +36,9 @@ pub(super) enum Cause {
     NoScript,
     /// The keys are in different slots.
     CrossSlot,
-    /// The slot is moving, and only some of the keys have.
+    /// The slot is migrating, and only some of the call's keys have moved.
     Migrating,
-    /// `asking` while the slot is still on its way there.
+    /// A redirect. `asking` is set for `ASK`, while the slot is still migrating to that server.
     Moved {
         to: Address,
         asking: bool,
@@ -61,7 +61,8 @@ impl Cause {
         )
     }
 
-    /// Whether a new connection may do better. After `READONLY`, the name may lead to a new primary.
+    /// Whether a new connection may do better. After `READONLY`, the name may lead to a new
+    /// primary.
     pub fn ends_connection(&self) -> bool {
         matches!(
             self,

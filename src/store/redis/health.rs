@@ -1,4 +1,4 @@
-//! Whether every server is of use now. Breakers cannot tell, since an idle process calls nobody.
+//! Checks that every primary takes writes. Breakers cannot tell, as an idle process makes no calls.
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ impl Client {
     pub async fn health_of(&self, node: &Node, key: &str) -> Result<(), Fault> {
         let call = script::HEALTH.call(&[key]);
         self.run::<()>(call, Lane::Entries, Urgency::Insist).await?;
-        // Otherwise the next call could fail although health was just reported.
+        // Closes the breaker, or the next call could fail just after a report of good health.
         if node.breaker.is_open() {
             node.probe().await;
         }

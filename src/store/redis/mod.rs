@@ -1,4 +1,4 @@
-//! The store on Redis: standalone, Sentinel or Cluster. Each method runs one script of `scripts/`.
+//! The store on Redis: standalone, Sentinel or Cluster. Most methods run one script of `scripts/`.
 
 mod breaker;
 #[cfg(feature = "cli")]
@@ -64,8 +64,8 @@ pub(crate) struct RedisStore {
     lease: Duration,
     window: Duration,
     log_capacity: usize,
-    /// Whether this process has ever synced. One that only invalidates leaves the window and the
-    /// log's capacity to those that do.
+    /// Whether this process has ever synced. If not, its calls use the window and log capacity that
+    /// syncing processes have recorded in Redis, rather than its own settings.
     follows: AtomicBool,
 }
 

@@ -11,7 +11,7 @@ use tokio::{sync::Notify, time::Instant};
 
 const MIN_PAUSE: Duration = Duration::from_millis(10);
 const MAX_PAUSE: Duration = Duration::from_millis(250);
-/// A wait that is forgotten starts again at the shortest pause.
+/// How many waits are tracked. A forgotten one starts again at the shortest pause.
 const WAITS_REMEMBERED: usize = 4096;
 
 pub(super) struct Polling {
@@ -37,12 +37,12 @@ impl Polling {
         self.hears_rings.load(SeqCst)
     }
 
-    /// Says whether that is a change.
+    /// Records whether rings arrive, and says whether that has changed.
     pub fn set_hears_rings(&self, hears: bool) -> bool {
         self.hears_rings.swap(hears, SeqCst) != hears
     }
 
-    /// Tells the subscriber that a ring could not be sent, so that others' may not be either.
+    /// Tells the subscriber that publishing was refused here, so it may be for other processes too.
     pub fn doubt_rings(&self) {
         self.doubted.notify_waiters();
     }
@@ -51,8 +51,9 @@ impl Polling {
         self.doubted.notified().await;
     }
 
-    /// How long to wait for what `awaited` stands for: `longest` if a ring would end the wait, or else
-    /// a quarter of the time waited so far.
+    /// How long to wait before asking again: `longest` if a ring would end the wait, or else a
+    /// quarter of the time waited so far. `awaited` identifies the wait: a lease's token or a log
+    /// position.
     pub fn pause(&self, awaited: u64, longest: Duration) -> Duration {
         if self.hears_rings() {
             return longest;

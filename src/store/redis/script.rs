@@ -121,7 +121,8 @@ impl Call {
         self.commands.clone()
     }
 
-    /// For a server that lacks the script. Unlike `SCRIPT LOAD`, this needs no other node.
+    /// The call as an `EVAL`, for a server that lacks the script. Unlike `SCRIPT LOAD`, this needs
+    /// no other node.
     pub fn by_text(&self) -> Arc<Pipeline> {
         let Some(script) = self.script else {
             return self.commands.clone();
@@ -137,7 +138,7 @@ impl Call {
         commands.into()
     }
 
-    /// Of the first command.
+    /// The name and arguments of the first command.
     fn words(&self) -> impl Iterator<Item = &[u8]> {
         self.commands
             .cmd_iter()
@@ -150,7 +151,7 @@ impl Call {
     }
 }
 
-/// Parts a script's own result from the messages that it could not publish, as `ring.lua` joins them.
+/// Splits a script's result from the messages that it could not publish, which `ring.lua` adds.
 pub(super) fn split_unrung(mut reply: Value) -> (Value, Vec<Vec<u8>>) {
     if let Value::Array(items) = &mut reply
         && let [Value::SimpleString(status), result, Value::Array(unrung)] = &mut items[..]

@@ -15,10 +15,10 @@ pub(crate) struct LogStatus {
     pub age: Duration,
     pub records: u64,
     pub oldest: Option<Position>,
-    /// `None` if only processes of the first release have synced, as for `capacity`.
+    /// `None`, like `capacity`, if only processes of the first release have synced.
     pub window: Option<Duration>,
     pub capacity: Option<u64>,
-    /// Those whose window has not run out, the slowest first.
+    /// The processes whose window has not run out, the slowest first.
     pub processes: Vec<ProcessStatus>,
 }
 
@@ -51,7 +51,7 @@ impl LogStatus {
 }
 
 impl RedisStore {
-    /// `None` if the namespace has no log. Asking starts none.
+    /// `None` if the namespace has no log. This call does not create one.
     pub async fn status(&self) -> Result<Option<LogStatus>, StoreError> {
         let call = script::STATUS.call(&self.client.keys.log);
         let reply: Option<StatusReply> = self.send(call, Lane::Log).await?;

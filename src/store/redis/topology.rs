@@ -142,7 +142,7 @@ impl Topology {
         self.nodes.lock().values().cloned().collect()
     }
 
-    /// Asks for a discovery soon.
+    /// Asks for the map of slots to be refreshed soon.
     pub fn doubt(&self) {
         self.doubted.notify_one();
     }
@@ -189,7 +189,7 @@ impl Topology {
     /// whole deadline. The one that answers is asked first next time.
     async fn discover(&self) -> Result<Shards, Fault> {
         let mut sources = self.seeds.lock().clone();
-        // Sentinels keep their order, so that one view of a failover is followed and not several.
+        // Sentinels are not shuffled, so that one sentinel's view of a failover is followed.
         if self.is_cluster() {
             sources.extend(self.nodes());
             fastrand::shuffle(&mut sources);
@@ -213,8 +213,8 @@ impl Topology {
         Ok(shards)
     }
 
-    /// The server that `sentinel` names, if that server agrees: a sentinel that missed a failover goes on
-    /// naming the old primary.
+    /// The server that `sentinel` names, if that server agrees: a sentinel that missed a failover
+    /// goes on naming the old primary.
     async fn primary(&self, sentinel: &Node, name: &str) -> Result<Arc<Node>, Fault> {
         let named = async {
             let reply = sentinel
@@ -264,7 +264,8 @@ impl Topology {
     }
 }
 
-/// Every key of this crate has one pair of braces, and its channel has none.
+/// The Cluster slot of `key`. Assumes one pair of braces, as in this crate's keys, or none, as in
+/// its channel.
 fn slot(key: &[u8]) -> u16 {
     let tag = key.split(|byte| b"{}".contains(byte)).nth(1).unwrap_or(key);
     crc16::State::<crc16::XMODEM>::calculate(tag) % 16384

@@ -1,7 +1,7 @@
 //! The URL forms for a standalone server, Cluster and Sentinel.
 //!
-//! redis-rs parses the URL of a unix socket. It has no form for several hosts, and refuses a password
-//! that is not percent-encoded and the host `0.0.0.0`, so the others are parsed here.
+//! redis-rs parses the URL of a unix socket. It has no form for several hosts, and refuses a
+//! password that is not percent-encoded and the host `0.0.0.0`, so the others are parsed here.
 
 use std::{borrow::Cow, fmt};
 

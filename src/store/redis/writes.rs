@@ -1,7 +1,8 @@
 //! Writes of entries, and the renewal and release of their leases.
 //!
-//! Redis says nothing while a command arrives, so a large value on a slow link would look like a frozen
-//! server. It is therefore sent in parts, each of which is answered, to a draft that the write renames.
+//! Redis says nothing while a command arrives, so a large value on a slow link would look like a
+//! frozen server. It is therefore sent in parts, each of which is answered, to a draft that the
+//! write renames.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -61,7 +62,7 @@ impl Write<'_> {
         }
     }
 
-    /// An upload may take longer than the lease.
+    /// Renews the lease during an upload, which may outlast it.
     async fn keep(&self, token: Token) -> Infallible {
         loop {
             sleep(self.lease_ttl / 3).await;
@@ -87,8 +88,9 @@ impl Write<'_> {
         }
     }
 
-    /// While a slot migrates, only a call with one key is sure to find its server. A holder that stalls
-    /// for a whole lease between the steps may replace a newer entry, with one that the log still judges.
+    /// Checks the lease, writes and releases in separate calls: while a slot migrates, only a call
+    /// with one key is sure to find its server. A holder that stalls for a whole lease between the
+    /// steps may replace a newer entry, but its own entry is still checked against the log.
     async fn store_in_steps(&self) -> Result<bool, Fault> {
         let Claim::Lease(token) = self.claim else {
             return self.send_whole(Some(self.claim)).await;
@@ -121,7 +123,8 @@ impl Write<'_> {
         };
         let stored = stored.await;
         if let Err(fault) = &stored {
-            // Both would expire, but the draft is large, and others wait for the lease.
+            // Draft and lease would expire anyway, but the draft is large and others wait for the
+            // lease.
             let mut calls = vec![Call::plain("UNLINK", &draft)];
             if let (Claim::Lease(token), false) = (self.claim, fault.cause == Cause::Migrating) {
                 calls.push(release_call(&self.client.keys, self.key, token, false));

@@ -1,7 +1,8 @@
 //! Sends this process's invalidations, in batches, and finds out when each is final.
 //!
-//! One is final when every registered process has applied it, or has had its window run out. Usually
-//! a ring says so. The store is asked only if none has come for a heartbeat, or a ring gave no position.
+//! An invalidation is final when every registered process has applied it, or has had its window run
+//! out. Usually a pub/sub message (a ring) says so. The store is asked only if no ring has come for
+//! a heartbeat, or a ring gave no position.
 
 use std::{
     collections::VecDeque, convert::Infallible, ops::RangeInclusive,
@@ -21,24 +22,24 @@ use crate::{
 /// The most records in one call, which keeps it short for the store's other clients.
 const CHUNK: usize = 500;
 
-/// Stands for an invalidation that has taken effect in this process.
+/// The serial of an invalidation that has taken effect in this process, to ask for its outcome.
 #[derive(Clone, Copy)]
 pub(crate) struct Receipt(pub(super) u64);
 
 /// How far this process's invalidations have got. They are numbered by serials, in order.
 #[derive(Default)]
 pub(super) struct Outbox {
-    /// In the log.
+    /// The last serial that is in the log.
     pub sent: u64,
-    /// Final: every process has applied them, or has stopped trusting its mirror.
+    /// The last serial that is final: every process has applied it, or its window has run out.
     settled: u64,
     failed: Option<(RangeInclusive<u64>, StoreError)>,
     unsettled: VecDeque<Unsettled>,
     pub overwrites: Vec<Overwrite>,
-    /// The head after the last append: all that a process which never reads knows of the log.
+    /// The log's head after the last append. A process that never syncs knows no other position.
     head: Stamp,
-    /// How far the fleet had got, by the rings since the last batch was sent. A ring can overtake
-    /// the reply to the append that it is about.
+    /// How far the fleet has got, according to the rings since the last batch was sent. Kept
+    /// because a ring can arrive before the reply to the append that it is about.
     heard: Stamp,
 }
 
@@ -91,7 +92,7 @@ impl Log {
         self.append_wanted.notify_one();
     }
 
-    /// Takes a ring's word that every process has applied the log up to `reached`.
+    /// Notes a ring's report that every process has applied the log up to `reached`.
     pub(super) fn hear_reached(&self, reached: Stamp) {
         let mut outbox = self.outbox.lock();
         if !outbox.heard.covers(reached) {
@@ -125,7 +126,8 @@ impl Log {
                 landed.for_each(|it| it.land(appended.head, &self.mirror.read()));
                 drop(outbox);
                 if !self.following.load(SeqCst) {
-                    // The first sync is yet to begin, and will find them in the log.
+                    // This process has not synced yet. Its first sync will find the batch in the
+                    // log.
                     self.mirror.write().confirm(batch.serial);
                 } else if self.store.hears_rings() {
                     self.confirm_applied();
@@ -164,8 +166,8 @@ impl Log {
         self.store.append(self.append_view(), last, clear).await
     }
 
-    /// Ends the overlay of the batches that the mirror now has from the log. While it lasts, it
-    /// also hides the entries that other processes have filled again since.
+    /// Drops the mirror's separate record of own invalidations that it has read back from the log.
+    /// That record would also hide the entries that other processes have filled again since.
     pub(super) fn confirm_applied(&self) {
         let applied = self.moment().stamp;
         let outbox = self.outbox.lock();

@@ -23,7 +23,7 @@ pub(super) struct Excerpt {
     latest: Position,
     young: Map<Tag, Position>,
     old: Map<Tag, Position>,
-    /// Where the log stood when `young` began.
+    /// The log's position when `young` was last emptied.
     young_from: Position,
 }
 
@@ -38,7 +38,7 @@ pub(crate) enum Verdict {
 }
 
 impl Excerpt {
-    /// One that knows nothing of what came before `head`.
+    /// An empty excerpt, which knows nothing of what came before `head`.
     pub fn starting_at(head: Stamp, seed: u64) -> Self {
         Self {
             stamp: head,
@@ -51,7 +51,7 @@ impl Excerpt {
         }
     }
 
-    /// On an entry that was valid at `position`.
+    /// Judges an entry with these `tags` that was last known to be valid at `position`.
     pub fn judge(&self, position: Position, tags: &[Tag]) -> Verdict {
         if position < self.horizon {
             return Verdict::Invalid;
@@ -71,7 +71,7 @@ impl Excerpt {
         }
     }
 
-    /// `records` are all of those up to `head`.
+    /// Advances to `head`. `records` must be all the records since the present stamp.
     pub fn extend(&mut self, head: Stamp, records: &[(Record, Position)]) {
         for &(record, position) in records {
             if let Record::Invalidated(tag) = record {
@@ -82,7 +82,7 @@ impl Excerpt {
         self.stamp = head;
     }
 
-    /// Invalidates tags for every entry of the epoch, which has ended.
+    /// Invalidates `tags` for every entry of this epoch, whatever its stamp. For a lost log.
     pub fn condemn(&mut self, tags: impl Iterator<Item = Tag>) {
         for tag in tags {
             self.young.insert(tag, Position::MAX);

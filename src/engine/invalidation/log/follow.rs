@@ -1,8 +1,9 @@
 //! Keeps the mirror current.
 //!
 //! A *sync* asks the store for the records that the mirror lacks, and lets the process trust its
-//! mirror for one more window. There is one at every heartbeat. Between syncs, most appends arrive by
-//! pub/sub with their records, and are applied without a call. If one is missing, a sync fetches it.
+//! mirror for one more window. There is one at every heartbeat. Between syncs, most appends arrive
+//! by pub/sub with their records, and are applied without a call. If one is missing, a sync fetches
+//! it.
 //!
 //! Writers wait until every process has applied their records, so each change is then acknowledged.
 
@@ -28,7 +29,7 @@ use crate::{
 /// A process that is further behind than this skips to the head, so that every sync ends.
 const MAX_PAGES: usize = 20;
 
-/// What has happened since the background task last looked.
+/// The announced appends and requests for a sync that the background task has yet to handle.
 #[derive(Default)]
 pub(super) struct Inbox {
     appends: Vec<Growth>,
@@ -67,7 +68,7 @@ impl Log {
         self.inbox_filled.notify_one();
     }
 
-    /// `None` until that sync or a later one has ended, well or not.
+    /// `None` until sync `number` or a later one has ended, successfully or not.
     pub fn sync_outcome(&self, number: u64) -> Option<()> {
         (self.syncs_ended.load(Ordering::Acquire) >= number).then_some(())
     }
@@ -113,8 +114,8 @@ impl Log {
         }
     }
 
-    /// Applies the appends that continue the mirror. Gives `false` if one did not, because a ring
-    /// before it was lost or the log has started anew.
+    /// Applies the appends that follow on from the mirror's position. Gives `false` at a gap, which
+    /// means that a ring was lost or a new epoch has begun.
     fn apply_announced(&self, appends: Vec<Growth>) -> bool {
         let (mut seen, mut is_unbroken) = (self.moment().stamp, true);
         let (mut records, mut last) = (Vec::new(), None);
@@ -208,8 +209,8 @@ impl Log {
             });
             self.tell_followers(records);
         }
-        // The sync told the store only what was applied before it. In a log that is new to the
-        // process, it was registered at the head.
+        // The sync reported the position from before its records, so they need acknowledging. In a
+        // new epoch they do not, since the store registered the process at the head.
         if news && page.head.epoch == seen.epoch {
             self.acknowledgement_wanted.notify_one();
         }
@@ -221,7 +222,7 @@ impl Log {
         Ok(())
     }
 
-    /// Sends what is unsent, gives up trust, and leaves the register.
+    /// Sends the unsent invalidations, stops trusting the mirror, and leaves the register.
     pub async fn leave(&self) {
         self.send_unsent().await;
         let sent = self.outbox.lock().sent;

@@ -8,12 +8,13 @@ use crate::{
     policy::Policy,
 };
 
-/// What a request knew when it came: the invalidations that it must not miss.
+/// What the process knew when a request came: the invalidations that the request must respect.
 #[derive(Clone, Copy)]
 pub(crate) struct Arrival {
     pub time: Time,
     pub moment: Moment,
-    /// Whether it comes from inside a fill, whose result would outlive what it is given.
+    /// Whether the request comes from inside a fill, whose result may outlive the entry it is
+    /// given.
     pub is_nested: bool,
     standing: Standing,
 }
@@ -22,7 +23,7 @@ pub(crate) struct Arrival {
 enum Standing {
     /// The mirror has every invalidation that had returned `Ok`.
     Informed,
-    /// The store is failing, and this was the last contact.
+    /// The store is failing. Holds the time of the last successful sync.
     CutOff(Time),
     /// The process could not get a sync done, through no fault of the store.
     Behind,
@@ -40,7 +41,7 @@ impl Log {
         self.clock.now() < self.trusted_until.get()
     }
 
-    /// Whether the store has only just failed a sync.
+    /// Whether the window has run out and a recent sync has failed.
     pub fn is_cut_off(&self) -> bool {
         (self.trusted_until.get()..self.cut_off_until.get()).contains(&self.clock.now())
     }
@@ -48,21 +49,23 @@ impl Log {
     /// Whether a request that came at `now` may be answered with `entry`, without asking anyone.
     #[inline]
     pub fn allows(&self, entry: &Entry, now: Time) -> bool {
-        // Trust is read first: a sync extends it only after it has changed the mirror.
+        // `trusted_until` is read before the mirror, because a sync updates them in the other
+        // order.
         let informed = now < self.trusted_until.get()
             || (now < self.cut_off_until.get()
                 && now <= self.outage_ends(entry, self.contact.get()));
         informed && self.is_valid(entry)
     }
 
-    /// `None` if the request has to wait for a sync.
+    /// The arrival of a request that comes now; `None` if it has to wait for a sync first.
     pub fn arrival(&self) -> Option<Arrival> {
         let time = self.clock.now();
         (time < self.trusted_until.get().max(self.cut_off_until.get()))
             .then(|| self.arrival_at(time))
     }
 
-    /// For a request that needed no sync, or has seen the end of one that began after `time`.
+    /// The arrival of a request that came at `time`, and either needed no sync or has waited for
+    /// one that began after `time`.
     pub fn arrival_at(&self, time: Time) -> Arrival {
         let contact = self.contact.get();
         let standing = if time < self.trusted_until.get() {
@@ -78,7 +81,8 @@ impl Log {
         }
     }
 
-    /// For a request that waited for a sync in vain. It takes only what this process fills from now.
+    /// The arrival of a request whose sync never ended. It accepts only entries that this process
+    /// fills from now on.
     pub fn arrival_without_sync(&self, time: Time) -> Arrival {
         Arrival {
             time,
@@ -88,14 +92,15 @@ impl Log {
         }
     }
 
-    /// Whether a request may be answered with `entry`, as far as invalidations go. One that came
-    /// before the fill began need not mind those made since, so a busy writer starves nobody.
+    /// Whether a request may be answered with `entry`, as far as invalidations go. A request that
+    /// came before the fill began ignores later invalidations, so constant writes starve no reader.
     pub fn accepts(&self, arrival: &Arrival, entry: &Entry) -> bool {
         let began_since = || self.mirror.read().began_since(entry, arrival.moment);
         let outlasts = |contact| arrival.time <= self.outage_ends(entry, contact);
         match arrival.standing {
             Standing::Informed => self.is_valid(entry) || began_since(),
-            // Each test knows only what had been synced when it was made.
+            // `is_valid` rests on the latest sync, and `began_since` on the last one before the
+            // request came. So each has its own outage limit.
             Standing::CutOff(contact_then) => {
                 (outlasts(self.contact.get()) && self.is_valid(entry))
                     || (outlasts(contact_then) && began_since())
@@ -118,14 +123,15 @@ impl Log {
         }
     }
 
-    /// Since when nothing says whether `entry` was invalidated; `None` if something says so.
+    /// Since when `entry` has been unverified, by an outage or a lost log. `None` if it is known to
+    /// be invalid, or this request may not take unverified entries.
     fn unverified_since(&self, arrival: &Arrival, entry: &Entry) -> Option<Time> {
         match arrival.standing {
             Standing::CutOff(contact) if self.is_valid(entry) => {
                 Some(self.outage_ends(entry, contact))
             }
             Standing::Behind => None,
-            // The fill around it is stamped in the new log, which would vouch for the result.
+            // The outer fill is stamped in the new log, so its result would pass as verified.
             _ if arrival.is_nested => None,
             _ => {
                 let loss = self.mirror.read().check_lost(entry).ok()?;
@@ -134,7 +140,7 @@ impl Log {
         }
     }
 
-    /// Whether the mirror leaves a request under `policy` no use for `entry`, not even as stale.
+    /// Whether the mirror forbids serving `entry` under `policy`, even as stale or unverified.
     pub fn rules_out(&self, entry: &Entry, policy: &Policy) -> bool {
         let is_unverified = || self.mirror.read().check_lost(entry).is_ok();
         !(self.is_valid(entry) || (policy.takes_unverified() && is_unverified()))
@@ -178,7 +184,7 @@ impl Log {
 
     /// Until when a process that has been cut off since `contact` relies on `entry`.
     fn outage_ends(&self, entry: &Entry, contact: Time) -> Time {
-        // The entry's id is random: up to a fifth off spreads the refills of an outage.
+        // Cut by up to a fifth, by the entry's random id, to spread out the refills in an outage.
         let share = 1.0 - (entry.head.id % 1024) as f64 / 5120.0;
         contact.max(entry.stored) + self.outage_ttl.mul_f64(share)
     }

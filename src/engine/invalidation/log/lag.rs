@@ -1,8 +1,8 @@
 //! Replica lag: for a while after an invalidation, the origin may still give the old data.
 //!
-//! A fill that began in that time is kept only until the time is over. The process that fills sees
-//! to it, so nothing depends on the writer staying alive. It knows when each invalidation was made
-//! because a position in the log is a count of microseconds.
+//! The result of a fill that began in that time is kept only until the time is over. The process
+//! that fills enforces this, so nothing depends on the writer staying alive. It knows when each
+//! invalidation was made, because a position in the log is a count of microseconds.
 
 use std::time::Duration;
 
@@ -16,8 +16,8 @@ use crate::{
 const ROUNDING: Duration = Duration::from_millis(1);
 
 impl Log {
-    /// A stamp for a fill that `began` before this process had seen the log: it is older than every
-    /// invalidation since.
+    /// A stamp for a fill that `began` before this process had seen the log. It is worked out from
+    /// the time, so that it precedes every invalidation made since.
     pub fn stamp_at(&self, began: Time) -> Stamp {
         let (head, age) = (
             self.moment().stamp,

@@ -12,7 +12,7 @@ use crate::{
     store::{Epoch, Position, Record, Stamp, Tag},
 };
 
-/// The most own invalidations kept through an outage. More than that become one `clear`.
+/// How many tags of its own invalidations a process keeps in an outage. More become one `clear`.
 const MAX_OWN: usize = 10_000;
 
 /// How many lost logs are remembered. One failover may lose two, if it goes there and back.
@@ -20,12 +20,12 @@ const MAX_LOST: usize = 2;
 
 pub(super) struct Mirror {
     log: Excerpt,
-    /// An entry stamped before this is halfway to being forgotten by the store's log.
+    /// The middle of the store's log. An entry with an older stamp is due to be restamped.
     pub midpoint: Position,
     retired: Epoch,
     /// What was known of the logs before this one, oldest first.
     lost: VecDeque<(Excerpt, Loss)>,
-    /// How often the log was forgotten. Until the next sync, this stands in for a position.
+    /// Counts the calls of `forget_log`. Until the next sync, this serves as the position.
     forgotten: Position,
     seed: u64,
 
@@ -36,12 +36,13 @@ pub(super) struct Mirror {
     own_clear: u64,
 }
 
-/// What the process knew at some time: a fill is stamped with it, and a request compared by it.
+/// The invalidations that the process knew at some time. A fill records one when it begins, and a
+/// request when it arrives.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Moment {
     pub stamp: Stamp,
     pub serial: u64,
-    /// Whether `stamp` lacked some of the own invalidations up to `serial`.
+    /// Whether some of this process's invalidations up to `serial` were not covered by `stamp` yet.
     ahead_of_log: bool,
 }
 
@@ -58,7 +59,7 @@ impl Moment {
 /// How this process saw an epoch end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Loss {
-    /// Its last sync in that epoch.
+    /// The process's last successful sync in that epoch.
     pub contact: Time,
     pub noticed: Time,
 }
@@ -97,7 +98,7 @@ impl Mirror {
         }
     }
 
-    /// A moment that no fill has begun since but those which this process begins after this call.
+    /// A moment for which `began_since` holds only for fills that this process begins from now on.
     pub fn fence(&mut self) -> Moment {
         self.serial += 1;
         Moment {
@@ -106,7 +107,7 @@ impl Mirror {
         }
     }
 
-    /// Advances the stamp of an entry that passes.
+    /// Judges `entry`, and advances its stamp if it is valid.
     pub fn check(&self, entry: &Entry) -> Verdict {
         let Stamp { epoch, position } = entry.stamp();
         if epoch != self.log.stamp.epoch {
@@ -128,13 +129,13 @@ impl Mirror {
         verdict
     }
 
-    /// How the entry's log was lost, if no invalidation of it is known: not from that log, and not
-    /// from any later one, all of whose records came after its fill began.
+    /// Judges an entry from a lost log, and gives that log's loss if no invalidation of the entry
+    /// is known. Every record of a later log counts, since all came after the fill began.
     pub fn check_lost(&self, entry: &Entry) -> Result<Loss, Verdict> {
         let (Stamp { epoch, position }, tags) = (entry.stamp(), &entry.head.tags);
         let mut logs = (self.lost.iter()).skip_while(|(log, _)| log.stamp.epoch != epoch);
         let (its_log, loss) = logs.next().ok_or(Verdict::Invalid)?;
-        // A lost log cannot be asked, so a tag that it was not followed for counts as invalidated.
+        // A lost log cannot be asked, so a tag that its excerpt cannot judge counts as invalidated.
         let passes = its_log.judge(position, tags) == Verdict::Valid
             && logs.all(|(log, _)| log.judge(0, tags) == Verdict::Valid);
         if !passes || self.has_own_after(entry.serial, &entry.head.tags) {
@@ -166,7 +167,7 @@ impl Mirror {
         in_log && (!moment.ahead_of_log || entry.serial >= moment.serial)
     }
 
-    /// `records` are all of those up to `head`, or `None` to skip there.
+    /// Advances to `head`. `records` are all the records up to there, or `None` to skip them.
     pub fn apply(
         &mut self,
         head: Stamp,
@@ -183,11 +184,11 @@ impl Mirror {
         self.log.horizon = horizon;
     }
 
-    /// Puts what it knows of the log aside, before the first page of a new epoch is applied.
+    /// Moves the present excerpt to `lost`. Called before the first page of a new epoch is applied.
     pub fn lose_log(&mut self, loss: Loss) {
         let empty = Excerpt::starting_at(self.log.stamp, self.seed);
         let mut log = mem::replace(&mut self.log, empty);
-        // These may have gone into the lost log, and so never come back from the new one.
+        // Own invalidations may have gone into the lost log, and then the new one never has them.
         log.condemn(self.own.keys().copied());
         if self.own_clear > 0 {
             log.horizon = Position::MAX;
@@ -198,8 +199,8 @@ impl Mirror {
         self.lost.push_back((log, loss));
     }
 
-    /// Goes back to how it was before the first sync, so that no entry is judged by what is left.
-    /// What was filled at that time stays invalid.
+    /// Resets the mirror to its state before the first sync, so that no entry is judged by outdated
+    /// records. The horizon rises, so entries filled in an earlier time without a log stay invalid.
     pub fn forget_log(&mut self) {
         self.forgotten += 1;
         self.log.stamp = Stamp {
@@ -211,17 +212,18 @@ impl Mirror {
         self.lost.clear();
     }
 
-    /// Keeps the store's answers to a question that was sent at `asked`.
+    /// Records when tags were last invalidated, as the store answered while the mirror was at
+    /// `asked`.
     pub fn learn(&mut self, asked: Stamp, answers: impl Iterator<Item = (Tag, Position)>) {
         for (tag, position) in answers {
-            // Otherwise a later record of the tag may have come and gone in the meantime.
+            // If the excerpt no longer reaches back to `asked`, it may have dropped a later record.
             if asked.epoch == self.log.stamp.epoch && asked.position >= self.log.from {
                 self.log.insert(tag, position);
             }
         }
     }
 
-    /// Takes an own invalidation into effect, and gives its serial.
+    /// Applies an invalidation made by this process, and gives its serial.
     pub fn invalidate(&mut self, tags: &[Tag], clear: bool) -> u64 {
         self.serial += 1;
         self.own.extend(tags.iter().map(|&tag| (tag, self.serial)));
@@ -259,13 +261,15 @@ impl Mirror {
         }
     }
 
-    /// The position from which it knows every invalidation, and the tags that had none since.
+    /// The position from which the mirror knows every invalidation, and the `tags` that it has no
+    /// record of.
     pub fn unknown(&self, tags: &[Tag]) -> (Position, Vec<Tag>) {
         let unknown = tags.iter().filter(|tag| self.log.last(tag).is_none());
         (self.log.from, unknown.copied().collect())
     }
 
-    /// For each of `tags`, and for `clear`, a position after which the log does not have it.
+    /// For each of `tags`, and for `clear`, the latest position at which it may have been
+    /// invalidated.
     pub fn positions(&self, tags: &[Tag]) -> impl Iterator<Item = Position> {
         let positions = tags
             .iter()

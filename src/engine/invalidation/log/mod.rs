@@ -1,8 +1,11 @@
 //! What this process knows of the invalidation log, and how far it can rely on that.
 //!
-//! [`mirror`] is its copy of the recent log, [`follow`] keeps that current, and [`judge`] says by it
-//! which entries a request may have. [`append`] sends this process's invalidations and waits for the
-//! fleet, and [`restamp`] keeps entries that are read from being forgotten with the log's old records.
+//! [`mirror`] is its copy of the recent log, [`follow`] keeps that current, and [`judge`] uses it
+//! to say which entries a request may have. [`append`] sends this process's invalidations and waits
+//! for the fleet, and [`restamp`] keeps entries in use valid when the log drops old records.
+//!
+//! A process *trusts* its mirror for one window after a sync. Its *own* invalidations are those
+//! that it made itself. `store/log.rs` explains stamps, epochs, the horizon and the register.
 
 mod append;
 mod excerpt;
@@ -39,7 +42,7 @@ use crate::{
     store::{Epoch, PAGE, Position, Record, Ring, Store, Tag, Token, View, bitmap::GuardId},
 };
 
-/// Something else in the process that is kept current through the log.
+/// State besides the mirror that is kept current through the log, such as the copy of a guard.
 pub(crate) trait Follower: Any + Send + Sync {
     /// Called before the records are acknowledged. `None` means that some were skipped.
     fn follow(&self, records: Option<&[(Record, Position)]>);
@@ -65,8 +68,8 @@ pub(crate) struct Log {
 
     /// Whether this process reads, and so has to follow the log and be on the register.
     following: AtomicBool,
-    /// Its name on the register. It takes a new one when it leaves, so that a call to leave that
-    /// arrives late cannot remove it after it has joined again.
+    /// This process's name on the register. It takes a new name when it leaves, so that a call to
+    /// leave that arrives late cannot remove it after it has joined again.
     process: Mutex<Token>,
     /// When the last sync that caught up was sent.
     contact: AtomicTime,

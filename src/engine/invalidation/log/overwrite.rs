@@ -1,24 +1,25 @@
 //! An invalidation that makes way for a value which the caller has in hand, as `Values::set` does.
 //!
-//! That value is stamped with the place where its own invalidation entered the log, so every later
-//! one ends it. But the log keeps only a tag's last invalidation. Another writer's, made after the
-//! call began, may therefore be hidden by this one, and then the value must not be stored.
+//! That value is stamped with the position of its own invalidation, so any later invalidation ends
+//! it. But the log keeps only a tag's last invalidation, so this one may hide another writer's that
+//! was made after the call began. In that case the value must not be stored.
 
 use tokio::sync::oneshot;
 
 use super::{Log, Moment, Receipt, mirror::Mirror};
 use crate::store::{Stamp, Tag};
 
-/// Waits to be told where its invalidation entered the log.
+/// An overwrite that waits to learn the position of its invalidation in the log.
 pub(super) struct Overwrite {
     pub serial: u64,
-    /// Those of the new entry.
+    /// The new entry's tags.
     tags: Vec<Tag>,
     landed: oneshot::Sender<Moment>,
 }
 
 impl Overwrite {
-    /// `head` is the log's, right after the append.
+    /// Sends the caller `head`, the log's head right after the append, as its stamp. Sends nothing
+    /// if this process has invalidated one of the tags again since.
     pub fn land(self, head: Stamp, mirror: &Mirror) {
         if !mirror.has_own_after(self.serial, &self.tags) {
             let _ = self.landed.send(Moment::at(head, self.serial));
@@ -27,8 +28,8 @@ impl Overwrite {
 }
 
 impl Log {
-    /// Invalidates `tag`, and tells what to stamp a new entry with. It tells nothing if one of that
-    /// entry's `tags` was also invalidated by somebody else after the moment when the caller `came`.
+    /// Invalidates `tag`. The receiver gets the stamp for the new entry, or nothing if somebody
+    /// else invalidated one of that entry's `tags` after the caller `came`.
     #[cfg_attr(not(feature = "serde"), expect(dead_code))]
     pub fn overwrite(
         &self,
@@ -45,7 +46,8 @@ impl Log {
             )
         });
         if !is_overtaken {
-            // Through an outage nothing lands, and the callers have left with an error.
+            // Drops those whose callers have left with an error, or they would pile up in an
+            // outage.
             outbox.overwrites.retain(|it| !it.landed.is_closed());
             outbox.overwrites.push(Overwrite {
                 serial,

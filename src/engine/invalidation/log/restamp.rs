@@ -1,4 +1,4 @@
-//! Keeps the store's copies of the entries that are read ahead of the log.
+//! Renews the stamps of entries in the store, so that trimming the log does not end those in use.
 //!
 //! The log forgets its oldest records, and an entry stamped before them is invalid. Each check that
 //! an entry passes moves its stamp forward, but only in this process. So once the store's copy is
@@ -19,7 +19,7 @@ use crate::{
     store::{KeyHash, Name, Read, Stamp, Store},
 };
 
-/// The most entries that wait. Another is taken at one of its later checks.
+/// The most entries that wait for a new stamp. One that finds no room is added at a later check.
 const MAX_WAITING: usize = 10_000;
 /// How many are restamped at once. Each is read whole, since its checksum covers the stamp.
 const AT_ONCE: usize = 8;
@@ -37,7 +37,7 @@ impl Restamps {
         }
     }
 
-    /// Takes an entry that has just passed a check.
+    /// Queues an entry that has just passed a check.
     #[cold]
     pub fn add(&self, entry: &Entry) {
         let (mut waiting, stamp) = (self.waiting.lock(), entry.stamp());
@@ -48,7 +48,7 @@ impl Restamps {
         }
     }
 
-    /// What fails goes to the back of the line, and the line waits for `pause`.
+    /// Restamps the queued entries. After a failure, queues that entry again and waits for `pause`.
     pub async fn run(&self, store: &dyn Store, pause: Duration) -> Infallible {
         loop {
             self.wanted.notified().await;
@@ -65,7 +65,7 @@ impl Restamps {
                 if join_all(attempts).await.contains(&true) {
                     sleep(pause).await;
                 }
-                // A store in memory never waits, and syncs run in the same task.
+                // Yields to the syncs in this task, since calls to a store in memory never do.
                 tokio::task::consume_budget().await;
             }
         }

@@ -28,7 +28,7 @@ use crate::{
     store::Epoch,
 };
 
-/// An answer counts as one more open request for each so many bytes, which bounds their memory.
+/// An answer takes one more `dry_runs` permit per this many bytes, which bounds the memory held.
 const BYTES_PER_PLACE: usize = 4 << 10;
 
 impl Misses {
@@ -143,7 +143,7 @@ impl Shadow {
     }
 }
 
-/// An answer that the origin has given already.
+/// The answer that a dry run's caller got, used to complete a ticket without calling the origin.
 struct Replay {
     reading: Reading,
     observed: Observed,

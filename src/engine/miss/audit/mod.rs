@@ -54,7 +54,7 @@ pub(super) struct Auditor {
     flights: Arc<Flights>,
     window: Duration,
     audited: Mutex<Recent<KeyHash>>,
-    /// By layer, route and difference.
+    /// The warnings logged lately, by layer, route and difference.
     warned: Mutex<Recent<String>>,
     dry_runs: Arc<Semaphore>,
 }
@@ -81,7 +81,8 @@ impl Auditor {
 }
 
 impl Misses {
-    /// `None` if the key was audited within a window, or the pool or the cap has no place free.
+    /// The right to audit the entry of `hit`. `None` if its key was audited within a window, or the
+    /// refresh pool or the origin cap is full.
     #[cold]
     pub fn audit(&self, hit: &Hit) -> Option<Audit> {
         let mut audited = self.auditor.audited.lock();
@@ -121,7 +122,7 @@ impl Audit {
             replaces: entry.head.id,
             first_try: false,
         };
-        // Nobody waits for it, so it gives way to any fill that needs its place.
+        // Nobody waits for an audit, so it stops when a fill needs its place under the cap.
         let gives_way = permit.gives_way(Arc::default());
         let (observer, observed) = oneshot::channel();
         let seeker = Seeker::new(lookup.clone(), arrival);
@@ -133,7 +134,8 @@ impl Audit {
         );
         ticket.tags = tags;
         let origin = ticket.context.enter(origin);
-        // The entry was valid at the hit, so whatever is invalidated from then on explains a difference.
+        // The entry was valid at the hit, so whatever is invalidated from then on explains a
+        // difference.
         let reading = Reading {
             moment: arrival.moment,
             began: arrival.time,

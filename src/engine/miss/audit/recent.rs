@@ -1,4 +1,4 @@
-//! Lets each thing happen once in a span of time, and only so many things in all.
+//! A rate limit: within a span of time, admits each item once and at most `limit` items in all.
 
 use std::{
     collections::{HashSet, VecDeque},
@@ -36,7 +36,7 @@ impl<T: Hash + Eq + Clone> Recent<T> {
         self.queue.len() < self.limit && !self.things.contains(thing)
     }
 
-    /// For a thing that it [admits](Self::admits).
+    /// Records a thing that [`admits`](Self::admits) has just allowed.
     pub fn insert(&mut self, thing: T, now: Time) {
         self.things.insert(thing.clone());
         self.queue.push_back((now + self.span, thing));

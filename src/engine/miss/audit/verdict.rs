@@ -63,8 +63,8 @@ pub(super) struct Reading {
 pub(super) struct Suspicion {
     difference: Difference,
     began: Time,
-    /// Has the entry's tags and the reading's stamp, so it is invalid once one of those tags is
-    /// invalidated after the origin was asked.
+    /// An empty entry with the audited entry's tags and the reading's stamp. It becomes invalid if
+    /// one of those tags is invalidated after the origin was asked.
     witness: Arc<Entry>,
 }
 
@@ -97,9 +97,10 @@ impl Comparer {
 }
 
 impl Reading {
-    /// It holds neither result, since the verdict takes a window.
+    /// Records a difference to be judged later. Keeps neither result, since judging takes a window.
     pub fn suspect(self, entry: &Entry, observed: &Observed, difference: Difference) -> Suspicion {
-        // In a dry run, the origin's answer may be the older of the two. Its own tags then count too.
+        // In a dry run, the origin's answer may be the older of the two. Its own tags then count
+        // too.
         let answers = (entry.stored > self.began)
             .then(|| observed.context.inherited().joined(&observed.tags, &[]));
         let head = Head {
@@ -114,7 +115,7 @@ impl Reading {
                 .into(),
         };
         let witness = Entry::new(head, entry.key, None, self.began, self.moment.serial);
-        // It has no copy in the store, so no check that it passes may restamp one.
+        // The witness has no copy in the store, so it must never be queued for restamping.
         witness.published.store(u64::MAX, Relaxed);
         Suspicion {
             difference,
@@ -125,10 +126,11 @@ impl Reading {
 }
 
 impl Auditor {
-    /// A write is committed before it is announced, so the announcement gets a window to arrive.
+    /// Counts and logs a mismatch, unless an invalidation explains it. A write is committed before
+    /// its invalidation is sent, so the invalidation gets one window to arrive.
     pub(super) async fn judge(&self, suspicion: Suspicion, lookup: &Lookup, route: Option<&str>) {
         let (tiers, witness) = (&*self.flights.tiers, &*suspicion.witness);
-        // Soon after an announced write, either result may be from a replica that lagged.
+        // Soon after an invalidation, either result may be from a replica that lagged.
         if tiers
             .log
             .lag_ends(&witness.head.tags, suspicion.began)
@@ -138,7 +140,7 @@ impl Auditor {
             return;
         }
         sleep(self.window).await;
-        // A process that is cut off cannot know what was announced.
+        // A process that is cut off from the store cannot know what was invalidated.
         if !tiers.invalidator.arrive().await.is_informed() {
             return;
         }

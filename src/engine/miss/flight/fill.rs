@@ -28,12 +28,13 @@ use crate::{
     store::Claim,
 };
 
-/// How long a waiter has to take the ticket. One that is parked, as in a buffered stream whose
-/// consumer is busy, would hold up the key for the whole fleet.
+/// How long a waiter has to take the ticket. A waiter that is not being polled, as in a buffered
+/// stream whose consumer is busy, would otherwise hold up the key for the whole fleet.
 const OFFER_WAIT: Duration = Duration::from_millis(500);
 
 impl Flight {
-    /// `claim` is what the result can be stored under: none while the store is out of reach.
+    /// Has a waiter fill the key, and renews any lease meanwhile. `claim` is the right to store the
+    /// result, and is `None` while the store is out of reach.
     pub(super) async fn fill(
         &mut self,
         lookup: &Lookup,
@@ -72,9 +73,10 @@ impl Flight {
         }
     }
 
-    /// If all the waiters are fills inside other fills, tries to borrow their `permit` now, and says
-    /// whether that failed. They wait for a loan for as long as it takes, so they must not hold the
-    /// lease meanwhile: the fill that has the loan may be waiting for this key in another process.
+    /// If all the waiters are fills inside other fills, tries to borrow their `permit` now, and
+    /// says whether that failed. They wait for a loan for as long as it takes, so they must not
+    /// hold the lease meanwhile: the fill that has the loan may be waiting for this key in another
+    /// process.
     pub(super) fn lacks_loan(&self, permit: &mut Option<Arc<Permit>>) -> bool {
         let (lenders, need) = self.ways_to_a_permit();
         // A batch finds its own permit.
@@ -88,13 +90,14 @@ impl Flight {
         permit.is_none()
     }
 
-    /// Nobody who could fill is waiting any more.
+    /// Ends a fill before it began, because no waiter that could run it is left.
     async fn give_up(&self, claim: Option<Claim>) {
         self.dismiss_read_only();
         self.release(claim, false).await;
     }
 
-    /// The permits that waiters inside other fills can borrow, and what the rest would queue as.
+    /// The permits that nested waiters can borrow, and the `Need` with which the others would
+    /// queue.
     fn ways_to_a_permit(&self) -> (Vec<Arc<Permit>>, Option<Need>) {
         let (mut lenders, mut need) = (Vec::new(), None);
         self.queue
@@ -108,7 +111,7 @@ impl Flight {
         (lenders, need)
     }
 
-    /// `None` if the waiters that it began for have left, or had to be shed.
+    /// Borrows or queues for a permit. `None` if the waiters that needed it have left or were shed.
     pub(super) async fn wait_for_permit(&self) -> Option<Arc<Permit>> {
         let (shared, queue) = (&*self.shared, &*self.queue);
         queue.advance(|it| it.busy = true);
@@ -140,7 +143,7 @@ impl Flight {
     }
 
     async fn fill_with(&mut self, claim: Option<Claim>, permit: Arc<Permit>) {
-        // A nested waiter goes first, since the permit may be the loan of its own fill.
+        // A nested waiter goes first, since the permit may be borrowed from the fill around it.
         let nested = self.queue.elect(|it| it.context.is_some());
         match nested.or_else(|| self.queue.elect(|_| true)) {
             Some(leader) => self.fill_by(leader, claim, Some(permit)).await,
@@ -173,8 +176,8 @@ impl Flight {
             self.tell_waiters(&report);
             self.release(claim, report.ending.is_failure()).await;
         }
-        // The leader's response ends only as the report is dropped, so its next request finds all
-        // this done.
+        // The response of the waiter that filled ends only when `report` is dropped here, so that
+        // caller's next request finds the entry stored and the lease released.
     }
 
     /// Gives `leader` the ticket, and waits for its report.
@@ -215,7 +218,7 @@ impl Flight {
             report = reported => Some(report.unwrap_or_else(|_| Report::empty(Ending::Abandoned))),
             () = times_out => None,
         };
-        // Without a task, no timer has run.
+        // A flight without a task runs no timers, so the deadline is checked here.
         let is_in_time = self.queue.runner.has_task() || clock.now() <= deadline;
         (report.filter(|_| is_in_time)).unwrap_or_else(|| Report::empty(Ending::Failure))
     }
@@ -248,7 +251,7 @@ impl Flight {
                 Role::Rebuild => None,
             });
         };
-        // What is not stored shows nobody the way to another variant's key.
+        // Only a stored entry may send a waiter on to another variant's key, and this is not one.
         let result = |it: &Seeker| {
             let turn = it.offer(
                 &self.shared.tiers,

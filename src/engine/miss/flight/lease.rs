@@ -15,7 +15,8 @@ use crate::{
 };
 
 impl Flights {
-    /// Renews the lease regularly, and when somebody else says that it has ended.
+    /// Renews the lease regularly, and at once if a ring says it has ended. Returns once it is
+    /// lost.
     pub(super) async fn renew_until_lost(&self, key: KeyHash, token: Token, queue: &Queue) {
         let lease = Lease {
             token,
@@ -29,8 +30,8 @@ impl Flights {
         }
     }
 
-    /// Whoever has taken the lease, such as a `set`, may store a value long before the fill here
-    /// ends. The waiters get that one.
+    /// After the lease is lost, offers the waiters what its new holder stores. That holder, such as
+    /// a `set`, may be done long before the fill here ends.
     pub(super) async fn await_successor(
         &self,
         lookup: &Lookup,

@@ -1,7 +1,7 @@
 //! Deadlines that measure Redis, not this process or the size of a value.
 //!
-//! A timeout is counted in short sleeps, between which the runtime reads its sockets. When the whole
-//! process is stopped or throttled, one sleep runs long and still counts as one.
+//! A timeout is counted in short sleeps, between which the runtime reads its sockets. When the
+//! whole process is stopped or throttled, one sleep runs long and still counts as one.
 
 use std::time::Duration;
 
@@ -21,8 +21,8 @@ pub(super) async fn within<T>(
     while_moving(timeout, 1, || 0, work).await
 }
 
-/// Gives `work` one timeout, and up to `most` of them while the bytes `moved` keep growing.
-/// Time cannot be saved up, so a server that stops is noticed one timeout later.
+/// Gives `work` one timeout, and up to `most` timeouts while the count of bytes `moved` keeps
+/// growing. Traffic earns at most one timeout ahead, so a server that stops is noticed within one.
 pub(super) async fn while_moving<T>(
     timeout: Duration,
     most: u32,

@@ -133,8 +133,9 @@ async fn connect_to_any(host: &str, port: u16) -> io::Result<TcpStream> {
     Ok(select_ok(attempts).await?.0)
 }
 
-/// A server that turns a client away says why, unasked, and hangs up. redis-rs drops a reply that no
-/// command waits for, so without an `AUTH` to receive it, a `PING` does.
+/// Sends a `PING` to learn whether the server turns this client away. Such a server sends its
+/// reason unasked and hangs up, and redis-rs drops a reply that no command, such as `AUTH`, waits
+/// for.
 async fn greet(stream: &mut impl Stream) -> Result<(), Fault> {
     stream
         .write_all(&redis::cmd("PING").get_packed_command())

@@ -1,7 +1,7 @@
 //! Which of a server's connections a call takes.
 //!
-//! Replies come in order, so a call waits for all before it on its connection, and should share one only
-//! with calls of about its own size.
+//! Replies come in order, so a call waits for all before it on its connection, and should share one
+//! only with calls of about its own size.
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::store::redis) enum Lane {
@@ -46,18 +46,19 @@ impl Lane {
         !matches!(self, Self::Entries | Self::Log)
     }
 
-    /// Whether data that moves on `other` explains why a call on this lane is late. A transfer may fill
-    /// the network's queues, where small calls wait too.
+    /// Whether data that moves on `other` explains why a call on this lane is late. A transfer may
+    /// fill the network's queues, where small calls wait too.
     pub(super) fn waits_for(self, other: Self) -> bool {
         self == other || (other.is_bulk() && !self.is_bulk())
     }
 
-    /// The most timeouts that a call waits while data is moving.
+    /// The longest that a call waits while data is moving, as a multiple of the timeout.
     pub(super) fn most_timeouts(self) -> u32 {
         if self.is_bulk() { 120 } else { 8 }
     }
 
-    /// The most calls that are unanswered at once. Redis holds a copy of each value until it is sent.
+    /// The most calls that are unanswered at once. Redis holds a copy of each value until it is
+    /// sent.
     pub(super) fn most_calls(self) -> Option<usize> {
         match self {
             Self::MediumDownloads => Some(32),

@@ -23,13 +23,14 @@ pub(in crate::store::redis) struct Links {
     pub(super) address: Address,
     slots: Mutex<[Slot; Lane::ALL.len()]>,
     traffic: [Traffic; Lane::ALL.len()],
-    /// The server turned out to be a replica, and its name may lead to a new primary by now.
+    /// Notified when the server turns out to be a replica. Its name may lead to a new primary by
+    /// then.
     pub(super) demoted: Notify,
 }
 
 #[derive(Default)]
 struct Slot {
-    /// Keeps a late failure from ending a newer connection.
+    /// Counts the slot's connections, so that an old one's late failure does not close a newer one.
     number: u64,
     connecting: Option<Connecting>,
     /// When a call first timed out, if none has been answered since.
@@ -56,7 +57,8 @@ impl Links {
         })
     }
 
-    /// Gives the reply of one command, or an array of those of several. An error of the first fails all.
+    /// Gives the reply of one command, or an array of those of several. An error of the first fails
+    /// all.
     ///
     /// `asking` is for a key whose slot is still on its way to the server.
     pub async fn send(
@@ -67,7 +69,8 @@ impl Links {
     ) -> Result<Value, Fault> {
         let this = self.clone();
         let send = async move {
-            // That an idle connection was closed, or its server demoted, shows only now.
+            // Retried once, since only a call reveals that an idle connection was closed or its
+            // server demoted.
             match this.attempt(&commands, lane, asking).await? {
                 Err(fault) if fault.cause.ends_connection() => {
                     this.attempt(&commands, lane, asking).await?
@@ -123,7 +126,8 @@ impl Links {
         let connecting = slot.connecting.get_or_insert_with(|| {
             let (dialer, address) = (self.dialer.clone(), self.address.clone());
             let (links, traffic) = (Arc::downgrade(self), self.traffic[lane as usize].clone());
-            // A task of its own, so that a handshake that outlasts its callers' deadlines completes.
+            // A task of its own, so that a handshake that outlasts its callers' deadlines
+            // completes.
             let task = Task::spawn(async move {
                 let connected = Connection::open(&dialer, &address, lane, traffic).await;
                 if let (Err(_), Some(links)) = (&connected, links.upgrade()) {

@@ -1,10 +1,10 @@
 //! Connections to Redis, and the deadlines of the calls on them.
 //!
 //! A busy process is late for everything: it sends late, reads late, and its timers fire together
-//! with the replies that they were to wait for. If that counted as a timeout, the cache would take a
-//! healthy Redis for a dead one, and serve what it should not. So sockets and deadlines live on a
-//! [`thread`] that runs none of the application's tasks, and a [`deadline`] counts only
-//! time in which that thread was awake. Callers wait for the outcome, with no timer of their own.
+//! with the replies that they were to wait for. If that counted as a timeout, the cache would take
+//! a healthy Redis for a dead one, and serve what it should not. So sockets and deadlines live on a
+//! [`thread`] that runs none of the application's tasks, and a [`deadline`] counts only time in
+//! which that thread was awake. Callers wait for the outcome, with no timer of their own.
 //!
 //! Nothing here logs or counts: the callers do, within their own spans.
 

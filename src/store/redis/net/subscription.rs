@@ -64,7 +64,7 @@ impl Subscription {
         let _ = self.0.await;
     }
 
-    /// Whether `message` arrives in the time that a subscription may be silent after a `PING`.
+    /// Whether `message` arrives within the connect timeout, which is also the limit for a `PING`.
     pub async fn delivers(
         links: &Links,
         message: impl Future<Output = ()> + Send + 'static,

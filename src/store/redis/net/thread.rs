@@ -64,7 +64,7 @@ fn start() -> io::Result<Started> {
 pub(super) struct Task<T>(JoinHandle<T>);
 
 impl<T: Send + 'static> Task<T> {
-    /// For code that is on the thread already.
+    /// Spawns on the current runtime, so call it only from the I/O thread.
     pub fn spawn(work: impl Future<Output = T> + Send + 'static) -> Self {
         Self(tokio::spawn(work))
     }

@@ -131,7 +131,8 @@ fn provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().map_or_else(|| Arc::new(ring()), Arc::clone)
 }
 
-/// Accepts a certificate that is itself trusted, or that a trusted authority issued for any of `names`.
+/// Accepts a certificate that is itself trusted, or that a trusted authority issued for any of
+/// `names`.
 #[derive(Debug)]
 struct Verifier {
     tls: Arc<Tls>,

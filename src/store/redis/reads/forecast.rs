@@ -1,10 +1,11 @@
-//! What the last reads found, as a guess at what the next ones will. A wrong guess costs a round trip.
+//! What the last reads found, as a guess at what the next ones will. A wrong guess costs a round
+//! trip.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// The share of reads that found a value is kept as a part of this.
+/// The fixed-point scale of `found`: the value that means that every read found an entry.
 const ALL: usize = 1 << 12;
-/// About how many of the last reads that share is taken over.
+/// About how many recent reads `found` is averaged over.
 const MEMORY: usize = 16;
 
 #[derive(Default)]
@@ -14,7 +15,7 @@ pub(super) struct Forecast {
 }
 
 impl Forecast {
-    /// Takes, for each read of one reply, the length of the value that it gave.
+    /// Updates the forecast from one reply: each read's value length, or `None` for a miss.
     pub fn learn(&self, values: impl Iterator<Item = Option<usize>>) {
         let (mut found, mut longest) = (self.found.load(Relaxed), None);
         for len in values {

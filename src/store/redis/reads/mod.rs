@@ -1,12 +1,13 @@
 //! Reads of entries.
 //!
-//! Those that arrive together make a batch, because a call costs Redis and the client several times
-//! what one more key does. While most reads find an entry, a batch first goes as [`plain`] commands,
-//! one pipeline to each server. The rest goes to the script, which can also take leases: as one
-//! call, or where keys may lie on different shards as one for each, side by side.
+//! Reads that arrive together make a batch, because a call costs Redis and the client several times
+//! what one more key does. While most reads find an entry, a batch first goes as [`plain`]
+//! commands, one pipeline to each server. The remaining reads go to the script, which can also take
+//! leases: in one call, or in concurrent calls of one read each if keys may lie on different
+//! shards.
 //!
-//! The script gives only the length of a value that would hold up the other replies. That value is then
-//! fetched on another connection.
+//! The script gives only the length of a value that would hold up the other replies. That value is
+//! then fetched on another connection.
 
 mod forecast;
 mod plain;
@@ -42,10 +43,11 @@ use crate::{
 
 /// The most reads in one call, which keeps it short for Redis's other clients.
 const BATCH: usize = 64;
-/// A batch of single reads is sent at this size, so that Redis works on it while the next is gathered.
+/// A batch of single reads is sent at this size, so that Redis works on it while the next is
+/// gathered.
 const GATHERED: usize = 25;
-/// The reads under way share this many bytes for values that are not small, so that a few of them
-/// need no second round trip, and a herd of them holds up nobody.
+/// The bytes that all reads under way may fetch in their first reply, split evenly. So a few larger
+/// values need no second round trip, and many of them cannot clog the connection.
 const ROOM: usize = 128 << 10;
 /// From this many reads in a batch, or this many bytes, plain commands save enough to risk a second
 /// round trip for a miss.
@@ -93,7 +95,7 @@ impl Reads {
         self.finish(wanted, self.look_up(wanted).await).await
     }
 
-    /// Reads that are known together need not wait for each other to make up a call.
+    /// Reads `keys` without leases. They are sent at once, with no wait for other reads to join.
     pub async fn peek(self: &Arc<Self>, keys: &[KeyHash]) -> Vec<Result<Read, StoreError>> {
         let wanted = |key| Wanted {
             key,
@@ -140,7 +142,7 @@ impl Reads {
                 Found::Read(read) => return Ok(read),
                 Found::Large { name, len, left } => (name, len, left),
             };
-            // The TTL is a value's age, so it must be that of the very value.
+            // The TTL gives the entry's age, so the download must be the value that had that TTL.
             let is_named = |bytes: &mut Bytes| Name::of(bytes) == name;
             if !downloaded.as_mut().is_some_and(is_named) {
                 downloaded = Box::pin(self.download(wanted.key, len)).await?;
@@ -165,7 +167,7 @@ impl Reads {
         if self.is_busy.load(Relaxed) || self.under_way.load(Relaxed) > 0 {
             self.enqueue(read);
         } else {
-            // Reads have been coming one by one, so waiting for company would be in vain.
+            // Reads have been coming one by one, so no other is likely to join a batch.
             Box::pin(self.send(vec![read])).await;
         }
         outcome.await.map_err(|_| Cause::Unexpected)?
@@ -189,7 +191,8 @@ impl Reads {
         drop(open);
         let this = self.clone();
         tokio::spawn(async move {
-            // Tasks that are ready to run get to add their reads. No read waits for a timer or a reply.
+            // Tasks that are ready to run get to add their reads. No read waits for a timer or a
+            // reply.
             tokio::task::yield_now().await;
             let batch = shared.lock().take();
             if let Some(batch) = batch {
@@ -209,8 +212,8 @@ impl Reads {
         let is_worth_it =
             batch.len() >= MANY_READS || batch.len() * self.forecast.value_len() >= MANY_BYTES;
         let expects_values = self.forecast.expects_values();
-        // Only the script can leave out a rejected value. A read that wants no lease needs no second
-        // round trip for a miss.
+        // Only the script can leave out a rejected value. A read that wants no lease needs no
+        // second round trip for a miss.
         let goes_plain = |Wanted {
                               rejected, lease, ..
                           }: Wanted| {
@@ -234,9 +237,10 @@ impl Reads {
         join(join_all(plain), self.send_to_script(rest)).await;
     }
 
-    /// Takes reads for one server with their keys, and passes on those that it cannot answer.
+    /// Sends one server's reads as plain commands, and passes to the script those left unanswered.
     async fn send_plain(&self, reads: Vec<(Queued, String)>) {
-        // Of a longer value these bytes come in vain, so they are not many more than expected.
+        // The bytes fetched of a value over the limit are wasted, so the limit stays near what is
+        // expected.
         let expected = (2 * self.forecast.value_len()).min(Lane::SMALL);
         let most = self.share_of_room().max(expected);
         let Some(call) = plain::call(reads.iter().map(|(_, key)| key.as_str()), most) else {
@@ -262,8 +266,8 @@ impl Reads {
     }
 
     async fn send_to_script(&self, batch: Batch) {
-        // A proxy that sends each script to the shard of its first key would not refuse the other keys,
-        // but look for them in the wrong place. Such proxies have no pub/sub.
+        // A proxy that sends each script to the shard of its first key would not refuse the other
+        // keys, but look for them in the wrong place. Such proxies have no pub/sub.
         if batch.len() > 1 && !self.sharded.load(Relaxed) && self.client.polling.hears_rings() {
             let reads = Vec::from_iter(batch.iter().map(|read| (read.wanted, Step::Whole)));
             match self.ask(&reads).await {
@@ -283,8 +287,8 @@ impl Reads {
         .await;
     }
 
-    /// While a slot migrates, Redis refuses a call with two keys unless one server has both, and a lease
-    /// is usually missing. A call with one key always finds its server.
+    /// While a slot migrates, Redis refuses a call with two keys unless one server has both, and a
+    /// lease is usually missing. A call with one key always finds its server.
     async fn ask_in_steps(&self, wanted: Wanted) -> Result<Vec<Outcome>, Fault> {
         let ask = async |step| self.ask(&[(wanted, step)]).await;
         let entry = ask(Step::EntryOnly).await?;
@@ -293,7 +297,7 @@ impl Reads {
         };
         let leased = ask(Step::LeaseOnly).await?;
         if let [Ok(Found::Read(Read::Granted))] = leased[..] {
-            // The holder before may have stored its entry between the two steps.
+            // The lease's previous holder may have stored its entry between the two steps.
             let entry = ask(Step::EntryOnly).await?;
             if !matches!(entry[..], [Ok(Found::Read(Read::Missing))]) {
                 let release = release_call(&self.client.keys, wanted.key, lease.token, false);

@@ -8,8 +8,8 @@ use redis::Value;
 
 use crate::store::{Read, redis::script::Call};
 
-/// Asks for the TTL of each of `keys`, and for its value as far as that shows whether it has more
-/// than `most` bytes. `None` if there are no keys.
+/// Asks for each key's TTL and the first `most + 1` bytes of its value. The extra byte reveals a
+/// longer value. `None` if there are no keys.
 pub(super) fn call<'a>(mut keys: impl Iterator<Item = &'a str>, most: usize) -> Option<Call> {
     let (first, most) = (keys.next()?, most.to_string());
     let value = |call: Call, key| call.then("GETRANGE").args([key, "0", &most]);
@@ -20,8 +20,8 @@ pub(super) fn call<'a>(mut keys: impl Iterator<Item = &'a str>, most: usize) -> 
 /// What was found for each key, and then `None` without end. `None` means that only the script can
 /// tell: the value is too long or of another type, or its key has moved.
 ///
-/// An entry may be replaced between its two commands. The new one then seems as old as the one
-/// before it, and so never fresher than it is.
+/// An entry may be replaced between its two commands. The new entry then gets the old one's TTL, so
+/// it never seems fresher than it is.
 pub(super) fn parse(reply: Value, most: usize) -> impl Iterator<Item = Option<Read>> {
     let mut items = reply.into_sequence().unwrap_or_default().into_iter();
     std::iter::repeat_with(move || match (items.next(), items.next()) {

@@ -40,7 +40,7 @@ pub(super) enum Found {
 
 pub(super) type Outcome = Result<Found, Fault>;
 
-/// The script gives no value that is longer than `longest`.
+/// Builds the call. For a value longer than `longest`, the script gives only its name and length.
 pub(super) fn call(keys: &Keys, reads: &[(Wanted, Step)], longest: usize) -> Call {
     let keys_of = |(wanted, step): &(Wanted, Step)| match (step, keys.entry(wanted.key)) {
         (Step::EntryOnly, [entry, _]) => [entry.clone(), entry],

@@ -1,6 +1,6 @@
--- The usual case of acknowledge.lua, which stands before log.lua so that it can skip all of that.
--- Every process acknowledges every append, and all but the slowest have nobody to ring. In any other
--- case, and after any error, this changes nothing and the rest of the script runs.
+-- A fast path for acknowledge.lua. This text stands before log.lua, so the usual case skips all of
+-- that: every process acknowledges every append, and only the slowest has to publish anything. In
+-- any other case, and after any error, this changes nothing and the rest of the script runs.
 -- KEYS, ARGV, Result: as acknowledge.lua
 do
   local saved = redis.pcall('HMGET', KEYS[1], 'epoch', 'head', 'after:' .. ARGV[2])

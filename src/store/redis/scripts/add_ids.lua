@@ -1,5 +1,5 @@
--- Adds ids to a guard: to its live bitmap if it has one, to the log for the copies, and to the
--- additions for rebuilds.
+-- Adds ids to a guard: to its live bitmap if it has one, to the log for the processes' copies of
+-- the bitmap, and to the additions for rebuilds.
 -- KEYS: 5 the live bitmap
 -- ARGV: 8 how many additions are kept; 9... these additions' records
 -- Result: 0
@@ -15,8 +15,9 @@ add(log, math.huge, before, records)
 local forgotten = add(additions, tonumber(ARGV[8]), before, records)
 if forgotten then redis.call('HSET', state, 'forgotten', digits(forgotten)) end
 
--- Trimming the log's oldest records would invalidate entries, so older additions are removed instead.
--- The record of a swap takes their place, and makes a process that missed them load the bitmap again.
+-- Trimming the log's oldest records would invalidate entries, so older additions are removed
+-- instead. A '>' (rebuilt) record replaces them, so a process that missed them loads the bitmap
+-- again.
 local last = redis.call('ZRANGE', additions, -LISTED - 1, -LISTED - 1, 'WITHSCORES')[2] or 0
 local after = math.max(tonumber(redis.call('HGET', state, 'unlisted')) or 0, trimmed)
 local page = redis.call('ZRANGEBYSCORE', additions, '(' .. digits(after), last, 'WITHSCORES',

@@ -1,7 +1,7 @@
--- The layout of a guard's bitmap, as in `store/bitmap.rs`. This text stands after log.lua and before
--- each script that sets bits.
--- A bitmap starts with 48 characters: 'B1', hashes (2 digits), bytes (12), and the epoch (16, hex)
--- and position (16) at which its rebuild began. The record of an addition ends in the id's 10 bytes.
+-- The layout of a guard's bitmap, as in `store/bitmap.rs`. This text stands after log.lua and
+-- before each script that sets bits. A bitmap starts with 48 characters: 'B1', hashes (2 digits),
+-- bytes (12), and the epoch (16, hex) and position (16) at which its rebuild began. The record of
+-- an addition ends in the id's 10 bytes.
 local HEADER = 48
 
 local function header(key)

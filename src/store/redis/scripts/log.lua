@@ -8,8 +8,8 @@
 local state, log, register, additions = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local seen_epoch, seen = ARGV[1], tonumber(ARGV[2])
 local window, capacity, channel = tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7]
--- A process that only invalidates, such as a tool, takes the values that the last sync has recorded.
--- The first release records none, so its capacity is not known.
+-- A process that only invalidates, such as a tool, takes the values that the last sync has
+-- recorded. The first release records none, so its capacity is not known.
 local guessed = false
 if not capacity then
   local fleet = redis.pcall('HMGET', state, 'window', 'capacity')
@@ -17,7 +17,8 @@ if not capacity then
   if not capacity then guessed, capacity = true, tonumber(string.sub(ARGV[6], 1, -2)) end
 end
 
--- Some hosts refuse TIME in a script, so the state's TTL serves as the clock. It counts down from LIFE.
+-- Some hosts refuse TIME in a script, so the state's TTL serves as the clock. It counts down from
+-- LIFE.
 local LIFE = 30 * 24 * 3600 * 1000
 -- How many past heads the state keeps, each as a field 'after:<head>' that holds the next one.
 local HEADS = 20000
@@ -38,15 +39,16 @@ local function peek(...)
 end
 
 -- A full Redis refuses a script's writes, unless the script has already run a command that deletes.
--- This one deletes nothing. Invalidations have to work on a full Redis, and the log's size is capped.
+-- This one deletes nothing. Invalidations have to work on a full Redis, and the log's size is
+-- capped.
 peek('HDEL', state, '')
 
 local saved = peek('HMGET', state,
   'epoch', 'base', 'touched', 'head', 'horizon', 'trimmed', 'settled', 'latest', 'oldest', 'heads') or {}
 local epoch, base, touched = saved[1], tonumber(saved[2]), tonumber(saved[3])
 local head, horizon, trimmed = tonumber(saved[4]), tonumber(saved[5]), tonumber(saved[6])
--- Until `settled`, a process that trusts its mirror may be missing from the register. By `latest`, the
--- window of every registered process has run out.
+-- Until `settled`, a process that trusts its mirror may be missing from the register. By `latest`,
+-- the window of every registered process has run out.
 local settled, latest = tonumber(saved[7]), tonumber(saved[8])
 local oldest, heads = tonumber(saved[9]), tonumber(saved[10])
 local ttl = redis.call('PTTL', state)
@@ -62,7 +64,7 @@ local rolled_back = whole and (epoch == ARGV[3] or (epoch == seen_epoch and seen
 
 local now, stepped_back
 if whole and not rolled_back then
-  -- If Redis's clock steps back, this one goes on from where it was, so that windows still run out.
+  -- If Redis's clock steps back, `now` goes on from where it was, so that windows still run out.
   now = base + LIFE - ttl
   stepped_back, now = now < touched, math.max(now, touched)
   -- If no registered process has called for half a window, Redis may have been restored from a
@@ -141,7 +143,8 @@ local function forget(process)
   redis.call('HDEL', state, process)
 end
 
--- Gives the time at which a process's window runs out. If it already has, removes the process instead.
+-- Gives the time at which a process's window runs out. If it already has, removes the process
+-- instead.
 local function deadline(process)
   local at = tonumber(redis.call('HGET', state, process))
   if at and at > now then return at end
@@ -158,7 +161,8 @@ local function slowest()
   end
 end
 
--- Tells the waiting writers how far every process has got, if the register can be relied on for that.
+-- Tells the waiting writers how far every process has got, if the register can be relied on for
+-- that.
 local function ring_reached(position)
   ring(channel, now < settled and 'R' or string.format('R%s %.0f', epoch, position))
 end

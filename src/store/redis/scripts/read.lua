@@ -1,7 +1,7 @@
 -- Gives entries, or tries for their leases.
 -- KEYS: an entry and its lease, for each read
--- ARGV: for each read, the name of a rejected value, '*' for any, or '' for none; a token or '' for no
---       lease; the lease's ms. Then the length of the longest value to give.
+-- ARGV: for each read, the name of a rejected value, '*' for any, or '' for none; a token or '' for
+--       no lease; the lease's ms. Then the length of the longest value to give.
 -- Result: two items for each read:
 --   value, its ms left (-1 without a TTL) | {name, length} of a longer value, its ms left
 --   | 0, 0: missing | 1, 0: granted | {holder}, its ms left | an error, 0: the lease was refused
@@ -38,7 +38,7 @@ local function read(entry, lease, rejected, token, ms)
       call('PEXPIRE', lease, length)
       left = length
     end
-    -- The mark tells the holder that somebody waits for the doorbell.
+    -- The '!' tells the holder that somebody waits, so it must publish when it is done.
     if #holder == 16 then call('APPEND', lease, '!') end
     return {string.sub(holder, 1, 16)}, left
   end

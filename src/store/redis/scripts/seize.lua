@@ -2,7 +2,7 @@
 -- KEYS: the lease
 -- ARGV: the new token; ms
 -- Result: 0
--- If there is a holder, the lease is marked as waited for, so that its flight hears of the new value.
+-- If there is a holder, '!' marks the lease as waited for, so the holder hears of the new value.
 local mark = redis.call('STRLEN', KEYS[1]) > 0 and '!' or ''
 redis.call('SET', KEYS[1], ARGV[1] .. mark, 'PX', ARGV[2])
 return 0

@@ -1,8 +1,10 @@
 -- Describes the log and the register. Unlike the scripts that open the log, it changes nothing.
 -- KEYS: as log.lua
--- Result: false if there is no whole log; else epoch, the epoch's age in ms, head, horizon, the number
---         of records, the oldest one's position or false, the fleet's window and capacity or false,
---         {{process, the first position that it has not applied or false, ms left of its window}, ...}
+-- Result: false if there is no whole log; else epoch, the epoch's age in ms, head, horizon,
+--         the number of records, the oldest one's position or false,
+--         the fleet's window and capacity or false,
+--         {{process, the first position that it has not applied or false,
+--           ms left of its window}, ...}
 local state, log, register, additions = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 -- As in log.lua.
 local LIFE = 30 * 24 * 3600 * 1000

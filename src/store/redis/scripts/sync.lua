@@ -1,16 +1,17 @@
 -- Registers a process for one more window at the position it has seen, and gives a page of the log.
 -- KEYS: as log.lua
 -- ARGV: 8 the process; 9 the position the page starts after, or -1 to skip to the head; 10 its size
--- Result: epoch, head, horizon, the position with half the capacity after it or 0, the epoch's age in ms,
---         {record, position, ...} or false if the process skips to the head
+-- Result: epoch, head, horizon, the position with half the capacity after it or 0,
+--         the epoch's age in ms, {record, position, ...} or false if the process skips to the head
 local process, after = ARGV[8], tonumber(ARGV[9])
 local known = epoch == seen_epoch
 local applied = known and seen or head
 local before = tonumber(redis.call('ZSCORE', register, process))
 
 if not before then
-  -- In a fleet that never invalidates, nothing else removes dead processes. Each newcomer checks a few,
-  -- from a random place on, so that joining a large fleet costs no more than joining a small one.
+  -- In a fleet that never invalidates, nothing else removes dead processes. Each newcomer checks a
+  -- few, from a random place on, so that joining a large fleet costs no more than joining a small
+  -- one.
   local CHECKED = 32
   local skippable = math.max(redis.call('ZCARD', register) - CHECKED, 1)
   local first = tonumber(string.sub(ARGV[4], -6), 16) % skippable

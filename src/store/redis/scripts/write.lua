@@ -1,7 +1,7 @@
 -- Stores an entry if the claim holds, ends the lease, and rings those who wait.
 -- KEYS: the entry; its lease, if there is a token; a draft, if the entry was sent in parts
--- ARGV: the channel; the ring; a token, or else ''; the name of the value to replace, '*' for any, or
---       else ''; the entry, or only its name if there is a draft; its ms
+-- ARGV: the channel; the ring; a token, or else ''; the name of the value to replace, '*' for
+--       any, or else ''; the entry, or only its name if there is a draft; its ms
 -- Result: 1 if the entry is stored, else 0
 local entry, lease, draft, token = KEYS[1], KEYS[2], KEYS[3], ARGV[3]
 
@@ -16,7 +16,7 @@ if token == '' then
 else
   local holder = redis.call('GETRANGE', lease, 0, 16) or ''
   allowed = string.sub(holder, 1, 16) == token
-  -- A lease that was lost took its mark with it.
+  -- A '!' after the token means that somebody waits. If the lease is gone, somebody may.
   waited = #holder > 16 or holder == ''
   if allowed then redis.call('DEL', lease) end
 end
