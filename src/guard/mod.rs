@@ -146,6 +146,7 @@ impl Guard {
     }
 
     pub(crate) fn admits_for(&self, id: Fingerprint, meter: &Meter) -> bool {
+        self.engine.invalidator.note_use();
         // Trust is read first: a sync extends it only after the copy has the additions.
         let trusted = self.engine.is_enabled() && self.engine.log.is_trusted();
         let rejected = self.copy.lacks(&self.engine, id) && trusted;

@@ -101,21 +101,10 @@ impl Meter {
         let _ = (level, read);
     }
 
-    /// How many requests have looked for an entry, whatever they got.
-    pub fn lookups(&self) -> u64 {
-        use Count::*;
-        [
-            LocalHits,
-            SharedHits,
-            StaleHits,
-            Coalesced,
-            Misses,
-            Shed,
-            GuardRejections,
-        ]
-        .map(|count| self.counts.total(count))
-        .into_iter()
-        .fold(0, u64::wrapping_add)
+    /// How many requests were answered without leaving the process, fresh or stale.
+    pub fn quick_hits(&self) -> u64 {
+        let hits = self.counts.total(Count::LocalHits);
+        hits.wrapping_add(self.counts.total(Count::StaleHits))
     }
 
     /// The counts so far; the levels are left at zero.

@@ -1,6 +1,6 @@
 //! A process that goes quiet while it has no requests.
 
-use tower_cache_aside::Cache;
+use tower_cache_aside::{Cache, Overloaded};
 
 use crate::harness::*;
 
@@ -59,6 +59,50 @@ async fn it_does_not_go_quiet_with_an_invalidation_unsent() {
     // The log's first member is its epoch.
     eventually("the invalidation is in the log", async || {
         redis.query::<u64>(&["ZCARD", LOG]).await == 2
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn it_notices_a_rollback_that_came_while_it_was_quiet() {
+    let redis = RedisServer::start().await;
+    let cache = thrifty(&redis);
+    assert_eq!(get(&cache, "k", 1).await, 1);
+    redis.run(&["SAVE"]).await;
+    ends(cache.invalidate_key("k")).await.unwrap();
+    until_all_are_quiet(&redis).await;
+
+    redis.restart().await;
+    assert_eq!(get(&cache, "k", 2).await, 2);
+}
+
+#[tokio::test]
+async fn a_fill_that_outlasts_the_quiet_time_is_shared() {
+    let redis = RedisServer::start().await;
+    let rows = thrifty(&redis).values::<u64, u64, Overloaded>("row", MUTEX);
+    let load = async {
+        until_all_are_quiet(&redis).await;
+        Ok(Some(1))
+    };
+    assert_eq!(ends(rows.get(7, load)).await.unwrap(), Some(1));
+    let other = thrifty(&redis).values::<u64, u64, Overloaded>("row", MUTEX);
+    assert_eq!(other.peek(7).await, Some(1));
+}
+
+#[tokio::test]
+async fn asking_a_guard_wakes_it() {
+    let redis = RedisServer::start().await;
+    let cache = thrifty(&redis);
+    let guard = cache.guard("shops", 1000, 1e-6).unwrap();
+    let ids = futures_util::stream::iter([Ok::<_, String>(1)]);
+    ends(guard.rebuild(ids)).await.unwrap();
+    until_all_are_quiet(&redis).await;
+
+    let other = thrifty(&redis).guard("shops", 1000, 1e-6).unwrap();
+    ends(other.add(2)).await.unwrap();
+    eventually("the guard rejects", async || {
+        assert!(guard.admits(2));
+        !guard.admits(3)
     })
     .await;
 }

@@ -199,6 +199,7 @@ async fn a_fill_that_nobody_wants_is_dropped_at_its_timeout() {
     leader.abort();
     sleep(secs(20)).await;
     assert_eq!((app.origin.calls(), app.origin.ended()), (1, 0));
+    assert_eq!(app.cache.stats().failed_fills, 1);
 }
 
 #[tokio::test(start_paused = true)]

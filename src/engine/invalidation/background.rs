@@ -96,7 +96,7 @@ impl Background {
     pub fn start(&self) {
         let mut running = self.running.lock();
         if running.as_ref().is_some_and(|it| !it.task.is_finished()) {
-            return self.chores.needed.notify_one();
+            return self.note_use();
         }
         let Ok(runtime) = Handle::try_current() else {
             return;
@@ -112,6 +112,11 @@ impl Background {
             .await;
         });
         *running = Some(Task { stop, task });
+    }
+
+    /// Keeps a running task from going quiet, or wakes it if it has.
+    pub fn note_use(&self) {
+        self.chores.needed.notify_one();
     }
 
     pub async fn stop(&self) {
@@ -180,7 +185,10 @@ impl Chores {
                 never = log.restamp() => match never {},
                 () = self.idle() => Departure::Idle,
             };
-            log.leave().await;
+            match departure {
+                Departure::Stopped => log.leave().await,
+                Departure::Idle => log.step_out().await,
+            }
             departure
         };
         tokio::select! {
@@ -193,12 +201,13 @@ impl Chores {
     /// Ends once the cache has not been used for `quiet_after`, and has nothing left to send.
     async fn idle(&self) {
         const LOOKS: u32 = 4;
-        let (mut lookups, mut idle_looks) = (self.meter.lookups(), 0);
+        let (mut hits, mut idle_looks) = (self.meter.quick_hits(), 0);
         while idle_looks < LOOKS {
             sleep(self.quiet_after / LOOKS).await;
-            let before = mem::replace(&mut lookups, self.meter.lookups());
+            // A local hit is spared `note_use`, and shows in the counts instead.
+            let before = mem::replace(&mut hits, self.meter.quick_hits());
             let was_needed = self.needed.notified().now_or_never().is_some();
-            let is_used = was_needed || lookups != before || self.log.is_appending();
+            let is_used = was_needed || hits != before || self.log.is_appending();
             idle_looks = if is_used { 0 } else { idle_looks + 1 };
         }
     }

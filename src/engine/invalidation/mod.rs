@@ -52,6 +52,7 @@ impl Invalidator {
     /// Waits until the mirror is trusted, or the store is known to fail. A delay in this process is
     /// never taken for a failure of the store.
     pub async fn arrive(&self) -> Arrival {
+        self.note_use();
         match self.log.arrival() {
             Some(arrival) => arrival,
             None => Box::pin(self.arrive_after_sync()).await,
@@ -166,6 +167,11 @@ impl Invalidator {
     /// Waits until every process has applied what the log holds now.
     pub async fn reach_fleet(&self) -> Result<(), StoreError> {
         self.settled(self.log.invalidate(&[], false)).await
+    }
+
+    /// Keeps the process in the fleet, which it leaves after `quiet_after` without any use.
+    pub fn note_use(&self) {
+        self.background.note_use();
     }
 
     /// Starts the background task, for a caller that uses the store without calling `arrive`.

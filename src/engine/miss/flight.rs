@@ -8,6 +8,7 @@ mod fill;
 mod lease;
 
 use std::{
+    mem,
     pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
@@ -51,12 +52,13 @@ pub(super) struct Flights {
 }
 
 impl Flights {
-    pub fn start(self: &Arc<Self>, key: KeyHash, queue: &Arc<Queue>) {
+    pub fn start(self: &Arc<Self>, key: KeyHash, queue: &Arc<Queue>, seen: Seen) {
         let flight = Flight {
             shared: self.clone(),
             key,
             queue: queue.clone(),
             closed: false,
+            seen,
             rejected: None,
             patience: Patience::default(),
             permit: None,
@@ -75,7 +77,6 @@ impl Flights {
             lookup,
             arrival,
             context,
-            ..
         }: Seeker,
         miss: Miss,
         permit: Option<Arc<Permit>>,
@@ -113,6 +114,8 @@ struct Flight {
     key: KeyHash,
     queue: Arc<Queue>,
     closed: bool,
+    /// What the request that started the flight has just seen. It counts for the first read only.
+    seen: Seen,
     /// The stored value that no waiter could use. Later reads treat it as missing.
     rejected: Option<Name>,
     patience: Patience,
@@ -171,11 +174,12 @@ impl Flight {
         let asked = tiers.clock.now();
         // A process that has never synced can neither judge entries nor stamp its own.
         let has_synced = tiers.log.moment().stamp.epoch != Epoch::NONE;
-        let rejected = match first.seen {
+        let seen = mem::take(&mut self.seen);
+        let rejected = match seen {
             Seen::NoEntry => self.rejected.or(Some(Name::NONE)),
             _ => self.rejected,
         };
-        let read = match has_synced && !matches!(first.seen, Seen::Failure) {
+        let read = match has_synced && !matches!(seen, Seen::Failure) {
             true => tiers.store.read(self.key, rejected, lease).await.ok(),
             false => None,
         };

@@ -54,6 +54,7 @@ impl Misses {
     /// gives what the read found, so that the flight need not repeat it.
     pub async fn glance(&self, key: &Key, codec: &Codec, policy: &Policy) -> Result<Hit, Seen> {
         let (tiers, queues) = (&*self.flights.tiers, &self.flights.queues);
+        tiers.invalidator.note_use();
         let hash = tiers.hasher.hash(key);
         // A local entry was just found unusable, and the store most likely has the same one.
         let is_in_vain = tiers.local.get(key).is_some() || !tiers.log.is_trusted();

@@ -33,8 +33,9 @@ pub(crate) struct Lookup {
 }
 
 /// What a request has learnt from the store before it joins a queue.
-#[derive(Clone)]
+#[derive(Default)]
 pub(crate) enum Seen {
+    #[default]
     Nothing,
     /// An entry that cannot be served as it is, and that the flight has to judge or replace.
     Entry(Arc<Entry>),

@@ -26,7 +26,7 @@ mod runner;
 pub(super) mod ticket;
 mod waiter;
 
-use std::{future::pending, pin::pin, sync::Arc, time::Duration};
+use std::{future::pending, mem, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -138,7 +138,7 @@ impl Misses {
 
     /// Gets a request an entry, or the right to call the origin. Leaves `lookup` on the variant
     /// that it looked for last.
-    pub async fn acquire(&self, lookup: &mut Arc<Lookup>, seen: Seen) -> Acquired {
+    pub async fn acquire(&self, lookup: &mut Arc<Lookup>, mut seen: Seen) -> Acquired {
         let mut known = match &seen {
             Seen::Entry(entry) => Some(entry.clone()),
             _ => None,
@@ -148,7 +148,6 @@ impl Misses {
             arrival: tiers.invalidator.arrive().await,
             lookup: lookup.clone(),
             context: FillContext::current(),
-            seen,
         };
         seeker.arrival.is_nested = FillContext::is_inside(tiers);
         let (mut hops, mut missed) = (0, 0);
@@ -157,7 +156,7 @@ impl Misses {
             if FillContext::is_filling(tiers, lookup.hash) {
                 break (Reason::Reentrant, Destination::Nowhere);
             }
-            match wait(flights, &seeker, &mut known).await {
+            match wait(flights, &seeker, &mut known, mem::take(&mut seen)).await {
                 Turn::Serve(entry, source) => match entry.head.kind {
                     Kind::Pass(reason) if lookup.role == Role::ReadOnly => {
                         break (reason, Destination::Nowhere);
@@ -179,7 +178,7 @@ impl Misses {
                         hash,
                         ..Lookup::clone(lookup)
                     });
-                    (seeker.lookup, seeker.seen, hops) = (lookup.clone(), Seen::Nothing, hops + 1);
+                    (seeker.lookup, hops) = (lookup.clone(), hops + 1);
                 }
                 Turn::Elsewhere(_) => break (Reason::Vary, Destination::Nowhere),
                 Turn::Fill(offer) => {
@@ -260,7 +259,7 @@ impl Refresh {
         tokio::spawn(async move {
             let mut overdue = pin!(slot.expire().fuse());
             let mut known = Some(attempt.entry.clone());
-            let mut turn = pin!(wait(&flights, &seeker, &mut known));
+            let mut turn = pin!(wait(&flights, &seeker, &mut known, Seen::Nothing));
             let (turn, is_overdue) = tokio::select! {
                 biased;
                 turn = &mut turn => (turn, false),
@@ -289,7 +288,12 @@ impl Refresh {
 
 /// Waits in the key's queue, and starts its flight if there is none. `known` is the expired entry
 /// that the request has in hand.
-async fn wait(flights: &Arc<Flights>, seeker: &Seeker, known: &mut Option<Arc<Entry>>) -> Turn {
+async fn wait(
+    flights: &Arc<Flights>,
+    seeker: &Seeker,
+    known: &mut Option<Arc<Entry>>,
+    seen: Seen,
+) -> Turn {
     let Joined {
         queue,
         mut turn,
@@ -304,7 +308,7 @@ async fn wait(flights: &Arc<Flights>, seeker: &Seeker, known: &mut Option<Arc<En
     let role = seeker.lookup.role;
     let _caller = (!role.refreshes()).then(|| queue.callers.join());
     if is_first {
-        flights.start(seeker.lookup.hash, &queue);
+        flights.start(seeker.lookup.hash, &queue, seen);
     }
     let given = turn.try_recv().ok();
     // The flight needs a task, unless this caller started it and already has the ticket.

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use super::{
     cap::Permit,
     context::FillContext,
-    lookup::{Lookup, Role, Seen},
+    lookup::{Lookup, Role},
     ticket::Ticket,
 };
 use crate::{
@@ -45,7 +45,6 @@ pub(super) struct Seeker {
     pub arrival: Arrival,
     /// The fill that the request is nested in, if any.
     pub context: Option<Arc<FillContext>>,
-    pub seen: Seen,
 }
 
 pub(super) struct Waiter {
@@ -54,13 +53,12 @@ pub(super) struct Waiter {
 }
 
 impl Seeker {
-    /// A request that is not inside a fill, and has not asked the store.
+    /// A request that is not inside a fill.
     pub fn new(lookup: Arc<Lookup>, arrival: Arrival) -> Self {
         Self {
             lookup,
             arrival,
             context: None,
-            seen: Seen::Nothing,
         }
     }
 

@@ -222,23 +222,29 @@ impl Log {
         Ok(())
     }
 
-    /// Sends the unsent invalidations, stops trusting the mirror, and leaves the register.
+    /// Stops trusting the mirror, and leaves the register so that no writer waits for this process.
+    /// The next sync goes on from the mirror, as it would after a pause.
+    pub async fn step_out(&self) {
+        self.trusted_until.set(Time::DAWN);
+        self.cut_off_until.set(Time::DAWN);
+        if self.following.load(SeqCst) {
+            let process = mem::replace(&mut *self.process.lock(), Token(self.random.next()));
+            // If this fails, the window runs out instead.
+            let _ = self.store.leave(self.view(), process).await;
+        }
+    }
+
+    /// Sends the unsent invalidations, steps out, and forgets the log.
     pub async fn leave(&self) {
         self.send_unsent().await;
         let sent = self.outbox.lock().sent;
         if self.moment().serial > sent {
             tracing::warn!("the cache is shutting down with invalidations that it could not send");
         }
-        self.trusted_until.set(Time::DAWN);
-        self.cut_off_until.set(Time::DAWN);
+        self.step_out().await;
         self.contact.set(Time::DAWN);
-        let view = self.view();
         self.change(Mirror::forget_log);
-        if self.following.swap(false, SeqCst) {
-            let process = mem::replace(&mut *self.process.lock(), Token(self.random.next()));
-            // If this fails, the window runs out instead.
-            let _ = self.store.leave(view, process).await;
-        }
+        self.following.store(false, SeqCst);
         self.synced.notify_waiters();
         self.appended.notify_waiters();
     }

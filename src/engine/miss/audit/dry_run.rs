@@ -57,7 +57,6 @@ impl Misses {
             lookup,
             arrival,
             context: FillContext::current(),
-            seen: Seen::Nothing,
         };
         self.flights
             .ticket(seeker, Miss::Passed(Reason::DryRun), None, destination)

@@ -218,9 +218,12 @@ impl Flight {
             report = reported => Some(report.unwrap_or_else(|_| Report::empty(Ending::Abandoned))),
             () = times_out => None,
         };
-        // A flight without a task runs no timers, so the deadline is checked here.
-        let is_in_time = self.queue.runner.has_task() || clock.now() <= deadline;
-        (report.filter(|_| is_in_time)).unwrap_or_else(|| Report::empty(Ending::Failure))
+        // While the flight had no task, that timer did not run.
+        let is_in_time = |report: &Report| match report.ending {
+            Ending::Abandoned => clock.now() < deadline,
+            _ => self.queue.runner.has_task() || clock.now() <= deadline,
+        };
+        (report.filter(is_in_time)).unwrap_or_else(|| Report::empty(Ending::Failure))
     }
 
     /// Records how a fill ended, for the stats and for the fills after it.

@@ -341,15 +341,15 @@ impl Reads {
         };
         // After a timeout Redis may yet run the call, and grant leases that nobody will use. Their
         // releases follow it on the same connection.
-        let mut releases = Vec::new();
         for Queued { wanted, reply, .. } in batch {
             let _ = reply.send(Err(fault.clone()));
             if let Some(lease) = wanted.lease.filter(|_| fault.cause == Cause::TimedOut) {
                 let release = release_call(keys, wanted.key, lease.token, false);
-                releases.push(self.client.send_blind(release));
+                let client = self.client.clone();
+                // In a task, or a lone reader would wait for a second timeout.
+                tokio::spawn(async move { client.send_blind(release).await });
             }
         }
-        join_all(releases).await;
     }
 }
 
