@@ -53,6 +53,7 @@ pub mod manual;
 mod observe;
 mod pipeline;
 mod policy;
+mod scratch;
 mod service;
 mod settings;
 mod spelling;

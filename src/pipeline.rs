@@ -133,11 +133,10 @@ impl Pipeline<'_> {
         }
         self.engine.depend_on(|| query.tags());
         if !self.dry_run
-            && let Some(mut rejection) = query.rejection(context, self.meter)
+            && let Some(rejection) = query.rejection(context, self.meter)
         {
             let explanation = Explanation::of(Decision::GuardRejection);
-            tell(&query, &mut rejection, explanation, self.meter);
-            return Begun::Answered(rejection);
+            return Begun::Answered(explained(&query, rejection, explanation, self.meter));
         }
         Begun::Missed(Pending {
             engine: self.engine.clone(),
@@ -167,12 +166,12 @@ impl Pipeline<'_> {
     }
 
     /// `None` if the entry is of no use to this kind of request.
-    #[inline]
+    #[inline(always)]
     fn answer<C, Q: Query<C>>(self, hit: &Hit, query: &Q) -> Option<Q::Output> {
         let (stored, served) = hit.serve(self.meter)?;
-        let mut answer = query.respond(stored, served);
+        let answer = query.respond(stored, served);
         if query.audience() != Audience::Nobody || Explanation::is_logged() {
-            tell(query, &mut answer, hit.explanation(), self.meter);
+            return Some(explained(query, answer, hit.explanation(), self.meter));
         }
         Some(answer)
     }
@@ -240,14 +239,15 @@ fn audit<C, Q: Query<C>>(
 }
 
 #[cold]
-fn tell<C, Q: Query<C>>(
+fn explained<C, Q: Query<C>>(
     query: &Q,
-    answer: &mut Q::Output,
+    mut answer: Q::Output,
     explanation: Explanation,
     meter: &Meter,
-) {
+) -> Q::Output {
     explanation.log(meter, query.route());
-    Q::explain(answer, explanation, query.audience());
+    Q::explain(&mut answer, explanation, query.audience());
+    answer
 }
 
 impl<Q> Pending<Q> {

@@ -202,7 +202,7 @@ fn listed<'a>(
     let has_credentials = parts
         .headers
         .iter()
-        .any(|(name, value)| access.is_credential(name.as_str(), value));
+        .any(|(name, value)| access.is_credential(name, value));
     access.start_key(key, parts, has_credentials)?;
     key.mark(b'/');
     key.text(&method.path);

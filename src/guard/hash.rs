@@ -5,11 +5,10 @@ use std::{
     fmt::{Display, Write},
 };
 
-use smallvec::SmallVec;
-
 use crate::{
     engine::first_bytes,
     error::ConfigError,
+    scratch::Scratch,
     settings::within,
     store::bitmap::{Fingerprint, GuardId, Shape},
 };
@@ -19,19 +18,10 @@ pub(super) fn guard_id(name: &str) -> GuardId {
 }
 
 pub(crate) fn fingerprint(id: impl Display) -> Fingerprint {
-    let mut text = Text(SmallVec::new());
+    let mut text = Scratch::new();
     // Only the id's own `Display` can fail, and then the same way each time.
     let _ = write!(text, "{id}");
-    Fingerprint(first_bytes(blake3::hash(&text.0)))
-}
-
-struct Text(SmallVec<[u8; 64]>);
-
-impl Write for Text {
-    fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        self.0.extend_from_slice(text.as_bytes());
-        Ok(())
-    }
+    Fingerprint(first_bytes(blake3::hash(&text)))
 }
 
 /// The smallest filter that admits `error_rate` of the absent ids when it holds `capacity`.

@@ -3,7 +3,11 @@
 
 use std::sync::Arc;
 
-use http::{HeaderName, HeaderValue, Request, header::HOST, request::Parts};
+use http::{
+    HeaderName, HeaderValue, Request,
+    header::{AUTHORIZATION, COOKIE, HOST, PROXY_AUTHORIZATION},
+    request::Parts,
+};
 
 use super::{explain::Authorizer, fields};
 use crate::{
@@ -34,22 +38,14 @@ pub(crate) enum Scope {
 
 impl Access {
     #[inline]
-    pub fn is_credential(&self, name: &str, value: &HeaderValue) -> bool {
+    pub fn is_credential(&self, name: &HeaderName, value: &HeaderValue) -> bool {
         value.is_sensitive()
+            || matches!(*name, AUTHORIZATION | PROXY_AUTHORIZATION | COOKIE)
             || matches!(
-                name,
-                "authorization"
-                    | "proxy-authorization"
-                    | "cookie"
-                    | "x-api-key"
-                    | "api-key"
-                    | "x-auth-token"
-                    | "x-access-token"
+                name.as_str(),
+                "x-api-key" | "api-key" | "x-auth-token" | "x-access-token"
             )
-            || self
-                .credential_headers
-                .iter()
-                .any(|own| own.as_str() == name)
+            || self.credential_headers.contains(name)
     }
 
     pub fn is_per_user(&self) -> bool {
@@ -89,18 +85,9 @@ impl Access {
 /// differs from an empty one. `name` is in lower case.
 pub(crate) fn add_field(key: &mut Key, request: &Parts, name: &str) {
     // For the few headers of a request, a scan is quicker than parsing and hashing the name.
-    for (_, line) in request
-        .headers
-        .iter()
-        .filter(|(own, _)| own.as_str() == name)
-    {
-        let line = line.as_bytes();
-        // Inside quotes, spaces count.
-        if line.contains(&b'"') {
-            fields::members(line).for_each(|member| add_member(key, member));
-        } else {
-            line.split(|&byte| byte == b',')
-                .for_each(|member| add_member(key, member.trim_ascii()));
+    for (own, line) in &request.headers {
+        if own.as_str() == name {
+            add_line(key, line.as_bytes());
         }
     }
     // HTTP/2 has the host in the URI. Where both are given, the service may go by either.
@@ -116,6 +103,21 @@ pub(crate) fn add_field(key: &mut Key, request: &Parts, name: &str) {
     key.end();
 }
 
+fn add_line(key: &mut Key, line: &[u8]) {
+    // Without a branch, so that it is checked many bytes at a time.
+    let has = |wanted| line.iter().fold(false, |any, &byte| any | (byte == wanted));
+    if has(b'"') {
+        // Inside quotes, commas and spaces count.
+        fields::members(line).for_each(|member| add_member(key, member));
+    } else if has(b',') {
+        line.split(|&byte| byte == b',')
+            .for_each(|member| add_member(key, member.trim_ascii()));
+    } else {
+        add_member(key, line.trim_ascii());
+    }
+}
+
+#[inline]
 fn add_member(key: &mut Key, member: &[u8]) {
     key.mark(b',');
     key.extend(member);
@@ -126,8 +128,9 @@ pub(crate) struct RequestHead(pub Parts);
 
 impl Selector for RequestHead {
     fn select(&self, names: &str, key: &mut Key) {
+        // An array as the pattern is quicker for short text than a lone `char`.
         names
-            .split(',')
+            .split([','])
             .for_each(|name| add_field(key, &self.0, name));
     }
 }

@@ -27,7 +27,6 @@ pub(crate) struct Pattern {
 }
 
 /// What came off a request, for the case that it goes past the cache after all.
-#[derive(Default)]
 pub(super) struct Removed {
     cookies: Vec<HeaderValue>,
     uri: Option<Uri>,
@@ -64,13 +63,17 @@ impl Ignored {
     /// `None` if the layer ignores nothing.
     #[inline]
     pub(super) fn remove(&self, parts: &mut Parts) -> Option<Removed> {
-        (self.session_cookies.is_some() || !self.params.is_empty()).then(|| Removed {
+        (self.session_cookies.is_some() || !self.params.is_empty()).then(|| self.remove_all(parts))
+    }
+
+    fn remove_all(&self, parts: &mut Parts) -> Removed {
+        Removed {
             cookies: self.remove_cookies(parts).unwrap_or_default(),
             uri: self.remove_params(&mut parts.uri),
             #[cfg(feature = "axum")]
             original_uri: (parts.extensions.get_mut())
                 .and_then(|axum::extract::OriginalUri(uri)| self.remove_params(uri)),
-        })
+        }
     }
 
     fn remove_cookies(&self, parts: &mut Parts) -> Option<Vec<HeaderValue>> {

@@ -72,7 +72,7 @@ where
         let answer = match read {
             Ok(content) if (queries.is_read)(&parts, &content) => {
                 let body = RequestBody::whole(content.clone());
-                serve::read(&bound, parts, body, Some(&content))
+                serve::read(&bound, Request::from_parts(parts, body), Some(&content))
             }
             Ok(content) => serve::write(&bound, parts, RequestBody::whole(content)),
             Err((reason @ Reason::RequestTooBig, body)) => serve::pass(&bound, parts, body, reason),

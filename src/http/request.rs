@@ -2,7 +2,7 @@
 
 use http::{
     HeaderValue, Method, Uri,
-    header::{CONTENT_ENCODING, CONTENT_TYPE},
+    header::{self, CONTENT_ENCODING, CONTENT_TYPE},
     request::Parts,
     uri::Scheme,
 };
@@ -20,6 +20,7 @@ use crate::{
 };
 
 /// What a cacheable request has besides its key.
+#[derive(Default)]
 pub(super) struct Cacheable {
     pub conditional: bool,
     pub ranged: bool,
@@ -79,27 +80,26 @@ impl Http {
         let (mut host, mut credentials, mut has_body) = (None, false, false);
         let (mut conditional, mut ranged) = (false, false);
         for (name, value) in &parts.headers {
-            let name = name.as_str();
             credentials |= self.access.is_credential(name, value);
-            match name {
+            match *name {
                 // Which of two the service would go by is unknown.
-                "host" if host.replace(value).is_some_and(|first| first != value) => {
+                header::HOST if host.replace(value).is_some_and(|first| first != value) => {
                     return Err(Reason::NoKey);
                 }
-                "if-none-match" | "if-modified-since" => conditional = true,
-                "if-match" | "if-unmodified-since" => return Err(Reason::Precondition),
+                header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => conditional = true,
+                header::IF_MATCH | header::IF_UNMODIFIED_SINCE => return Err(Reason::Precondition),
                 // A proxy inside would drop a header that the key counts, and fill it wrongly.
-                "connection" if value != "keep-alive" && names_a_header(value) => {
+                header::CONNECTION if value != "keep-alive" && names_a_header(value) => {
                     return Err(Reason::NoKey);
                 }
-                "range" if range::is_of_bytes(value) => ranged = true,
-                "range" => return Err(Reason::Range),
+                header::RANGE if range::is_of_bytes(value) => ranged = true,
+                header::RANGE => return Err(Reason::Range),
                 // Some clients offer h2c with every request, and servers of today ignore it.
-                "upgrade" if !value.as_bytes().trim_ascii().eq_ignore_ascii_case(b"h2c") => {
+                header::UPGRADE if !value.as_bytes().trim_ascii().eq_ignore_ascii_case(b"h2c") => {
                     return Err(Reason::Upgrade);
                 }
-                "content-length" => has_body |= fields::number(value.as_bytes()) != Some(0),
-                "transfer-encoding" => has_body = true,
+                header::CONTENT_LENGTH => has_body |= fields::number(value.as_bytes()) != Some(0),
+                header::TRANSFER_ENCODING => has_body = true,
                 _ => {}
             }
         }
@@ -250,6 +250,6 @@ fn names_a_header(connection: &HeaderValue) -> bool {
 
 fn wants_origin(parts: &Parts) -> bool {
     CacheControl::parse(&parts.headers).wants_origin()
-        || fields::list(&parts.headers, http::header::PRAGMA)
+        || fields::list(&parts.headers, header::PRAGMA)
             .any(|pragma| pragma.eq_ignore_ascii_case(b"no-cache"))
 }

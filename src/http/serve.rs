@@ -8,7 +8,7 @@ use tower_service::Service;
 
 use super::{
     BoxError, HttpProtocol, RequestHead, ResponseBody, cache_status, dialect::Dialect, explain,
-    read::ReadRequest, write,
+    read::ReadRequest, request::Cacheable, write,
 };
 use crate::{
     engine::{Key, Miss},
@@ -35,11 +35,13 @@ where
     B: Body + Send + 'static,
     ResBody: Body<Error: Into<BoxError>> + Send + 'static,
 {
+    if matches!(*request.method(), Method::GET | Method::HEAD) {
+        return read(bound, request, None);
+    }
     let (parts, body) = request.into_parts();
-    match parts.method {
-        Method::GET | Method::HEAD => read(bound, parts, body, None),
-        _ if write::is_write(&parts.method) => write(bound, parts, body),
-        _ => pass(bound, parts, body, Reason::Method),
+    match write::is_write(&parts.method) {
+        true => write(bound, parts, body),
+        false => pass(bound, parts, body, Reason::Method),
     }
 }
 
@@ -47,8 +49,7 @@ where
 #[inline]
 pub(super) fn read<S, P, B, ResBody>(
     bound: &Arc<Bound<S, P>>,
-    mut parts: Parts,
-    body: B,
+    request: Request<B>,
     content: Option<&[u8]>,
 ) -> ResponseFuture<Response<ResponseBody>, S::Error>
 where
@@ -65,30 +66,33 @@ where
     ResBody: Body<Error: Into<BoxError>> + Send + 'static,
 {
     let (binding, http) = (&*bound.binding, bound.binding.protocol.http());
-    if !binding.engine.is_enabled() {
-        return pass(bound, parts, body, Reason::Disabled);
-    }
-    let mut key = Key::new(b'h');
-    binding.add_partition(&mut key);
-    let audience = explain::audience(http.access.explains.as_ref(), &parts);
-    let removed = http.ignored.remove(&mut parts);
-    let cacheable = match http.key(&mut key, &parts, &body, content) {
-        Ok(cacheable) => cacheable,
-        Err(reason) => {
-            removed.unwrap_or_default().restore(&mut parts);
-            return pass(bound, parts, body, reason);
-        }
-    };
-    if binding.dry_run {
-        // The origin gets the request as it came, so that an answer which does depend on them shows.
-        removed.unwrap_or_default().restore(&mut parts);
-    }
-    let read = ReadRequest {
+    // Made at once and filled in below, so that the request's head is moved only once.
+    let (parts, body) = request.into_parts();
+    let mut read = ReadRequest {
         head: RequestHead(parts),
         body,
-        cacheable,
-        audience,
+        cacheable: Cacheable::default(),
+        audience: Audience::Nobody,
     };
+    if !binding.engine.is_enabled() {
+        return pass(bound, read.head.0, read.body, Reason::Disabled);
+    }
+    let (mut key, parts) = (Key::new(b'h'), &mut read.head.0);
+    binding.add_partition(&mut key);
+    read.audience = explain::audience(http.access.explains.as_ref(), parts);
+    let removed = http.ignored.remove(parts);
+    let cacheable = http.key(&mut key, parts, &read.body, content);
+    // In a dry run the origin gets the request as it came, so that an answer which does depend on
+    // what is ignored shows as a mismatch.
+    if let Some(removed) = removed
+        && (cacheable.is_err() || binding.dry_run)
+    {
+        removed.restore(parts);
+    }
+    match cacheable {
+        Ok(cacheable) => read.cacheable = cacheable,
+        Err(reason) => return pass(bound, read.head.0, read.body, reason),
+    }
     binding.pipeline().serve(&mut key, read, bound)
 }
 

@@ -165,6 +165,8 @@ async fn after_two_failed_fills_elsewhere_a_process_fills_once_without_the_lease
     let hand_over = async |token| {
         until_awaited(&redis).await;
         until_subscribed(&redis, 2).await;
+        // A lease that changes hands within 50 ms is taken for unused, not for a failed fill.
+        sleep(ms(60)).await;
         redis.run(&["SET", &lease, token, "EX", "3600"]).await;
         redis.run(&["CLIENT", "KILL", "TYPE", "pubsub"]).await;
     };

@@ -80,7 +80,7 @@ async fn a_batch_that_is_warm_in_redis_is_one_call() {
     assert_eq!(b.sorted(0..50).await, [1; 50]);
     assert_eq!(b.sorted(0..50).await, [1; 50]);
     assert_eq!(b.cache.stats().redis_calls - calls, 1);
-    assert_eq!(calls_of(&redis, "evalsha").await - scripts, 1);
+    assert_eq!(calls_of(&redis, "evalsha").await - scripts, 0);
 }
 
 #[tokio::test]

@@ -1,25 +1,14 @@
 //! Keys. A process uses a key's bytes, in which no two sequences of parts look alike, and the store
 //! sees only their hash.
 
-use smallvec::SmallVec;
-
-use crate::store::KeyHash;
+use crate::{scratch::Scratch, store::KeyHash};
 
 /// A sequence of parts, built on the stack. Not `Debug`: it may hold identities and header values.
+#[derive(Clone)]
 pub(crate) struct Key {
-    bytes: SmallVec<[u8; 256]>,
+    bytes: Scratch,
     /// The length of the plain key, if a variant's header values have been added after it.
     base: Option<usize>,
-}
-
-impl Clone for Key {
-    /// `SmallVec`'s own clone copies byte by byte.
-    fn clone(&self) -> Self {
-        Self {
-            bytes: SmallVec::from_slice(&self.bytes),
-            base: self.base,
-        }
-    }
 }
 
 /// Ends each part. UTF-8 holds neither of these two bytes; in other data they are escaped.
@@ -30,35 +19,40 @@ impl Key {
     /// `protocol` keeps the keys of different protocols apart.
     #[inline]
     pub fn new(protocol: u8) -> Self {
-        let mut bytes = SmallVec::new();
-        bytes.push(protocol);
+        let mut bytes = Scratch::new();
+        bytes.put(&[protocol]);
         Self { bytes, base: None }
     }
 
     /// Adds one ASCII character that says which kind of part follows.
     #[inline]
     pub fn mark(&mut self, mark: u8) {
-        self.bytes.push(mark);
+        self.bytes.put(&[mark]);
     }
 
     /// Adds a part.
     #[inline]
     pub fn text(&mut self, text: &str) {
-        self.bytes.extend_from_slice(text.as_bytes());
+        self.bytes.put(text.as_bytes());
         self.end();
     }
 
     /// Adds to the open part.
     #[inline]
     pub fn extend(&mut self, bytes: &[u8]) {
-        if bytes.is_ascii() {
-            return self.bytes.extend_from_slice(bytes);
+        match bytes.is_ascii() {
+            true => self.bytes.put(bytes),
+            false => self.extend_escaped(bytes),
         }
+    }
+
+    #[cold]
+    fn extend_escaped(&mut self, bytes: &[u8]) {
         for &byte in bytes {
             if byte >= ESCAPE {
-                self.bytes.extend_from_slice(&[ESCAPE, byte - ESCAPE]);
+                self.bytes.put(&[ESCAPE, byte - ESCAPE]);
             } else {
-                self.bytes.push(byte);
+                self.bytes.put(&[byte]);
             }
         }
     }
@@ -66,30 +60,27 @@ impl Key {
     /// Adds to the open part, without regard to ASCII case.
     #[inline]
     pub fn extend_lowercase(&mut self, bytes: &[u8]) {
-        // One pass without branches, since a name is short and nearly always in lower case already.
-        let unusual = |byte: &u8| !byte.is_ascii() | byte.is_ascii_uppercase();
-        if bytes.iter().fold(false, |any, byte| any | unusual(byte)) {
-            let start = self.bytes.len();
-            self.extend(bytes);
-            self.bytes[start..].make_ascii_lowercase();
-        } else {
-            self.bytes.extend_from_slice(bytes);
+        if is_small_ascii(bytes) {
+            return self.bytes.put(bytes);
         }
+        let start = self.bytes.len();
+        self.extend(bytes);
+        self.bytes.bytes_mut()[start..].make_ascii_lowercase();
     }
 
     /// Closes the open part.
     #[inline]
     pub fn end(&mut self) {
-        self.bytes.push(END);
+        self.bytes.put(&[END]);
     }
 
     /// Adds the request's values of the headers in `names`, in place of any added before. That makes
     /// this the key of the request's own variant.
     pub fn select(&mut self, names: &str, selector: &(impl Selector + ?Sized)) {
-        self.bytes
-            .truncate(*self.base.get_or_insert(self.bytes.len()));
+        let base = *self.base.get_or_insert(self.bytes.len());
+        self.bytes.rewind(base);
         // No part can start with these bytes, so a variant's key never equals a plain key.
-        self.bytes.extend_from_slice(&[ESCAPE, END]);
+        self.bytes.put(&[ESCAPE, END]);
         self.text(names);
         selector.select(names, self);
     }
@@ -97,7 +88,7 @@ impl Key {
     /// Turns this back into the key without a variant.
     pub fn unselect(&mut self) {
         if let Some(base) = self.base.take() {
-            self.bytes.truncate(base);
+            self.bytes.rewind(base);
         }
     }
 
@@ -111,11 +102,21 @@ impl Key {
     }
 }
 
+/// Whether `bytes` are like most host names: at least eight, and all ASCII with the bit that no
+/// capital letter has. That can be checked a word at a time.
+#[inline]
+fn is_small_ascii(bytes: &[u8]) -> bool {
+    const BITS: u64 = u64::from_ne_bytes([0xa0; 8]);
+    const WANTED: u64 = u64::from_ne_bytes([0x20; 8]);
+    let fits = |word: &[u8; 8]| u64::from_ne_bytes(*word) & BITS == WANTED;
+    bytes.last_chunk().is_some_and(fits) && bytes.as_chunks().0.iter().all(fits)
+}
+
 /// Adds text to the open part.
 impl std::fmt::Write for Key {
     #[inline]
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        self.bytes.extend_from_slice(text.as_bytes());
+        self.bytes.put(text.as_bytes());
         Ok(())
     }
 }

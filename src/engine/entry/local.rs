@@ -4,7 +4,7 @@
 //! entries could overflow one shard while the others are empty, so a full shard borrows their room.
 
 use std::{
-    hash::{BuildHasher, Hash, Hasher},
+    hash::{BuildHasher, BuildHasherDefault, Hash, Hasher},
     sync::Arc,
 };
 
@@ -19,7 +19,7 @@ use crate::{
     settings::Settings,
 };
 
-type Shard = Cache<Hashed<Box<[u8]>>, Arc<Entry>, ByWeight, SeedableRandomState>;
+type Shard = Cache<Hashed<Box<[u8]>>, Arc<Entry>, ByWeight, BuildHasherDefault<Unchanged>>;
 
 pub(crate) struct LocalTier {
     /// A power of two of them; none when the tier is turned off.
@@ -38,6 +38,24 @@ impl<K> Hash for Hashed<K> {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u64(self.0);
+    }
+}
+
+/// Gives the hash of a [`Hashed`] as it is.
+#[derive(Default)]
+struct Unchanged(u64);
+
+impl Hasher for Unchanged {
+    #[inline]
+    fn write_u64(&mut self, hash: u64) {
+        self.0 = hash;
+    }
+
+    fn write(&mut self, _: &[u8]) {}
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
     }
 }
 
@@ -73,7 +91,7 @@ impl LocalTier {
             Some(Cache::with_options(
                 options,
                 ByWeight,
-                hasher(seed),
+                Default::default(),
                 lifecycle,
             ))
         };
@@ -90,7 +108,8 @@ impl LocalTier {
     fn locate<'a>(&self, key: &'a Key) -> Option<(&Shard, Hashed<&'a [u8]>)> {
         let mask = self.shards.len().checked_sub(1)?;
         let hash = self.hasher.hash_one(key.as_bytes());
-        let shard = self.shards.get(hash as usize & mask)?;
+        // By its middle, since a shard's table goes by both ends.
+        let shard = self.shards.get((hash >> 32) as usize & mask)?;
         Some((shard, Hashed(hash, key.as_bytes())))
     }
 

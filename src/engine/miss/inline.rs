@@ -102,7 +102,15 @@ impl Misses {
                 );
                 let seeker = Seeker::new(lookup, arrival);
                 tokio::spawn(async move {
-                    drop(wait(&flights, &seeker, &mut Some(attempt.entry.clone())).await)
+                    drop(
+                        wait(
+                            &flights,
+                            &seeker,
+                            &mut Some(attempt.entry.clone()),
+                            Seen::Nothing,
+                        )
+                        .await,
+                    )
                 });
             }
             Acquired::Entry(_) | Acquired::Shed => {}

@@ -250,6 +250,10 @@ impl Store for Link {
     }
 
     fn acknowledge(&self, view: View, process: Token) -> Reply<'_, ()> {
+        // A scripted failure is meant for another call, so this one is lost without a word.
+        if self.state.lock().next_failure.is_some() {
+            return Box::pin(async { Ok(()) });
+        }
         self.call(async move |store| store.acknowledge(view, process).await)
     }
 

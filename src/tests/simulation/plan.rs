@@ -218,7 +218,7 @@ impl Plan {
             redirects: pick(rng, &[0.0, 0.0, 0.0, 0.0, 0.3, 1.0]),
             slow_bodies: pick(rng, &[0.0, 0.0, 0.0, 0.5]),
             hang_ups: pick(rng, &[0.0, 0.1, 0.4]),
-            glances: seed % 3 == 0,
+            glances: seed.is_multiple_of(3),
             takes_unverified: rng.u8(..4) == 0,
         }
     }
