@@ -44,8 +44,16 @@ struct State {
     /// The longest that lag holds anything up, in ms.
     lag: u64,
     down_until: Duration,
-    next_failure: Option<Failure>,
+    next_failure: Option<(Call, Failure)>,
     calls: usize,
+}
+
+/// What a scripted failure is aimed at.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Call {
+    Sync,
+    Leave,
+    Other,
 }
 
 #[derive(Clone, Copy)]
@@ -82,8 +90,8 @@ impl Link {
         state.down_until = state.down_until.max(until);
     }
 
-    pub fn fail_next(&self, failure: Failure) {
-        self.state.lock().next_failure = Some(failure);
+    pub fn fail_next(&self, call: Call, failure: Failure) {
+        self.state.lock().next_failure = Some((call, failure));
     }
 
     pub async fn awake(&self) {
@@ -111,9 +119,9 @@ impl Link {
         self.world.idle(self.world.plan.latency).await;
     }
 
-    fn failure(&self) -> Option<Failure> {
+    fn failure(&self, call: Call) -> Option<Failure> {
         use Failure::*;
-        if let Some(failure) = self.state.lock().next_failure.take() {
+        if let Some((_, failure)) = self.state.lock().next_failure.take_if(|it| it.0 == call) {
             return Some(failure);
         }
         let choices: &[_] = if self.is_down() {
@@ -131,13 +139,25 @@ impl Link {
         T: Send + 'static,
         F: Future<Output = Result<T, StoreError>> + Send + 'static,
     {
+        self.call_as(Call::Other, step)
+    }
+
+    fn call_as<T, F>(
+        &self,
+        call: Call,
+        step: impl FnOnce(Arc<dyn Store>) -> F + Send + 'static,
+    ) -> Reply<'_, T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, StoreError>> + Send + 'static,
+    {
         Box::pin(async move {
             self.count_call().await;
             self.awake().await;
             let (world, store) = (&self.world, self.store.clone());
             let (sent, deadline) = (world.now(), world.plan.settings.redis_timeout);
             self.travel().await;
-            let reply = match self.failure() {
+            let reply = match self.failure(call) {
                 None => step(store).await,
                 Some(failure) => {
                     match failure {
@@ -231,7 +251,9 @@ impl Store for Link {
         Box::pin(async move {
             let (world, sent) = (&self.world, self.world.moment());
             let mut page = self
-                .call(async move |store| store.sync(view, follow).await)
+                .call_as(Call::Sync, async move |store| {
+                    store.sync(view, follow).await
+                })
                 .await;
             // What a late process hears may be a failure that was over long ago.
             if world.now() - sent.at > 2 * world.plan.settings.redis_timeout && world.chance(0.5) {
@@ -250,15 +272,13 @@ impl Store for Link {
     }
 
     fn acknowledge(&self, view: View, process: Token) -> Reply<'_, ()> {
-        // A scripted failure is meant for another call, so this one is lost without a word.
-        if self.state.lock().next_failure.is_some() {
-            return Box::pin(async { Ok(()) });
-        }
         self.call(async move |store| store.acknowledge(view, process).await)
     }
 
     fn leave(&self, view: View, process: Token) -> Reply<'_, ()> {
-        self.call(async move |store| store.leave(view, process).await)
+        self.call_as(Call::Leave, async move |store| {
+            store.leave(view, process).await
+        })
     }
 
     fn append<'a>(&'a self, view: View, records: &'a [Record], clear: bool) -> Reply<'a, Appended> {

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use super::{
     fleet::{Process, World},
     history::{Query, Target},
-    link::{Failure, Link},
+    link::{Call, Failure, Link},
     plan::{Plan, Resource, Route, Terms, ms},
     promises,
 };
@@ -80,7 +80,7 @@ async fn a_request_that_came_past_outage_ttl_gets_no_invalidated_entry_when_the_
 #[tokio::test(start_paused = true)]
 async fn a_leave_that_comes_late_does_not_unregister_a_process_that_has_joined_again() {
     keeps_the_promises(async |reader, writer| {
-        reader.link.fail_next(Failure::Late);
+        reader.link.fail_next(Call::Leave, Failure::Late);
         reader.cache.shutdown().await;
         for _ in 0..4 {
             reader.read(QUERY, None).await;
@@ -96,7 +96,7 @@ async fn an_own_invalidation_after_a_shutdown_holds_though_the_next_sync_fails()
     keeps_the_promises(async |reader, _| {
         reader.cache.shutdown().await;
         reader.invalidate(ITS_PATH).await;
-        reader.link.fail_next(Failure::Refused);
+        reader.link.fail_next(Call::Sync, Failure::Refused);
         reader.read(QUERY, None).await;
     })
     .await;
@@ -106,10 +106,11 @@ async fn an_own_invalidation_after_a_shutdown_holds_though_the_next_sync_fails()
 async fn a_failure_that_is_heard_of_late_excuses_no_stale_answer() {
     keeps_the_promises(async |reader, writer| {
         let (link, world) = (&reader.link, &reader.link.world);
-        link.fail_next(Failure::Refused);
+        link.fail_next(Call::Sync, Failure::Refused);
         link.pause_until(world.now() + ms(500));
         writer.invalidate(ITS_PATH).await;
         while !world.record(|history, _| history.contacts.iter().any(|it| it.failed)) {
+            assert!(world.now() < ms(60_000), "no sync has failed");
             sleep(ms(1)).await;
         }
         // The next sync is late too.
