@@ -35,7 +35,7 @@ async fn keeps_the_promises(script: impl AsyncFn(&Arc<Process>, &Arc<Process>)) 
         stale_for: None,
     };
     for seed in 1..=60 {
-        let plan = Plan {
+        let mut plan = Plan {
             terms: [terms; Route::ALL.len()],
             latency: 10,
             slack: ms(42),
@@ -48,6 +48,8 @@ async fn keeps_the_promises(script: impl AsyncFn(&Arc<Process>, &Arc<Process>)) 
             takes_unverified: false,
             ..Plan::draw(seed)
         };
+        // A process that has gone quiet makes no syncs for the scripts to disturb.
+        plan.settings.quiet_after = ttl;
         let store = Arc::new(MemoryStore::new(&plan.settings, 1 << 20));
         let world = World::new(plan.clone());
         let [reader, writer] = [0, 1].map(|number| {
