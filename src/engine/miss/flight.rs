@@ -206,7 +206,7 @@ impl Flight {
                         if rang && queue.failed_elsewhere.load(Relaxed) {
                             self.patience.holder_failed();
                             // Waiters are shed only once this process has seen the failure too.
-                            queue.advance(|it| it.failures += u64::from(it.failing));
+                            queue.count_failure();
                             self.fall_back(|_| None);
                         }
                         return;

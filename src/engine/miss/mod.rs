@@ -360,10 +360,7 @@ async fn too_slow(tiers: &Tiers, queue: &Queue, seeker: &Seeker) -> Turn {
 /// still a failure.
 async fn goes_on_failing(queue: &Queue, queue_wait: Duration) {
     loop {
-        let second = queue.progress().failures + 2;
-        queue
-            .until(|it| (it.failures >= second).then_some(()))
-            .await;
+        queue.until_failures(2).await;
         sleep(queue_wait).await;
         if queue.progress().failing {
             return;

@@ -40,6 +40,9 @@ pub(super) struct Queue {
     waiters: Mutex<VecDeque<Waiter>>,
     progress: Mutex<Progress>,
     progressed: Notify,
+    /// Apart from `progressed`, since every waiter listens for failures, and a herd should not be
+    /// woken at each step.
+    failed: Notify,
     /// The waiters that have a caller, which a background refresh has not.
     pub callers: Arc<Crowd>,
     /// Notified when a new waiter may change how the flight gets a permit: it or the waiter before
@@ -57,7 +60,7 @@ pub(super) struct Progress {
     /// stale value during its refresh.
     pub known: Option<(Arc<Entry>, Source)>,
     /// The fills that have failed since the flight began.
-    pub failures: u64,
+    failures: u64,
     /// Whether the last fill failed.
     pub failing: bool,
     /// Whether a newcomer would have to wait for a fill, here or in another process.
@@ -226,14 +229,35 @@ impl Queue {
         self.progressed.notify_waiters();
     }
 
+    /// Counts one more failed fill, if the last one failed.
+    pub fn count_failure(&self) {
+        let mut progress = self.progress();
+        if progress.failing {
+            progress.failures += 1;
+            drop(progress);
+            self.failed.notify_waiters();
+        }
+    }
+
+    /// Waits until `more` further fills have failed.
+    pub async fn until_failures(&self, more: u64) {
+        let total = self.progress().failures + more;
+        self.watch(&self.failed, |it| (it.failures >= total).then_some(()))
+            .await;
+    }
+
     /// Waits until `check` finds something in the flight's progress.
     pub async fn until<T>(&self, check: impl Fn(&Progress) -> Option<T>) -> T {
+        self.watch(&self.progressed, check).await
+    }
+
+    async fn watch<T>(&self, signal: &Notify, check: impl Fn(&Progress) -> Option<T>) -> T {
         loop {
-            let progressed = pin!(self.progressed.notified());
+            let signalled = pin!(signal.notified());
             if let Some(found) = check(&self.progress()) {
                 return found;
             }
-            progressed.await;
+            signalled.await;
         }
     }
 }

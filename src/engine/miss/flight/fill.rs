@@ -233,10 +233,8 @@ impl Flight {
             lookup.meter.count(Count::FailedFills);
         }
         self.patience = Patience::default();
-        self.queue.advance(|progress| {
-            progress.failing = ending.is_failure();
-            progress.failures += u64::from(progress.failing);
-        });
+        self.queue.progress().failing = ending.is_failure();
+        self.queue.count_failure();
         let mut inconclusive = self.shared.inconclusive.lock();
         if ending.is_inconclusive() {
             inconclusive.insert(self.key, self.shared.tiers.clock.now());
