@@ -16,6 +16,7 @@ use crate::system::redis::Redis;
 use crate::table::{Table, whole};
 
 const IDLE: Duration = Duration::from_secs(1);
+const RECOVERY: Duration = Duration::from_secs(30);
 const ROUNDS: usize = 5;
 const TURN: Duration = Duration::from_millis(250);
 
@@ -187,9 +188,17 @@ impl Fleet {
     /// Checks that an invalidation through the first cache makes the last one refill.
     async fn finish(mut self) -> Result<()> {
         let last = self.members.last_mut().expect("a member");
-        last.check(HOT).await?;
-        let calls = last.calls();
-        self.caches[0].invalidate_path(HOT_PATH).await?;
+        // A fleet that overloaded Redis has to wait for its breakers to close.
+        let deadline = Instant::now() + RECOVERY;
+        let calls = loop {
+            last.check(HOT).await?;
+            let calls = last.calls();
+            match self.caches[0].invalidate_path(HOT_PATH).await {
+                Ok(()) => break calls,
+                Err(error) if Instant::now() > deadline => return Err(error),
+                Err(_) => tokio::time::sleep(IDLE).await,
+            }
+        };
         last.check(HOT).await?;
         last.expect_calls(calls + 1)?;
         join_all(self.caches.iter().map(AnyCache::shutdown)).await;
