@@ -60,6 +60,7 @@ pub async fn large() -> Result<()> {
         "Invalidations in a large fleet",
         "One build runs after the other.",
     );
+    let mut overloaded = Vec::new();
     for size in [300, 1000] {
         let mut runs = Vec::new();
         for build in BUILDS {
@@ -70,13 +71,18 @@ pub async fn large() -> Result<()> {
                 samples.push(fleet.turn().await?);
             }
             runs.push((fleet.caches[0].clone(), samples, idle));
-            fleet.finish().await?;
+            let name = fleet.caches[0].name();
+            // A fleet past the limit of one namespace is a result too.
+            if let Err(error) = fleet.finish().await {
+                overloaded.push(format!("{size} caches of {name} did not recover: {error}"));
+            }
         }
         for (cache, own, idle) in &runs {
             add_row(&mut table, cache, size, own, &runs[1].1, *idle);
         }
     }
     table.print();
+    overloaded.iter().for_each(|line| println!("{line}\n"));
     Ok(())
 }
 
@@ -185,8 +191,14 @@ impl Fleet {
         Ok((column(&calls, |call| call.0), failed))
     }
 
-    /// Checks that an invalidation through the first cache makes the last one refill.
     async fn finish(mut self) -> Result<()> {
+        let checked = self.check().await;
+        join_all(self.caches.iter().map(AnyCache::shutdown)).await;
+        checked
+    }
+
+    /// Checks that an invalidation through the first cache makes the last one refill.
+    async fn check(&mut self) -> Result<()> {
         let last = self.members.last_mut().expect("a member");
         // A fleet that overloaded Redis has to wait for its breakers to close.
         let deadline = Instant::now() + RECOVERY;
@@ -200,8 +212,6 @@ impl Fleet {
             }
         };
         last.check(HOT).await?;
-        last.expect_calls(calls + 1)?;
-        join_all(self.caches.iter().map(AnyCache::shutdown)).await;
-        Ok(())
+        last.expect_calls(calls + 1)
     }
 }
