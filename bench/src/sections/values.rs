@@ -37,7 +37,7 @@ pub async fn run() -> Result<()> {
         let settings = || {
             Cache::builder()
                 .redis(&redis.url)
-                .namespace(&format!("rows{len}"))
+                .namespace(format!("rows{len}"))
         };
         let mut add = |work: &str, contenders: &[Contender], samples: Vec<Vec<f64>>| {
             for (contender, own) in contenders.iter().zip(&samples) {
