@@ -54,9 +54,12 @@ impl Backend for Arc<MemoryStore> {
 }
 
 fn simulate(seed: u64) -> (Plan, History) {
+    play(Plan::draw(seed))
+}
+
+fn play(plan: Plan) -> (Plan, History) {
     // Jitter and early refresh draw from this thread's generator.
-    fastrand::seed(seed);
-    let plan = Plan::draw(seed);
+    fastrand::seed(plan.seed);
     let runtime = runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)

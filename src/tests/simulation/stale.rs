@@ -2,9 +2,11 @@
 
 use super::{
     history::{Answer, Fill, History, Outcome, Read},
-    plan::{Plan, Route},
+    plan::{Plan, Route, Step, Terms, ms},
+    play,
     promises::Violation,
 };
+use crate::Policy;
 
 pub(super) fn check(plan: &Plan, history: &History) -> Vec<Violation> {
     if !history.troubles.is_empty() || !history.invalidations.is_empty() || plan.trims_log() {
@@ -48,4 +50,30 @@ fn should_serve(plan: &Plan, history: &History, value: &Fill, read: &Read) -> bo
         && written.at + plan.slack < read.began.at
         && read.began.at + plan.slack < ends
         && !history.fills.iter().any(ends_it)
+}
+
+/// Few drawn plans have slow bodies, logical expiry and a calm fleet all at once.
+#[test]
+fn a_slow_body_takes_no_stale_value_away() {
+    let (ttl, stale) = (ms(200), ms(2000));
+    let terms = Terms {
+        policy: Policy::logical_expire(ttl).stale_for(stale).jitter(0.0),
+        shortest: ttl,
+        longest: ttl + stale,
+        stale_for: Some(stale),
+    };
+    for seed in 1..=60 {
+        let (plan, history) = play(Plan {
+            terms: [terms; Route::ALL.len()],
+            menu: vec![Step::Herd],
+            failed_calls: 0.0,
+            failed_fills: 0.0,
+            private_fills: 0.0,
+            redirects: 0.0,
+            slow_bodies: 0.5,
+            ..Plan::draw(seed)
+        });
+        let violations = check(&plan, &history);
+        assert!(violations.is_empty(), "seed {seed}: {violations:#?}");
+    }
 }
