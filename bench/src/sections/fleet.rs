@@ -116,7 +116,10 @@ fn add_row(
         format!("{:.2}", median(&latencies) * 1e3),
         format!("{:.2}", quantile(&latencies, 0.99) * 1e3),
         whole(median(&rates)),
-        ratio_cell(&rates, &column(release, |s| s.rate)),
+        match release.iter().all(|s| s.rate > 0.0) {
+            true => ratio_cell(&rates, &column(release, |s| s.rate)),
+            false => String::new(),
+        },
         own.iter().map(|s| s.failures).sum::<usize>().to_string(),
         whole(reads),
         format!("{:.2}%", cpu * 100.0),
