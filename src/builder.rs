@@ -181,8 +181,8 @@ impl CacheBuilder {
         /// the time is over. Set it in every process that reads. Default: zero.
         replica_lag: Duration;
         /// How long a process goes without a request before it stops sending Redis anything, for hosts
-        /// that bill each command. The next request then waits for one more round trip, and if Redis
-        /// is down by then, nothing that was cached before is served. Default: never.
+        /// that bill each command. The next request then waits for one more round trip. If Redis is
+        /// down by then, the outage counts from when the process went quiet. Default: never.
         quiet_after: Duration;
     }
 

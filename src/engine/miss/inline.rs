@@ -102,15 +102,8 @@ impl Misses {
                 );
                 let seeker = Seeker::new(lookup, arrival);
                 tokio::spawn(async move {
-                    drop(
-                        wait(
-                            &flights,
-                            &seeker,
-                            &mut Some(attempt.entry.clone()),
-                            Seen::Nothing,
-                        )
-                        .await,
-                    )
+                    let mut known = Some(attempt.entry.clone());
+                    drop(wait(&flights, &seeker, &mut known, Seen::Nothing).await);
                 });
             }
             Acquired::Entry(_) | Acquired::Shed => {}
