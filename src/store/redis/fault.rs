@@ -171,11 +171,8 @@ impl From<RedisError> for Fault {
         } else if error.is_io_error() || error.kind() == ErrorKind::Parse {
             Cause::Unreachable
         } else if says(&["max number of clients"]) {
-            // It comes as the answer to `AUTH`, which redis-rs reports as a failed login.
             Cause::Crowded
-        } else if error.kind() == ErrorKind::AuthenticationFailed
-            || says(&["NOAUTH", "WRONGPASS", "unauthenticated", "DENIED"])
-        {
+        } else if says(&["NOAUTH", "WRONGPASS", "unauthenticated", "DENIED"]) {
             Cause::Login
         } else if says(&["NOSCRIPT"]) {
             Cause::NoScript

@@ -7,7 +7,7 @@ use redis::Value;
 use super::{
     breaker::Breaker,
     fault::{Cause, Fault, FaultLog},
-    net::{Dialer, Lane, Links},
+    net::{Dialer, Lane, Links, Request},
     script::Call,
     url::Address,
 };
@@ -41,9 +41,8 @@ impl Node {
 
     /// Sends a command that is about the server, not about a key.
     pub async fn ask(&self, words: &[&str]) -> Result<Value, Fault> {
-        let mut cmd = redis::pipe();
-        cmd.add_command(redis::Cmd::new()).arg(words);
-        self.links.send(cmd.into(), Lane::Log, false).await
+        let request = Request::of(redis::Cmd::new().arg(words));
+        self.links.send(request, Lane::Log, false).await
     }
 
     pub fn report(&self, fault: &Fault) {
@@ -61,9 +60,8 @@ impl Node {
 
     /// Closes the breaker if the server takes a write. `DEL` is one that a full server takes too.
     pub async fn probe(&self) {
-        let mut delete = redis::pipe();
-        delete.cmd("DEL").arg(self.breaker.probe_key());
-        match self.links.send(delete.into(), Lane::Entries, false).await {
+        let delete = Request::of(redis::cmd("DEL").arg(self.breaker.probe_key()));
+        match self.links.send(delete, Lane::Entries, false).await {
             Err(fault) if fault.cause.trips_breaker() => self.report(&fault),
             _ => {
                 self.breaker.close();

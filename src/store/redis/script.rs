@@ -1,8 +1,10 @@
 //! The Lua scripts, and one call to Redis.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use redis::{Cmd, Pipeline, ToRedisArgs, Value};
+use redis::{Cmd, ToRedisArgs, Value};
+
+use super::net::Request;
 
 pub(super) struct Script {
     text: &'static str,
@@ -52,7 +54,8 @@ scripts! {
 /// A script with its keys and arguments, or a plain command on one key.
 pub(super) struct Call {
     script: Option<&'static Script>,
-    commands: Arc<Pipeline>,
+    first: Cmd,
+    later: Request,
     divisible: bool,
 }
 
@@ -69,11 +72,10 @@ impl Script {
 
 impl Call {
     fn new(script: Option<&'static Script>, first: Cmd) -> Self {
-        let mut commands = Pipeline::with_capacity(1);
-        commands.add_command(first);
         Self {
             script,
-            commands: commands.into(),
+            first,
+            later: Request::default(),
             divisible: false,
         }
     }
@@ -82,16 +84,13 @@ impl Call {
         Self::new(None, redis::cmd(command)).arg(key)
     }
 
-    /// Begins another command that is sent along. The reply is then an array of all their replies.
-    pub fn then(mut self, command: &str) -> Self {
-        let mut next = Cmd::with_capacity(4, 128);
-        next.arg(command);
-        Arc::make_mut(&mut self.commands).add_command(next);
-        self
+    /// Sends more commands along. The reply is then an array of all the replies.
+    pub fn then(self, later: Request) -> Self {
+        Self { later, ..self }
     }
 
     pub fn arg(mut self, arg: impl ToRedisArgs) -> Self {
-        Arc::make_mut(&mut self.commands).arg(arg);
+        self.first.arg(arg);
         self
     }
 
@@ -117,37 +116,30 @@ impl Call {
         self.words().nth(at).unwrap_or_default()
     }
 
-    pub fn by_sha(&self) -> Arc<Pipeline> {
-        self.commands.clone()
+    pub fn by_sha(&self) -> Request {
+        Request::of(&self.first).then(&self.later)
     }
 
     /// The call as an `EVAL`, for a server that lacks the script. Unlike `SCRIPT LOAD`, this needs
     /// no other node.
-    pub fn by_text(&self) -> Arc<Pipeline> {
+    pub fn by_text(&self) -> Request {
         let Some(script) = self.script else {
-            return self.commands.clone();
+            return self.by_sha();
         };
-        let mut commands = redis::pipe();
-        commands.cmd("EVAL").arg(script.text);
+        let mut eval = redis::cmd("EVAL");
+        eval.arg(script.text);
         for word in self.words().skip(2) {
-            commands.arg(word);
+            eval.arg(word);
         }
-        for later in self.commands.cmd_iter().skip(1) {
-            commands.add_command(later.clone());
-        }
-        commands.into()
+        Request::of(&eval).then(&self.later)
     }
 
     /// The name and arguments of the first command.
     fn words(&self) -> impl Iterator<Item = &[u8]> {
-        self.commands
-            .cmd_iter()
-            .take(1)
-            .flat_map(Cmd::args_iter)
-            .filter_map(|arg| match arg {
-                redis::Arg::Simple(word) => Some(word),
-                _ => None,
-            })
+        self.first.args_iter().filter_map(|arg| match arg {
+            redis::Arg::Simple(word) => Some(word),
+            _ => None,
+        })
     }
 }
 

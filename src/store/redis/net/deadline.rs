@@ -13,6 +13,41 @@ const SLEEPS_PER_TIMEOUT: u32 = 8;
 /// The bytes that have to move within one timeout to earn a call another.
 const BYTES_PER_TIMEOUT: u64 = 32 << 10;
 
+/// One timeout, and more while the count of bytes moved keeps growing. Traffic earns at most one
+/// timeout ahead, so a server that stops is noticed within one.
+pub(super) struct Deadline {
+    sleeps_left: u32,
+    credit: u64,
+    /// The bytes moved as of the last step.
+    seen: Option<u64>,
+}
+
+impl Deadline {
+    pub fn new(most_timeouts: u32) -> Self {
+        Self {
+            sleeps_left: most_timeouts * SLEEPS_PER_TIMEOUT,
+            credit: BYTES_PER_TIMEOUT,
+            seen: None,
+        }
+    }
+
+    /// The first step starts the deadline, and each later one follows a [`pause`]. Says whether any
+    /// time is left.
+    pub fn step(&mut self, moved: u64) -> bool {
+        if let Some(seen) = self.seen.replace(moved) {
+            self.sleeps_left = self.sleeps_left.saturating_sub(1);
+            self.credit = (self.credit + moved - seen)
+                .saturating_sub(BYTES_PER_TIMEOUT / u64::from(SLEEPS_PER_TIMEOUT))
+                .min(BYTES_PER_TIMEOUT);
+        }
+        self.sleeps_left > 0 && self.credit > 0
+    }
+}
+
+pub(super) async fn pause(timeout: Duration) {
+    sleep(timeout / SLEEPS_PER_TIMEOUT).await;
+}
+
 /// Gives `work` one timeout.
 pub(super) async fn within<T>(
     timeout: Duration,
@@ -21,8 +56,7 @@ pub(super) async fn within<T>(
     while_moving(timeout, 1, || 0, work).await
 }
 
-/// Gives `work` one timeout, and up to `most` timeouts while the count of bytes `moved` keeps
-/// growing. Traffic earns at most one timeout ahead, so a server that stops is noticed within one.
+/// Gives `work` a [`Deadline`] of at most `most` timeouts.
 pub(super) async fn while_moving<T>(
     timeout: Duration,
     most: u32,
@@ -30,17 +64,9 @@ pub(super) async fn while_moving<T>(
     work: impl Future<Output = Result<T, Fault>>,
 ) -> Result<T, Fault> {
     let runs_out = async {
-        let (mut credit, mut seen) = (BYTES_PER_TIMEOUT, moved());
-        for _ in 0..most * SLEEPS_PER_TIMEOUT {
-            sleep(timeout / SLEEPS_PER_TIMEOUT).await;
-            let total = moved();
-            credit = (credit + total - seen)
-                .saturating_sub(BYTES_PER_TIMEOUT / u64::from(SLEEPS_PER_TIMEOUT))
-                .min(BYTES_PER_TIMEOUT);
-            seen = total;
-            if credit == 0 {
-                break;
-            }
+        let mut deadline = Deadline::new(most);
+        while deadline.step(moved()) {
+            pause(timeout).await;
         }
     };
     tokio::select! {

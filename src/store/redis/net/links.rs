@@ -1,18 +1,19 @@
 //! The connections to one server, each made on demand and made again once it is lost.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
 use parking_lot::Mutex;
-use redis::{
-    Arg, AsyncConnectionConfig, Cmd, Pipeline, RedisError, Value, aio::MultiplexedConnection,
-};
-use tokio::{sync::Notify, time::Instant};
+use redis::{RedisError, Value};
+use tokio::sync::Notify;
 
-use super::{Dialer, Lane, deadline::while_moving, thread::Task, traffic::Traffic};
+use super::{
+    Dialer, Lane, Request, connection::Connection, deadline::while_moving, resp, thread::Task,
+    traffic::Lanes,
+};
 use crate::store::redis::{
     fault::{Cause, Fault},
     url::Address,
@@ -22,7 +23,7 @@ pub(in crate::store::redis) struct Links {
     pub(super) dialer: Dialer,
     pub(super) address: Address,
     slots: Mutex<[Slot; Lane::ALL.len()]>,
-    traffic: [Traffic; Lane::ALL.len()],
+    traffic: Lanes,
     /// Notified when the server turns out to be a replica. Its name may lead to a new primary by
     /// then.
     pub(super) demoted: Notify,
@@ -37,14 +38,7 @@ struct Slot {
     silent_since: Option<Instant>,
 }
 
-type Connecting = Shared<BoxFuture<'static, Result<Connection, Fault>>>;
-
-#[derive(Clone)]
-struct Connection {
-    multiplexed: MultiplexedConnection,
-    traffic: Traffic,
-    _driver: Arc<Task<()>>,
-}
+type Connecting = Shared<BoxFuture<'static, Result<Arc<Connection>, Fault>>>;
 
 impl Links {
     pub fn new(dialer: Dialer, address: Address) -> Arc<Self> {
@@ -52,7 +46,7 @@ impl Links {
             dialer,
             address,
             slots: Mutex::default(),
-            traffic: Default::default(),
+            traffic: Lanes::default(),
             demoted: Notify::new(),
         })
     }
@@ -63,40 +57,38 @@ impl Links {
     /// `asking` is for a key whose slot is still on its way to the server.
     pub async fn send(
         self: &Arc<Self>,
-        commands: Arc<Pipeline>,
+        mut request: Request,
         lane: Lane,
         asking: bool,
     ) -> Result<Value, Fault> {
-        let this = self.clone();
-        let send = async move {
-            // Retried once, since only a call reveals that an idle connection was closed or its
-            // server demoted.
-            match this.attempt(&commands, lane, asking).await? {
-                Err(fault) if fault.cause.ends_connection() => {
-                    this.attempt(&commands, lane, asking).await?
-                }
-                reply => reply,
+        if asking {
+            request = Request::of(&redis::cmd("ASKING")).then(&request);
+        }
+        let request = Arc::new(request);
+        // Retried once, since only a call reveals that an idle connection was closed or its server
+        // demoted.
+        match self.attempt(&request, lane, asking).await? {
+            Err(fault) if fault.cause.ends_connection() => {
+                self.attempt(&request, lane, asking).await?
             }
-        };
-        self.dialer.thread.run(send).await
+            reply => reply,
+        }
     }
 
     /// The outer error is a failure to connect.
     async fn attempt(
         self: &Arc<Self>,
-        commands: &Pipeline,
+        request: &Arc<Request>,
         lane: Lane,
         asking: bool,
     ) -> Result<Result<Value, Fault>, Fault> {
-        let (timeout, most) = (self.dialer.timeout, lane.most_timeouts());
-        let moved = || {
-            let lanes = Lane::ALL.into_iter().filter(|&other| lane.waits_for(other));
-            lanes.map(|lane| self.traffic[lane as usize].total()).sum()
+        let (number, connection) = match self.connected(lane) {
+            Some(connected) => connected,
+            None => Box::pin(self.connect(lane)).await?,
         };
-        let (number, connecting) = self.connecting(lane);
-        let mut connection = while_moving(timeout, most, moved, connecting).await?;
         let sent = Instant::now();
-        let reply = while_moving(timeout, most, moved, connection.exchange(commands, asking)).await;
+        let reply = connection.call(request.clone()).await;
+        let reply = reply.and_then(|bytes| parse(&bytes, request.commands, asking));
 
         let mut slots = self.slots.lock();
         let slot = &mut slots[lane as usize];
@@ -120,23 +112,48 @@ impl Links {
         Ok(reply)
     }
 
+    fn connected(&self, lane: Lane) -> Option<(u64, Arc<Connection>)> {
+        let slot = &self.slots.lock()[lane as usize];
+        let connection = slot.connecting.as_ref()?.peek()?.as_ref().ok()?;
+        Some((slot.number, connection.clone()))
+    }
+
+    async fn connect(self: &Arc<Self>, lane: Lane) -> Result<(u64, Arc<Connection>), Fault> {
+        let this = self.clone();
+        let connect = async move {
+            let (timeout, most) = (this.dialer.timeout, lane.most_timeouts());
+            let (number, connecting) = this.connecting(lane);
+            let moved = || this.traffic.ahead_of(lane);
+            Ok((
+                number,
+                while_moving(timeout, most, moved, connecting).await?,
+            ))
+        };
+        self.dialer.thread.run(connect).await
+    }
+
     fn connecting(self: &Arc<Self>, lane: Lane) -> (u64, Connecting) {
         let slot = &mut self.slots.lock()[lane as usize];
         let number = slot.number;
         let connecting = slot.connecting.get_or_insert_with(|| {
             let (dialer, address) = (self.dialer.clone(), self.address.clone());
-            let (links, traffic) = (Arc::downgrade(self), self.traffic[lane as usize].clone());
+            let (links, traffic) = (Arc::downgrade(self), self.traffic.clone());
             // A task of its own, so that a handshake that outlasts its callers' deadlines
             // completes.
             let task = Task::spawn(async move {
-                let connected = Connection::open(&dialer, &address, lane, traffic).await;
+                let connected = dialer.dial(&address, traffic.of(lane).clone()).await;
                 if let (Err(_), Some(links)) = (&connected, links.upgrade()) {
                     let slot = &mut links.slots.lock()[lane as usize];
                     if slot.number == number {
                         slot.close();
                     }
                 }
-                connected
+                Ok(Arc::new(Connection::new(
+                    connected?,
+                    lane,
+                    traffic,
+                    dialer.timeout,
+                )))
             });
             async { task.await? }.boxed().shared()
         });
@@ -154,56 +171,14 @@ impl Slot {
     }
 }
 
-impl Connection {
-    async fn open(
-        dialer: &Dialer,
-        address: &Address,
-        lane: Lane,
-        traffic: Traffic,
-    ) -> Result<Self, Fault> {
-        let log_in = |login, stream| async move {
-            let mut config = AsyncConnectionConfig::new().set_response_timeout(None);
-            if let Some(calls) = lane.most_calls() {
-                config = config.set_concurrency_limit(calls);
-            }
-            let (multiplexed, driver) =
-                MultiplexedConnection::new_with_config(&login, stream, config).await?;
-            Ok((multiplexed, Task::spawn(driver)))
-        };
-        let (multiplexed, driver) = dialer.dial(address, traffic.clone(), log_in).await?;
-        Ok(Self {
-            multiplexed,
-            traffic,
-            _driver: Arc::new(driver),
-        })
+fn parse(mut bytes: &[u8], commands: usize, asking: bool) -> Result<Value, Fault> {
+    if asking {
+        resp::value(&mut bytes)?;
     }
-
-    async fn exchange(&mut self, commands: &Pipeline, asking: bool) -> Result<Value, Fault> {
-        let count = commands.len();
-        let mut replies = if asking {
-            let mut all = redis::pipe();
-            all.cmd("ASKING");
-            for command in commands.cmd_iter() {
-                all.add_command(command.clone());
-            }
-            self.multiplexed
-                .send_packed_commands(&all, 1, count)
-                .await?
-        } else {
-            self.multiplexed
-                .send_packed_commands(commands, 0, count)
-                .await?
-        };
-        let words = commands.cmd_iter().flat_map(Cmd::args_iter);
-        let lens = words.map(|word| match word {
-            Arg::Simple(word) => word.len(),
-            _ => 0,
-        });
-        self.traffic.add(lens.sum());
-        match &replies[..] {
-            [Value::ServerError(error), ..] => Err(RedisError::from(error.clone()).into()),
-            [_] => Ok(replies.swap_remove(0)),
-            _ => Ok(Value::Array(replies)),
-        }
+    let mut replies = resp::values(&mut bytes, commands - usize::from(asking))?;
+    match &replies[..] {
+        [Value::ServerError(error), ..] => Err(RedisError::from(error.clone()).into()),
+        [_] => Ok(replies.swap_remove(0)),
+        _ => Ok(Value::Array(replies)),
     }
 }

@@ -1,12 +1,18 @@
 //! A connection that listens to one channel.
 
-use std::{future::ready, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use futures_util::StreamExt;
-use redis::{Value, aio::PubSub};
-use tokio::time::sleep;
+use redis::cmd;
+use tokio::{sync::Notify, time::sleep};
 
-use super::{Links, deadline::within, thread::Task, traffic::Traffic};
+use super::{
+    Links,
+    deadline::within,
+    resp::{self, Item},
+    stream::{self, Replies, Sink, Stream},
+    thread::Task,
+    traffic::Traffic,
+};
 use crate::store::redis::fault::{Cause, Fault};
 
 const PING_PAUSE: Duration = Duration::from_secs(1);
@@ -26,32 +32,17 @@ impl Subscription {
         let this = links.clone();
         let open = async move {
             let (dialer, patience) = (&this.dialer, this.dialer.connect_timeout());
-            let log_in = |login, stream| async move { PubSub::new(&login, stream).await };
-            let connection = dialer.dial(&this.address, Traffic::default(), log_in);
-            let (mut sink, messages) = connection.await?.split();
-            let subscribe = async { Ok(sink.subscribe(channel).await?) };
+            let mut stream = dialer.dial(&this.address, Traffic::default()).await?;
+            let subscribe = async { Ok(stream.exchange(cmd("SUBSCRIBE").arg(channel)).await??) };
             if let Err(fault) = within(patience, subscribe).await {
                 return Ok(Err(fault));
             }
-            // A connection that only listens would never notice that its peer has gone silent.
-            let ping = async move {
-                loop {
-                    sleep(PING_PAUSE).await;
-                    let pong = async { Ok(sink.ping::<Value>().await?) };
-                    match within(patience, pong).await {
-                        Err(fault) if fault.cause != Cause::Forbidden => break,
-                        _ => {}
-                    }
-                }
-            };
-            let listen = messages.for_each(move |message| {
-                hear(message.get_payload_bytes());
-                ready(())
-            });
             Ok(Ok(Self(Task::spawn(async move {
+                let (Stream { replies, sink }, pong) = (stream, Notify::new());
                 tokio::select! {
-                    () = listen => {}
-                    () = ping => {}
+                    biased;
+                    _ = listen(replies, hear, &pong) => {}
+                    _ = ping(sink, patience, &pong) => {}
                     () = this.demoted.notified() => {}
                 }
             }))))
@@ -74,5 +65,54 @@ impl Subscription {
             Ok(())
         });
         links.dialer.thread.run(wait).await.is_ok()
+    }
+}
+
+/// Gives each message to `hear`. Any other reply is to a `PING`, which the user may lack the right
+/// for.
+async fn listen(
+    mut replies: Replies,
+    hear: impl Fn(&[u8]),
+    pong: &Notify,
+) -> Result<Infallible, Fault> {
+    loop {
+        let reply = replies.next(1).await?;
+        if let Some(message) = message(&reply) {
+            hear(message);
+            continue;
+        }
+        match resp::value(&mut &reply[..])?
+            .extract_error()
+            .map_err(Fault::from)
+        {
+            Err(fault) if fault.cause != Cause::Forbidden => return Err(fault),
+            _ => pong.notify_one(),
+        }
+    }
+}
+
+fn message(mut reply: &[u8]) -> Option<&[u8]> {
+    let mut item = || resp::item(&mut reply).ok()?;
+    match [item()?, item()?, item()?, item()?] {
+        [
+            Item::Array(3),
+            Item::Bulk(b"message"),
+            _,
+            Item::Bulk(message),
+        ] => Some(message),
+        _ => None,
+    }
+}
+
+/// A connection that only listens would never notice that its peer has gone silent.
+async fn ping(mut sink: Sink, patience: Duration, pong: &Notify) -> Result<Infallible, Fault> {
+    loop {
+        sleep(PING_PAUSE).await;
+        let round_trip = async {
+            stream::send(&mut sink, &cmd("PING")).await?;
+            pong.notified().await;
+            Ok(())
+        };
+        within(patience, round_trip).await?;
     }
 }

@@ -16,9 +16,9 @@ use rustls::{
     server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
 };
+use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::dialer::Stream;
 use crate::{error::ConfigError, store::redis::url::Url};
 
 /// The builder's PEM text.
@@ -75,11 +75,11 @@ impl Tls {
         }))
     }
 
-    pub async fn connect<S: Stream>(
+    pub async fn connect(
         self: &Arc<Self>,
         host: &str,
-        stream: S,
-    ) -> io::Result<TlsStream<S>> {
+        stream: TcpStream,
+    ) -> io::Result<TlsStream<TcpStream>> {
         // A cluster or sentinel often announces addresses, while the certificate names only the
         // endpoint that the user was given.
         let own = name(host)?;

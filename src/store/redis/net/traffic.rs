@@ -1,16 +1,11 @@
-//! How much data a connection has moved.
+//! How much data a lane has moved.
 
-use std::{
-    io,
-    pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    task::{Context, Poll},
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use super::Lane;
 
 /// The bytes received, and those of the requests that were answered. Bytes that were only written
 /// prove nothing: the kernel takes megabytes for a server that is frozen.
@@ -27,39 +22,18 @@ impl Traffic {
     }
 }
 
-/// A stream that adds what it receives to its traffic.
-pub(super) struct Counted<S> {
-    pub stream: S,
-    pub traffic: Traffic,
-}
+/// The traffic of each lane to one server.
+#[derive(Clone, Default)]
+pub(super) struct Lanes([Traffic; Lane::ALL.len()]);
 
-impl<S: AsyncRead + Unpin> AsyncRead for Counted<S> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let before = buf.filled().len();
-        let polled = Pin::new(&mut self.stream).poll_read(cx, buf);
-        self.traffic.add(buf.filled().len() - before);
-        polled
-    }
-}
-
-impl<S: AsyncWrite + Unpin> AsyncWrite for Counted<S> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, buf)
+impl Lanes {
+    pub fn of(&self, lane: Lane) -> &Traffic {
+        &self.0[lane as usize]
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+    /// The total of the lanes whose traffic may hold up a call on `lane`.
+    pub fn ahead_of(&self, lane: Lane) -> u64 {
+        let lanes = Lane::ALL.into_iter().filter(|&other| lane.waits_for(other));
+        lanes.map(|lane| self.of(lane).total()).sum()
     }
 }

@@ -4,17 +4,28 @@
 
 use std::time::Duration;
 
-use redis::Value;
+use redis::{Cmd, Value};
 
-use crate::store::{Read, redis::script::Call};
+use crate::store::{
+    Read,
+    redis::{net::Request, script::Call},
+};
 
 /// Asks for each key's TTL and the first `most + 1` bytes of its value. The extra byte reveals a
 /// longer value. `None` if there are no keys.
-pub(super) fn call<'a>(mut keys: impl Iterator<Item = &'a str>, most: usize) -> Option<Call> {
-    let (first, most) = (keys.next()?, most.to_string());
-    let value = |call: Call, key| call.then("GETRANGE").args([key, "0", &most]);
-    let call = value(Call::plain("PTTL", first), first);
-    Some(keys.fold(call, |call, key| value(call.then("PTTL").arg(key), key)))
+pub(super) fn call<'a>(keys: impl Iterator<Item = &'a str>, most: usize) -> Option<Call> {
+    let (most, mut keys) = (most.to_string(), keys.peekable());
+    let first = Call::plain("PTTL", keys.peek()?);
+    let (mut later, mut command) = (Request::default(), Cmd::new());
+    while let Some(key) = keys.next() {
+        command.clear();
+        later.push(command.arg(&["GETRANGE", key, "0", &most]));
+        if let Some(next) = keys.peek() {
+            command.clear();
+            later.push(command.arg(&["PTTL", next]));
+        }
+    }
+    Some(first.then(later))
 }
 
 /// What was found for each key, and then `None` without end. `None` means that only the script can
