@@ -180,10 +180,16 @@ impl Cache {
             let load = uncached(pipeline, loader.key, async { (loader.load)().await });
             return Box::pin(load).await.map_err(LoadError::Origin);
         }
-        let pending = match pipeline.begin(&mut text_key(loader.key), loader, engine) {
-            Begun::Answered(answer) => return answer,
-            // Boxed, so that a hit does not pay for the size of the slow path.
-            Begun::Missed(pending) => Box::pin(pending.finish(engine)),
+        let pending = {
+            let mut key = text_key(loader.key);
+            match pipeline.begin(&mut key, loader, engine) {
+                Begun::Answered(answer) => return answer,
+                // Boxed, so that a hit does not pay for the size of the slow path.
+                Begun::Missed(loader) => {
+                    let key = key.clone();
+                    Box::pin(async move { pipeline.finish(&key, loader, engine).await })
+                }
+            }
         };
         pending.await
     }

@@ -100,19 +100,10 @@ pub(crate) struct Pipeline<'a> {
 }
 
 /// How far a request gets without waiting.
-#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub(crate) enum Begun<T, Q> {
     Answered(T),
-    Missed(Pending<Q>),
-}
-
-pub(crate) struct Pending<Q> {
-    engine: Arc<Engine>,
-    policy: Policy,
-    meter: Arc<Meter>,
-    dry_run: bool,
-    key: Key,
-    query: Q,
+    /// It has to [`finish`](Pipeline::finish).
+    Missed(Q),
 }
 
 impl Pipeline<'_> {
@@ -138,31 +129,34 @@ impl Pipeline<'_> {
             let explanation = Explanation::of(Decision::GuardRejection);
             return Begun::Answered(explained(&query, rejection, explanation, self.meter));
         }
-        Begun::Missed(Pending {
-            engine: self.engine.clone(),
-            policy: *self.policy,
-            meter: self.meter.clone(),
-            dry_run: self.dry_run,
-            key: key.clone(),
-            query,
-        })
+        Begun::Missed(query)
     }
 
     /// The whole way, for a request to a layer.
     #[inline]
-    pub fn serve<C, Q, T, E>(self, key: &mut Key, query: Q, context: &C) -> ResponseFuture<T, E>
+    pub fn serve<S, P, Q, T, E>(
+        self,
+        key: &mut Key,
+        query: Q,
+        bound: &Arc<Bound<S, P>>,
+    ) -> ResponseFuture<T, E>
     where
-        C: Clone + Send + Sync + 'static,
-        Q: Query<C, Output = Result<T, E>> + Send + 'static,
+        Bound<S, P>: Send + Sync + 'static,
+        Q: Query<Arc<Bound<S, P>>, Output = Result<T, E>> + Send + 'static,
         Q::Output: Send,
     {
-        match self.begin(key, query, context) {
-            Begun::Answered(answer) => ResponseFuture::ready(answer),
-            Begun::Missed(pending) => {
-                let context = context.clone();
-                ResponseFuture::running(async move { pending.finish(&context).await })
-            }
-        }
+        let query = match self.begin(key, query, bound) {
+            Begun::Answered(answer) => return ResponseFuture::ready(answer),
+            Begun::Missed(query) => query,
+        };
+        let (key, policy, bound) = (key.clone(), *self.policy, bound.clone());
+        ResponseFuture::running(async move {
+            let pipeline = Pipeline {
+                policy: &policy,
+                ..bound.binding.pipeline()
+            };
+            pipeline.finish(&key, query, &bound).await
+        })
     }
 
     /// `None` if the entry is of no use to this kind of request.
@@ -250,38 +244,27 @@ fn explained<C, Q: Query<C>>(
     answer
 }
 
-impl<Q> Pending<Q> {
-    pub async fn finish<C>(self, context: &C) -> Q::Output
-    where
-        Q: Query<C>,
-    {
-        let Self { query, key, .. } = self;
-        let pipeline = Pipeline {
-            engine: &self.engine,
-            policy: &self.policy,
-            meter: &self.meter,
-            dry_run: self.dry_run,
-        };
-        let (misses, mut seen) = (&pipeline.engine.misses, Seen::Nothing);
-        if query.role() != Role::Rebuild && !pipeline.dry_run && misses.is_worth_a_glance() {
+impl Pipeline<'_> {
+    /// The rest of the way, for a request that has missed the local tier.
+    pub async fn finish<C, Q: Query<C>>(self, key: &Key, query: Q, context: &C) -> Q::Output {
+        let (misses, mut seen) = (&self.engine.misses, Seen::Nothing);
+        if query.role() != Role::Rebuild && !self.dry_run && misses.is_worth_a_glance() {
             let codec = Codec::of::<Q::Stored>();
-            match misses.glance(&key, &codec, pipeline.policy).await {
+            match misses.glance(key, &codec, self.policy).await {
                 Ok(hit) => {
-                    if let Some(answer) = pipeline.answer(&hit, &query) {
-                        pipeline.follow_up(&hit, |it| pipeline.lookup(&key, it), query, context);
+                    if let Some(answer) = self.answer(&hit, &query) {
+                        self.follow_up(&hit, |it| self.lookup(key, it), query, context);
                         return answer;
                     }
                 }
                 Err(other) => seen = other,
             }
         }
-        let lookup = pipeline.lookup(&key, &query);
+        let lookup = self.lookup(key, &query);
         // Boxed, so that a request which is answered by now does not pay for the size of the rest.
-        Box::pin(pipeline.acquire(lookup, seen, query, context)).await
+        Box::pin(self.acquire(lookup, seen, query, context)).await
     }
-}
 
-impl Pipeline<'_> {
     /// Waits for an entry, or fills it.
     async fn acquire<C, Q: Query<C>>(
         self,
@@ -297,11 +280,11 @@ impl Pipeline<'_> {
             ..
         } = self;
         let acquired = match dry_run {
-            true => Acquired::Ticket(Box::new(
+            true => Acquired::Ticket(
                 engine
                     .misses
                     .dry_run(lookup.clone(), query.comparer(context)),
-            )),
+            ),
             false => engine.misses.acquire(&mut lookup, seen).await,
         };
         // Taken now, since the request may be gone by the time of its answer.
@@ -321,8 +304,7 @@ impl Pipeline<'_> {
                     ticket.miss = Miss::Passed(query.passes_as());
                 }
                 let (miss, respond) = (ticket.miss, query.responder());
-                // Boxed, so that a hit from the store does not pay for the size of a fill.
-                match Box::pin(ticket.spawn(|| query.into_origin(context))).await {
+                match ticket.spawn(|| query.into_origin(context)).await {
                     Filled::Own(answer) => {
                         match miss {
                             Miss::Passed(reason) => meter.bypass(reason),

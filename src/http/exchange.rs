@@ -46,7 +46,7 @@ where
 {
     type Output = Result<Response<ResponseBody>, S::Error>;
 
-    async fn call(mut self, mut ticket: Ticket, responder: Responder<Self::Output>) {
+    async fn call(mut self, mut ticket: Box<Ticket>, responder: Responder<Self::Output>) {
         let Binding {
             engine,
             policy,
@@ -132,7 +132,7 @@ async fn keep<P: Dialect, E>(
     mut candidate: Candidate<'_, P>,
     mut body: ResponseBody,
     engine: &Engine,
-    mut ticket: Ticket,
+    mut ticket: Box<Ticket>,
     caller: Caller<E>,
 ) {
     if let Err(reason) = candidate.admit_head(&ticket) {
@@ -164,7 +164,7 @@ async fn relay<P: Dialect, E>(
     mut candidate: Candidate<'_, P>,
     (mut tee, own_body): (Tee<'_>, Relayed),
     engine: &Engine,
-    mut ticket: Ticket,
+    mut ticket: Box<Ticket>,
     caller: Caller<E>,
 ) {
     let mut unanswered = Some((caller, candidate.head.clone(), own_body));
@@ -199,7 +199,7 @@ async fn relay<P: Dialect, E>(
 
 /// Gives the reason why the response is not stored, if it is not, and whether the fill has failed.
 fn complete(
-    ticket: Ticket,
+    ticket: Box<Ticket>,
     draft: Result<Draft, Reason>,
     class: Class,
 ) -> impl Future<Output = (Option<Reason>, bool)> {

@@ -118,7 +118,7 @@ impl<T, E> Loading<T, E> {
 impl<T: CacheValue, E: Send + 'static> Origin for Loading<T, E> {
     type Output = Result<T, LoadError<E>>;
 
-    async fn call(self, mut ticket: Ticket, responder: Responder<Self::Output>) {
+    async fn call(self, mut ticket: Box<Ticket>, responder: Responder<Self::Output>) {
         match self.future.await {
             Ok(mut value) if ticket.is_kept() => {
                 let directive = (self.classify)(&value);

@@ -157,7 +157,7 @@ where
                 match acquired {
                     Acquired::Ticket(mut ticket) => {
                         ticket.tags = self.rows.tags(&wanted.id);
-                        tickets.push(*ticket);
+                        tickets.push(ticket);
                         granted.push(wanted);
                     }
                     Acquired::Entry(hit)
@@ -221,7 +221,7 @@ where
     async fn load(
         &mut self,
         granted: Vec<Wanted<K>>,
-        mut tickets: Vec<Ticket>,
+        mut tickets: Vec<Box<Ticket>>,
         context: &Arc<FillContext>,
     ) -> Result<(), E> {
         let (rows, ids) = (

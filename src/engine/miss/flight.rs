@@ -81,10 +81,10 @@ impl Flights {
         miss: Miss,
         permit: Option<Arc<Permit>>,
         destination: Destination,
-    ) -> Ticket {
+    ) -> Box<Ticket> {
         let awaited = matches!(destination, Destination::Flight(..)).then_some(lookup.hash);
         let began = self.tiers.clock.now();
-        Ticket {
+        Box::new(Ticket {
             miss,
             tags: Tags::default(),
             tiers: self.tiers.clone(),
@@ -105,7 +105,7 @@ impl Flights {
             repeats: miss == Miss::Passed(Reason::Status),
             pass_ttl: self.pass_ttl,
             destination,
-        }
+        })
     }
 }
 

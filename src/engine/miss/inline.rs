@@ -112,7 +112,7 @@ impl Misses {
     }
 
     /// Finds the one permit for a batch of tickets.
-    pub async fn seat(&self, tickets: &mut Vec<Ticket>, seat: Option<Seat>) -> Seating {
+    pub async fn seat(&self, tickets: &mut Vec<Box<Ticket>>, seat: Option<Seat>) -> Seating {
         let (tiers, cap, outer) = (
             &*self.flights.tiers,
             &self.flights.cap,
@@ -125,7 +125,7 @@ impl Misses {
         if permit.is_none() && tickets.iter().any(|it| !matches!(it.miss, Miss::Passed(_))) {
             let lender = Vec::from_iter(outer.as_ref().and_then(|outer| outer.lender(tiers)));
             // Callers who have a stale value do not wait for a permit.
-            let refreshes = tickets.iter().all(Ticket::is_refresh);
+            let refreshes = tickets.iter().all(|it| it.is_refresh());
             permit = match lender.is_empty() {
                 true => cap.try_take(refreshes),
                 false => cap.borrow(&lender).now_or_never(),

@@ -183,7 +183,7 @@ impl Misses {
                 Turn::Elsewhere(_) => break (Reason::Vary, Destination::Nowhere),
                 Turn::Fill(offer) => {
                     if let Some(ticket) = offer.lock().take() {
-                        return Acquired::Ticket(Box::new(ticket));
+                        return Acquired::Ticket(ticket);
                     }
                     missed += usize::from(lookup.role != Role::Rebuild);
                     if missed == MAX_MISSED_OFFERS {
@@ -198,7 +198,7 @@ impl Misses {
         };
         let mut ticket = flights.ticket(seeker, Miss::Passed(reason), None, destination);
         ticket.stored = known;
-        Acquired::Ticket(Box::new(ticket))
+        Acquired::Ticket(ticket)
     }
 
     /// A ticket under the cap whose result nobody else gets.
@@ -224,7 +224,7 @@ impl Misses {
         );
         ticket.stored = known;
         match permit {
-            Ok(_) => Acquired::Ticket(Box::new(ticket)),
+            Ok(_) => Acquired::Ticket(ticket),
             Err(_) => ticket.stand_in().map_or(Acquired::Shed, Acquired::Entry),
         }
     }

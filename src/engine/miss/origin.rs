@@ -7,7 +7,10 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use tokio::{sync::oneshot, time::sleep};
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
 use tracing::{Instrument, Span};
 
 use super::{
@@ -25,7 +28,7 @@ pub(crate) trait Origin: Send + 'static {
     /// Calls the origin, completes the ticket, and answers the caller.
     fn call(
         self,
-        ticket: Ticket,
+        ticket: Box<Ticket>,
         responder: Responder<Self::Output>,
     ) -> impl Future<Output = ()> + Send;
 }
@@ -62,19 +65,13 @@ pub(crate) enum Filled<T> {
 }
 
 impl Ticket {
-    /// Runs the fill in a task of its own, and waits for the caller's answer.
+    /// Starts the fill in a task of its own. The future waits for the caller's answer.
     pub fn spawn<O: Origin, M: FnOnce() -> O>(
-        self,
+        self: Box<Self>,
         origin: M,
     ) -> impl Future<Output = Filled<O::Output>> + use<O, M> {
-        let origin = self.context.enter(origin);
-        self.attend(origin)
-    }
-
-    async fn attend<O: Origin>(self, origin: O) -> Filled<O::Output> {
-        let (tiers, lookup) = (self.tiers.clone(), self.lookup.clone());
-        let fallback = self.fallback();
-        let fall_back = || Lookup::stand_in(&tiers, fallback.clone()?).map(Filled::Stale);
+        let (origin, lookup) = (self.context.enter(origin), &*self.lookup);
+        let fallback = self.fallback().map(|entry| (self.tiers.clone(), entry));
         let waited = self.began.since(self.arrival.time);
         let patience = lookup
             .policy
@@ -83,15 +80,6 @@ impl Ticket {
         let patience = patience
             .unwrap_or(lookup.fill_timeout)
             .min(lookup.fill_timeout);
-        let too_slow = async {
-            if fallback.is_some() {
-                sleep(patience).await;
-            }
-            match fall_back() {
-                Some(stale) => stale,
-                None => pending().await,
-            }
-        };
 
         let ((answer, answered), (present, left)) = (oneshot::channel(), oneshot::channel());
         let present = Arc::new(present);
@@ -99,26 +87,42 @@ impl Ticket {
         let span =
             tracing::info_span!("cache.fill", layer = lookup.meter.name(), miss = ?self.miss);
         let task = tokio::spawn(self.run(origin, Responder { answer, presence }, left, span));
-        let answered = tokio::select! {
-            biased;
-            answered = answered => answered,
-            stale = too_slow => return stale,
-        };
-        match answered {
-            Ok((output, false)) => Filled::Own(output),
-            Ok((output, true)) => fall_back().unwrap_or(Filled::Own(output)),
-            Err(_) => match (fall_back(), task.await.map_err(|it| it.try_into_panic())) {
-                (Some(stale), _) => stale,
-                // The service's own panic goes on in its caller, as it would without the cache.
-                (None, Err(Ok(payload))) => panic::resume_unwind(payload),
-                (None, _) => Filled::Lost,
-            },
+        async move {
+            let _present = present;
+            let fall_back = || {
+                let (tiers, entry) = fallback.as_ref()?;
+                Lookup::stand_in(tiers, entry.clone()).map(Filled::Stale)
+            };
+            let too_slow = async {
+                if fallback.is_some() {
+                    sleep(patience).await;
+                }
+                match fall_back() {
+                    Some(stale) => stale,
+                    None => pending().await,
+                }
+            };
+            let answered = tokio::select! {
+                biased;
+                answered = answered => answered,
+                stale = too_slow => return stale,
+            };
+            match answered {
+                Ok((output, false)) => Filled::Own(output),
+                Ok((output, true)) => fall_back().unwrap_or(Filled::Own(output)),
+                Err(_) => match (fall_back(), task.await.map_err(|it| it.try_into_panic())) {
+                    (Some(stale), _) => stale,
+                    // The service's own panic goes on in its caller, as it would without the cache.
+                    (None, Err(Ok(payload))) => panic::resume_unwind(payload),
+                    (None, _) => Filled::Lost,
+                },
+            }
         }
     }
 
     /// Runs a fill that has no caller. `overdue` ending counts as the caller leaving.
     pub(super) async fn run_unattended<O: Origin>(
-        self,
+        self: Box<Self>,
         origin: O,
         overdue: impl Future,
         span: Span,
@@ -131,7 +135,7 @@ impl Ticket {
     /// Calls the origin. The fill stops when its caller has `left`, unless it is a flight's: that
     /// goes on until its timeout, or until nobody waits for it and another fill needs its place.
     fn run<O: Origin>(
-        self,
+        self: Box<Self>,
         origin: O,
         responder: Responder<O::Output>,
         left: impl Future,
@@ -147,7 +151,7 @@ impl Ticket {
         let unwanted = async move {
             left.await;
             if let Some(gives_way) = gives_way {
-                let _ = tokio::time::timeout(deadline.since(clock.now()), gives_way).await;
+                let _ = Box::pin(timeout(deadline.since(clock.now()), gives_way)).await;
             }
         };
         let context = self.context.clone();

@@ -79,6 +79,8 @@ pub(super) enum Destination {
 }
 
 /// The right to call the origin for one key. Dropping it passes the fill to the next waiter.
+///
+/// It travels in a box, since each future on its way would otherwise hold a copy or two.
 pub(crate) struct Ticket {
     pub miss: Miss,
     pub tags: Tags,
@@ -174,12 +176,12 @@ impl Ticket {
     }
 
     /// Ends the fill. Returns once its result is stored and its waiters are woken.
-    pub async fn complete(mut self, outcome: Outcome) {
+    pub async fn complete(mut self: Box<Self>, outcome: Outcome) {
         self.conclude(outcome).await;
     }
 
     /// Ends a fill that brought an error in place of an answer, and says whether that is a failure.
-    pub async fn fail(self) -> bool {
+    pub async fn fail(self: Box<Self>) -> bool {
         let ending = Ending::of_error(&self.context.take_applied());
         self.complete(Outcome::Unshared(ending)).await;
         ending.is_failure()

@@ -27,7 +27,7 @@ pub(super) enum Turn {
     /// The entry here is another variant; this waiter's is under that key.
     Elsewhere(Box<Key>),
     /// The ticket, unless the flight has taken it back because the waiter was not being polled.
-    Fill(Arc<Mutex<Option<Ticket>>>),
+    Fill(Arc<Mutex<Option<Box<Ticket>>>>),
     /// Go to the origin, outside the cap.
     Pass(Reason),
     /// Go to the origin, under the cap.

@@ -5,7 +5,10 @@ use std::{str, time::Duration};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use redis::{FromRedisValue, Value};
 
-use super::fault::{Cause, Fault};
+use super::{
+    fault::{Cause, Fault},
+    net::number,
+};
 use crate::store::{
     Epoch, Growth, KeyHash, Position, Record, Ring, Stamp, Tag,
     bitmap::{Fingerprint, GuardId, Header, Shape},
@@ -80,8 +83,11 @@ pub(super) fn parse<T: FromRedisValue>(value: Value) -> Result<T, Fault> {
 }
 
 fn push_hex<const N: usize>(text: &mut String, bytes: &[u8; N]) {
-    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
-    let pairs = bytes.map(|byte| [digit(byte >> 4), digit(byte & 15)]);
+    let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
+    let mut pairs = [[0; 2]; N];
+    for (pair, byte) in pairs.iter_mut().zip(bytes) {
+        *pair = [digit(byte >> 4), digit(byte & 15)];
+    }
     text.push_str(str::from_utf8(pairs.as_flattened()).unwrap_or_default());
 }
 
@@ -178,7 +184,7 @@ fn parse_reached(message: &[u8]) -> Option<Stamp> {
 }
 
 fn from_digits(text: &[u8]) -> Option<u64> {
-    str::from_utf8(text).ok()?.parse().ok()
+    number(text)?.try_into().ok()
 }
 
 pub(super) fn released(key: KeyHash, failed: bool) -> Vec<u8> {

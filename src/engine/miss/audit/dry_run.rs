@@ -34,7 +34,7 @@ const BYTES_PER_PLACE: usize = 4 << 10;
 impl Misses {
     /// A ticket to call the origin at once, outside the cap. If too many requests await their
     /// verdict, this one goes unobserved.
-    pub fn dry_run(&self, lookup: Arc<Lookup>, comparer: Comparer) -> Ticket {
+    pub fn dry_run(&self, lookup: Arc<Lookup>, comparer: Comparer) -> Box<Ticket> {
         let tiers = &self.flights.tiers;
         let arrival = tiers.log.arrival_at(tiers.clock.now());
         let mut destination = Destination::Nowhere;
@@ -106,7 +106,7 @@ impl Shadow {
         );
         let (hit, observed) = match (acquired, observed) {
             (Acquired::Ticket(ticket), Some(observed)) => {
-                return Replay { reading, observed }.complete(*ticket).await;
+                return Replay { reading, observed }.complete(ticket).await;
             }
             (Acquired::Entry(hit), observed) if hit.entry.head.kind != Kind::Error => {
                 (hit, observed)
@@ -149,7 +149,7 @@ struct Replay {
 }
 
 impl Replay {
-    async fn complete(self, mut ticket: Ticket) {
+    async fn complete(self, mut ticket: Box<Ticket>) {
         let (Reading { moment, began }, observed) = (self.reading, self.observed);
         (ticket.moment, ticket.stamped, ticket.began) = (moment, Some(began), began);
         (ticket.tags, ticket.context) = (observed.tags, observed.context);
@@ -160,7 +160,7 @@ impl Replay {
 impl Origin for Replay {
     type Output = ();
 
-    async fn call(self, ticket: Ticket, _: Responder<()>) {
+    async fn call(self, ticket: Box<Ticket>, _: Responder<()>) {
         self.complete(ticket).await;
     }
 }

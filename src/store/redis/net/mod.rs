@@ -25,5 +25,9 @@ mod traffic;
 
 pub(crate) use self::{credentials::Credentials, dialer::Access};
 pub(super) use self::{
-    dialer::Dialer, lane::Lane, links::Links, resp::Request, subscription::Subscription,
+    dialer::Dialer,
+    lane::Lane,
+    links::Links,
+    resp::{Request, number},
+    subscription::Subscription,
 };

@@ -1,10 +1,8 @@
 //! RESP2, the form of commands and replies on the wire.
 //!
-//! redis-rs writes the commands, and has the types of replies and errors. Its parser is left out,
-//! because it takes a third of the instructions of a read, and has to run where the socket is. Here
-//! the I/O thread only finds where a reply ends, and the caller makes the value.
-
-use std::str;
+//! redis-rs has the types of commands, replies and errors. Its parser is left out, because it would
+//! have to run where the socket is. Here the I/O thread only finds where a reply ends, and the
+//! caller makes the value.
 
 use redis::{Cmd, Value};
 
@@ -24,14 +22,29 @@ pub(in crate::store::redis) struct Request {
 
 impl Request {
     pub fn of(command: &Cmd) -> Self {
-        let mut request = Self::default();
-        request.push(command);
-        request
+        Self {
+            bytes: command.get_packed_command(),
+            commands: 1,
+        }
     }
 
-    pub fn push(&mut self, command: &Cmd) {
-        command.write_packed_command(&mut self.bytes);
+    /// Adds a command without making a [`Cmd`] of it first.
+    #[inline]
+    pub fn push<const N: usize>(&mut self, words: [&str; N]) {
+        self.push_length(b'*', N);
+        for word in words {
+            self.push_length(b'$', word.len());
+            self.bytes.extend_from_slice(word.as_bytes());
+            self.bytes.extend_from_slice(b"\r\n");
+        }
         self.commands += 1;
+    }
+
+    #[inline]
+    fn push_length(&mut self, kind: u8, len: usize) {
+        self.bytes.push(kind);
+        self.bytes.extend(itoa::Buffer::new().format(len).bytes());
+        self.bytes.extend_from_slice(b"\r\n");
     }
 
     pub fn then(mut self, later: &Self) -> Self {
@@ -67,10 +80,7 @@ pub(super) fn item<'a>(bytes: &mut &'a [u8]) -> Result<Option<Item<'a>>, Fault> 
     let [kind, text @ .., b'\r', b'\n'] = line else {
         return Err(malformed());
     };
-    let number = || {
-        let number = str::from_utf8(text).ok().and_then(|it| it.parse().ok());
-        number.ok_or_else(malformed)
-    };
+    let number = || number(text).ok_or_else(malformed);
     let item = match kind {
         b'+' => Item::Status(text),
         b'-' => Item::Error(line),
@@ -88,6 +98,20 @@ pub(super) fn item<'a>(bytes: &mut &'a [u8]) -> Result<Option<Item<'a>>, Fault> 
     };
     *bytes = rest;
     Ok(Some(item))
+}
+
+/// Reads decimal digits, with or without a minus. `str::parse` takes three times as long, and a
+/// reply is mostly numbers.
+pub(in crate::store::redis) fn number(text: &[u8]) -> Option<i64> {
+    let (sign, digits) = match text {
+        [] | [b'-'] => return None,
+        [b'-', digits @ ..] => (-1, digits),
+        digits => (1, digits),
+    };
+    digits.iter().try_fold(0i64, |number, &byte| {
+        let digit = i64::from(char::from(byte).to_digit(10)?);
+        number.checked_mul(10)?.checked_add(sign * digit)
+    })
 }
 
 /// Takes a reply off the front of `bytes`, which hold all of it.
@@ -143,6 +167,23 @@ mod tests {
         b"*0\r\n",
         b"*3\r\n*1\r\n$1\r\n\xff\r\n-OOM full\r\n:1\r\n",
     ];
+
+    #[test]
+    fn a_command_is_written_as_it_is_in_redis_rs() {
+        let (words, mut request) = (["GET", "", "caf\u{e9} au lait\r\n"], Request::default());
+        request.push(words);
+        assert_eq!(request.bytes, Request::of(Cmd::new().arg(&words)).bytes);
+    }
+
+    #[test]
+    fn a_number_reads_as_it_does_in_std() {
+        let [least, most] = [i64::MIN, i64::MAX].map(i128::from);
+        let limits = [least - 1, least, most, most + 1].map(|it| it.to_string());
+        let others = ["", "-", "0", "-0", "007", "--1", "1-", "1.0", "\u{b2}"];
+        for text in limits.iter().map(String::as_str).chain(others) {
+            assert_eq!(number(text.as_bytes()), text.parse().ok(), "{text}");
+        }
+    }
 
     #[test]
     fn a_reply_reads_as_it_does_in_redis_rs() {

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use redis::{Cmd, Value};
+use redis::Value;
 
 use crate::store::{
     Read,
@@ -16,13 +16,11 @@ use crate::store::{
 pub(super) fn call<'a>(keys: impl Iterator<Item = &'a str>, most: usize) -> Option<Call> {
     let (most, mut keys) = (most.to_string(), keys.peekable());
     let first = Call::plain("PTTL", keys.peek()?);
-    let (mut later, mut command) = (Request::default(), Cmd::new());
+    let mut later = Request::default();
     while let Some(key) = keys.next() {
-        command.clear();
-        later.push(command.arg(&["GETRANGE", key, "0", &most]));
+        later.push(["GETRANGE", key, "0", &most]);
         if let Some(next) = keys.peek() {
-            command.clear();
-            later.push(command.arg(&["PTTL", next]));
+            later.push(["PTTL", next]);
         }
     }
     Some(first.then(later))
