@@ -21,7 +21,8 @@ use crate::{
     store::{KeyHash, Read},
 };
 
-const MARKS: usize = 1024;
+/// Enough that fewer than 1% of keys find their mark taken while 64 others are being read.
+const MARKS: usize = 8192;
 
 /// Marks the keys that are being looked at. Keys that share a mark only cost each other a flight.
 pub(super) struct Glances([AtomicBool; MARKS]);

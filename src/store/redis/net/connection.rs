@@ -34,8 +34,6 @@ use crate::store::redis::fault::{Cause, Fault};
 
 /// Queued calls are joined into one write until it has this many bytes.
 const WRITE: usize = 32 << 10;
-/// A call of this many bytes is worth a write of its own.
-const LONG_CALL: usize = 2 << 10;
 
 /// Closes when it is dropped.
 pub(super) struct Connection {
@@ -111,7 +109,7 @@ impl Connection {
 impl Shared {
     fn submit(&self, request: Arc<Request>, caller: oneshot::Sender<Result<Bytes, Fault>>) {
         let mut calls = self.calls.lock();
-        let writes_itself = calls.unanswered.is_empty() || request.bytes.len() >= LONG_CALL;
+        let writes_itself = calls.unanswered.is_empty();
         calls.unsent.push_back(Call {
             request,
             deadline: Deadline::new(self.lane.most_timeouts()),

@@ -41,7 +41,7 @@ async fn each_caller_gets_its_own_reply_while_others_write_and_hang_up() {
             tokio::spawn(async move {
                 for turn in 0..100 {
                     connection.call(request("abandoned")).now_or_never();
-                    let padding = if turn % 50 == caller { LONG_CALL } else { 0 };
+                    let padding = if turn % 50 == caller { 2048 } else { 0 };
                     let request = request(format!("{caller} {turn:padding$}"));
                     let reply = connection.call(request.clone()).await.unwrap();
                     assert_eq!(reply, request.bytes);
