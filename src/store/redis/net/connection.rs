@@ -68,7 +68,9 @@ struct Call {
 }
 
 struct Writer {
-    sink: Sink,
+    /// The first error stays. TLS may have kept the bytes of a write that failed, so a second try
+    /// could send a call twice.
+    sink: Result<Sink, Fault>,
     unwritten: BytesMut,
 }
 
@@ -80,7 +82,7 @@ impl Connection {
         traffic: Lanes,
         timeout: Duration,
     ) -> Self {
-        let unwritten = BytesMut::new();
+        let (sink, unwritten) = (Ok(sink), BytesMut::new());
         let shared = Arc::new(Shared {
             lane,
             traffic,
@@ -120,7 +122,7 @@ impl Shared {
         // The task takes over whatever goes wrong here: it meets the same error, or waits until the
         // socket has room.
         let nobody = &mut Context::from_waker(Waker::noop());
-        let is_written = writes_itself && matches!(self.poll_write(nobody), Poll::Ready(Ok(())));
+        let is_written = writes_itself && matches!(self.poll_write(nobody), Poll::Ready(Ok(_)));
         if !is_written || !self.calls.lock().unsent.is_empty() {
             self.writing_task.wake();
         }
@@ -162,14 +164,14 @@ impl Shared {
     async fn write(&self) -> Result<Infallible, Fault> {
         poll_fn(|cx| {
             self.writing_task.register(cx.waker());
-            ready!(self.poll_write(cx))?;
+            while ready!(self.poll_write(cx))? {}
             Poll::Pending
         })
         .await
     }
 
-    /// Writes the calls that may be sent now.
-    fn poll_write(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    /// Writes the next calls that may be sent, and says whether there were any.
+    fn poll_write(&self, cx: &mut Context<'_>) -> Poll<Result<bool, Fault>> {
         let Some(mut writer) = self.writer.try_lock() else {
             return Poll::Pending;
         };
@@ -177,16 +179,13 @@ impl Shared {
         if unwritten.is_empty() {
             self.calls.lock().send(self.lane, unwritten);
         }
-        while !unwritten.is_empty() {
-            match ready!(Pin::new(&mut *sink).poll_write(cx, unwritten))? {
-                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                written => unwritten.advance(written),
-            }
-            if unwritten.is_empty() {
-                self.calls.lock().send(self.lane, unwritten);
-            }
+        let has_calls = !unwritten.is_empty();
+        if let Ok(open) = sink
+            && let Err(error) = ready!(poll_write_all(open, cx, unwritten))
+        {
+            *sink = Err(error.into());
         }
-        Pin::new(sink).poll_flush(cx)
+        Poll::Ready(sink.as_ref().map(|_| has_calls).map_err(Fault::clone))
     }
 
     /// Keeps the deadlines of all calls with one timer, which runs only while calls wait.
@@ -197,6 +196,10 @@ impl Shared {
             self.calls.lock().step(moved());
             loop {
                 deadline::pause(timeout).await;
+                // A caller that is stalled in its write holds up all calls, and Redis is not to blame.
+                if self.writer.is_locked() {
+                    continue;
+                }
                 let mut calls = self.calls.lock();
                 calls.is_watched = calls.step(moved());
                 if !calls.is_watched {
@@ -245,6 +248,20 @@ impl Call {
             let _ = caller.send(reply);
         }
     }
+}
+
+fn poll_write_all(
+    sink: &mut Sink,
+    cx: &mut Context<'_>,
+    bytes: &mut BytesMut,
+) -> Poll<io::Result<()>> {
+    while !bytes.is_empty() {
+        match ready!(Pin::new(&mut *sink).poll_write(cx, bytes))? {
+            0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+            written => bytes.advance(written),
+        }
+    }
+    Pin::new(sink).poll_flush(cx)
 }
 
 #[cfg(test)]

@@ -48,3 +48,31 @@ async fn authenticate(
         _ => Fault::new(Cause::Login, unquoted),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncWriteExt, duplex, split};
+
+    use super::{super::traffic::Traffic, *};
+
+    #[tokio::test]
+    async fn a_refusal_that_quotes_the_password_is_cut_before_it() {
+        for refusal in [
+            "-ERR unknown command 'AUTH', with args beginning with: 'hunter2' \r\n",
+            "-ERR unknown command `AUTH`, with args beginning with: `hunter2`, \r\n",
+        ] {
+            let (near, mut server) = duplex(1024);
+            server.write_all(refusal.as_bytes()).await.unwrap();
+            let mut stream = Stream::new(split(near), Traffic::default());
+            let fault = authenticate(&mut stream, None, "hunter2")
+                .await
+                .unwrap_err();
+            let text = format!("{fault} {fault:?}");
+            assert_eq!(fault.cause, Cause::Login);
+            assert!(
+                text.contains("unknown command") && !text.contains("hunter2"),
+                "{text}"
+            );
+        }
+    }
+}

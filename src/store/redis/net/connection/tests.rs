@@ -114,6 +114,49 @@ async fn a_lost_connection_fails_its_calls_at_once_and_all_later_ones() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_time_that_a_caller_is_stalled_in_its_write_is_not_the_servers() {
+    let (connection, mut server) = connect(Lane::Entries, 1024);
+    let shared = connection.shared.upgrade().unwrap();
+    std::mem::forget(shared.writer.lock());
+    let mut call = pin!(connection.call(request("held up")));
+    tokio::time::timeout(10 * TIMEOUT, &mut call)
+        .await
+        .unwrap_err();
+    assert_eq!(arrivals(&mut server).await, 0);
+}
+
+/// Fails its first write, and takes all later ones.
+struct FailsOnce(Option<io::Error>);
+
+impl AsyncWrite for FailsOnce {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Poll::Ready(self.0.take().map_or(Ok(bytes.len()), Err))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(cx)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_failed_is_not_tried_again() {
+    let ((source, _server), traffic) = (duplex(1), Lanes::default());
+    let sink = FailsOnce(Some(io::ErrorKind::OutOfMemory.into()));
+    let stream = Stream::new((source, sink), traffic.of(Lane::Entries).clone());
+    let connection = Connection::new(stream, Lane::Entries, traffic, TIMEOUT);
+    let fault = connection.call(request("once")).await.unwrap_err();
+    assert_eq!(fault.cause, Cause::Unreachable);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_reply_to_no_call_ends_the_connection() {
     let (connection, mut server) = connect(Lane::Entries, 1024);
     server.write_all(b":1\r\n").await.unwrap();
