@@ -218,6 +218,7 @@ where
     }
 
     /// Calls the loader, and completes the tickets.
+    #[expect(clippy::vec_box, reason = "tickets come boxed")]
     async fn load(
         &mut self,
         granted: Vec<Wanted<K>>,

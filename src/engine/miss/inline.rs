@@ -112,6 +112,7 @@ impl Misses {
     }
 
     /// Finds the one permit for a batch of tickets.
+    #[expect(clippy::vec_box, reason = "tickets come boxed")]
     pub async fn seat(&self, tickets: &mut Vec<Box<Ticket>>, seat: Option<Seat>) -> Seating {
         let (tiers, cap, outer) = (
             &*self.flights.tiers,
