@@ -68,6 +68,28 @@ async fn messages_that_are_taken_and_never_delivered_are_noticed() {
 }
 
 #[tokio::test]
+async fn a_process_that_has_heard_a_test_message_skips_its_own() {
+    let redis = RedisServer::start().await;
+    let [cache] = &fleet(quiet(&redis).await);
+    let publishes_in_half_a_minute = async || {
+        calls_at_rest(cache).await;
+        let before = calls_of(&redis, "publish").await;
+        tokio::time::pause();
+        tokio::time::advance(ms(31_000)).await;
+        tokio::time::resume();
+        calls_at_rest(cache).await;
+        calls_of(&redis, "publish").await - before
+    };
+    get(cache, "k", 1).await;
+    until_subscribed(&redis, 1).await;
+    assert_eq!(publishes_in_half_a_minute().await, 1);
+
+    redis.run(&["PUBLISH", "tca:default:doorbell", "T"]).await;
+    assert_eq!(publishes_in_half_a_minute().await, 0);
+    assert_eq!(publishes_in_half_a_minute().await, 1);
+}
+
+#[tokio::test]
 async fn polling_ends_when_pubsub_is_allowed_and_begins_when_it_is_not() {
     let redis = RedisServer::start().await;
     redis.add_user("app", "pw", "~* &* +@all -publish").await;

@@ -192,9 +192,7 @@ pub(super) fn released(key: KeyHash, failed: bool) -> Vec<u8> {
 }
 
 /// The message that tests a subscription. No version of this crate parses it as a ring.
-pub(super) fn test_ring(nonce: u64) -> String {
-    format!("T{}", hex(nonce))
-}
+pub(super) const TEST_RING: &str = "T";
 
 pub(super) fn parse_ring(message: &[u8]) -> Option<Ring> {
     Some(match message.split_first()? {

@@ -3,9 +3,13 @@
 //! A server may accept `SUBSCRIBE` and still deliver nothing: publishing may be refused, or a proxy
 //! may send it elsewhere. So a process publishes a test message, and its waiters poll until that
 //! arrives.
+//!
+//! Each test reaches every process. If all sent their own, the cost would grow with the square of
+//! the fleet, so one that has heard another's sends none.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep},
@@ -56,7 +60,7 @@ pub(super) async fn listen(client: &Client, doorbell: &Doorbell) -> Infallible {
 #[cfg(feature = "cli")]
 pub(super) async fn try_out(client: &Client) -> Result<(), Fault> {
     let node = choose(client).await.ok_or(Cause::Down)?;
-    let test = TestRing::new();
+    let test = TestRing::default();
     let _subscription = test.subscribe(client, &node, |_| {}).await?;
     let round_trip = async {
         test.send(client).await?;
@@ -81,7 +85,7 @@ async fn choose(client: &Client) -> Option<Arc<Node>> {
 /// Calls `doorbell` until the subscription is lost or fails its test, or the server is no longer a
 /// primary.
 async fn subscribe(client: &Client, node: &Arc<Node>, doorbell: &Doorbell) -> Result<(), Fault> {
-    let test = TestRing::new();
+    let test = TestRing::default();
     let ring = doorbell.clone();
     let subscription = test
         .subscribe(client, node, move |heard| ring(heard))
@@ -89,9 +93,7 @@ async fn subscribe(client: &Client, node: &Arc<Node>, doorbell: &Doorbell) -> Re
     let check = async {
         let mut test_at = Instant::now();
         while client.topology.has(node) {
-            // A test that could not be sent says nothing about pub/sub, and is repeated.
-            if Instant::now() >= test_at && test.send(client).await.is_ok() {
-                test.arrival(node).await?;
+            if Instant::now() >= test_at && test.passes(client, node).await? {
                 if client.polling.set_hears_rings(true) {
                     doorbell(Ring::Missed);
                 }
@@ -116,21 +118,13 @@ async fn blame(node: &Node, fault: Fault) -> Fault {
     }
 }
 
-/// A message that takes the same way as a ring, and that other processes ignore.
-#[derive(Clone)]
+/// A message that takes the same way as a ring, and says nothing else.
+#[derive(Default)]
 struct TestRing {
-    message: String,
     heard: Arc<Notify>,
 }
 
 impl TestRing {
-    fn new() -> Self {
-        Self {
-            message: codec::test_ring(fastrand::u64(..)),
-            heard: Arc::default(),
-        }
-    }
-
     /// Listens for this message, and gives the real rings to `ring`.
     async fn subscribe(
         &self,
@@ -138,10 +132,10 @@ impl TestRing {
         node: &Node,
         ring: impl Fn(Ring) + Send + Sync + 'static,
     ) -> Result<Subscription, Fault> {
-        let own = self.clone();
+        let test = self.heard.clone();
         let hear = move |message: &[u8]| match codec::parse_ring(message) {
             Some(heard) => ring(heard),
-            None if message == own.message.as_bytes() => own.heard.notify_one(),
+            None if message == codec::TEST_RING.as_bytes() => test.notify_one(),
             None => {}
         };
         match Subscription::open(&node.links, client.keys.channel.clone(), hear).await? {
@@ -150,9 +144,21 @@ impl TestRing {
         }
     }
 
+    /// Sends a test, unless one has arrived since the last call. `false` means that it could not be
+    /// sent, which says nothing about pub/sub.
+    async fn passes(&self, client: &Client, node: &Node) -> Result<bool, Fault> {
+        if self.heard.notified().now_or_never().is_some() {
+            return Ok(true);
+        }
+        match self.send(client).await {
+            Ok(()) => self.arrival(node).await.map(|()| true),
+            Err(_) => Ok(false),
+        }
+    }
+
     async fn send(&self, client: &Client) -> Result<(), Fault> {
         let call = script::TEST_RING.call(&client.keys.log[..1]);
-        let call = call.arg(&client.keys.channel).arg(&self.message);
+        let call = call.arg(&client.keys.channel).arg(codec::TEST_RING);
         client.send(call, Lane::Entries).await
     }
 
