@@ -62,7 +62,8 @@ impl CacheBuilder {
     /// `rediss` instead, and end in `#insecure` to accept any certificate. TLS makes ring the
     /// process's default rustls provider, unless one was installed before [`build`](Self::build).
     ///
-    /// The cache talks to Redis from one thread of its own, which starts on first use.
+    /// The caches of a process talk to Redis from one I/O thread. It starts on first use, and ends
+    /// with the last of them.
     ///
     /// Needs the feature `redis`.
     #[cfg(feature = "redis")]
@@ -75,7 +76,7 @@ impl CacheBuilder {
     /// credentials that expire or rotate. They replace those in the URL; sentinels keep their own. An
     /// empty name is the default user.
     ///
-    /// The future runs on the cache's I/O thread, so it must not block. It gets 10 s, but calls that
+    /// The future runs on the shared I/O thread, so it must not block. It gets 10 s, but calls that
     /// wait for the connection fail after `redis_timeout`, so keep a token until it is due. An error
     /// is logged, and the provider is asked again.
     ///

@@ -51,7 +51,7 @@ impl Dialer {
             #[cfg(feature = "tls")]
             tls: Tls::new(url, &access.pem)?.map(Arc::new),
             timeout,
-            thread: Arc::default(),
+            thread: IoThread::shared(),
         })
     }
 

@@ -1,13 +1,14 @@
-//! The thread that does a store's I/O.
+//! The thread that does the I/O of all stores in this process.
 
 use std::{
     io,
     pin::Pin,
-    sync::{OnceLock, mpsc},
+    sync::{Arc, OnceLock, Weak, mpsc},
     task::{Context, Poll},
     thread,
 };
 
+use parking_lot::Mutex;
 use tokio::{
     runtime::{self, Handle},
     sync::oneshot,
@@ -26,6 +27,15 @@ struct Started {
 }
 
 impl IoThread {
+    /// The one that other stores hold, if any do.
+    pub fn shared() -> Arc<Self> {
+        static SHARED: Mutex<Weak<IoThread>> = Mutex::new(Weak::new());
+        let mut shared = SHARED.lock();
+        let thread = shared.upgrade().unwrap_or_default();
+        *shared = Arc::downgrade(&thread);
+        thread
+    }
+
     /// Runs `work` on the thread. Dropping the future cancels it.
     pub async fn run<T: Send + 'static>(
         &self,
@@ -103,5 +113,12 @@ mod tests {
         assert_eq!(io.run(work).await.unwrap().unwrap(), "cache-redis");
         drop(io);
         dropped.await.unwrap_err();
+    }
+
+    #[tokio::test]
+    async fn stores_share_one_thread() {
+        let (a, b) = (IoThread::shared(), IoThread::shared());
+        let id = || async { Ok(thread::current().id()) };
+        assert_eq!(a.run(id()).await.unwrap(), b.run(id()).await.unwrap());
     }
 }
