@@ -3,7 +3,7 @@
 //! A request first tries [`Engine::hit`], which looks in this process's memory. Otherwise
 //! [`Misses::acquire`] gets it an entry from elsewhere, or the [`Ticket`] to fill one.
 //!
-//! Each of these modules uses only those before it: [`entry`], [`invalidation`], [`tiers`],
+//! Each of these modules uses only those before it: [`entry`], [`log`], [`tiers`],
 //! [`hit`], [`miss`].
 
 mod buffers;
@@ -12,7 +12,7 @@ mod entry;
 mod hit;
 #[cfg(feature = "cli")]
 pub(crate) mod inspect;
-mod invalidation;
+mod log;
 mod miss;
 mod random;
 mod tiers;
@@ -44,7 +44,7 @@ pub(crate) use self::{
         tags::{Tags, decoded_path_tag, key_tag, path_tag, user_tag},
     },
     hit::{Hit, Served, Source},
-    invalidation::log::Follower,
+    log::Follower,
     miss::{
         Acquired,
         audit::verdict::{Comparer, Difference},
@@ -59,7 +59,7 @@ pub(crate) use self::{
 use self::{
     clock::Clock,
     entry::{key::KeyHasher, local::LocalTier},
-    invalidation::{Invalidator, log::Log},
+    log::{Invalidator, Log},
     miss::{Misses, cap::semaphore, queue::Queues},
     random::Random,
     tiers::Tiers,

@@ -12,7 +12,7 @@ use super::{
         key::{Key, KeyHasher},
         local::LocalTier,
     },
-    invalidation::{Invalidator, log::Log},
+    log::{Invalidator, Log},
     random::Random,
 };
 use crate::{

@@ -11,7 +11,7 @@ use crate::{
             key::{Key, Selector},
         },
         hit::{Hit, Source},
-        invalidation::log::Arrival,
+        log::Arrival,
         tiers::Tiers,
     },
     observe::Meter,

@@ -53,7 +53,7 @@ use super::{
         tags::Tags,
     },
     hit::{Hit, MAX_HOPS, Source},
-    invalidation::log::Arrival,
+    log::Arrival,
     tiers::Tiers,
 };
 use crate::{

@@ -24,7 +24,7 @@ use crate::{
             tags::Tags,
         },
         hit::Hit,
-        invalidation::log::{Arrival, Moment},
+        log::{Arrival, Moment},
         tiers::Tiers,
     },
     observe::{Decision, Explanation, Reason},

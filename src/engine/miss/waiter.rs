@@ -15,7 +15,7 @@ use crate::{
     engine::{
         entry::{Entry, key::Key},
         hit::Source,
-        invalidation::log::Arrival,
+        log::Arrival,
         tiers::Tiers,
     },
     observe::Reason,

@@ -36,7 +36,7 @@ use crate::{
     engine::{
         entry::{Entry, tags::Tags},
         hit::Hit,
-        invalidation::log::Arrival,
+        log::Arrival,
     },
     observe::Count,
     store::KeyHash,

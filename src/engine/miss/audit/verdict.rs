@@ -13,7 +13,7 @@ use crate::{
     engine::{
         clock::Time,
         entry::{Content, Entry, Head, Kind, Payload, lifetime::Lifetime},
-        invalidation::log::Moment,
+        log::Moment,
         miss::{
             decide::Ending,
             lookup::Lookup,

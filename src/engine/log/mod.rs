@@ -8,8 +8,10 @@
 //! that it made itself. `store/log.rs` explains stamps, epochs, the horizon and the register.
 
 mod append;
+mod background;
 mod excerpt;
 mod follow;
+mod invalidator;
 mod judge;
 mod lag;
 mod mirror;
@@ -31,7 +33,9 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use self::{append::Outbox, follow::Inbox, mirror::Mirror, restamp::Restamps};
-pub(crate) use self::{append::Receipt, excerpt::Verdict, judge::Arrival, mirror::Moment};
+pub(crate) use self::{
+    append::Receipt, excerpt::Verdict, invalidator::Invalidator, judge::Arrival, mirror::Moment,
+};
 use crate::{
     engine::{
         clock::{AtomicTime, Clock, Time},

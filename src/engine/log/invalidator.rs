@@ -2,22 +2,19 @@
 //!
 //! One rule: an entry is valid unless one of its tags was invalidated after its fill began. Every
 //! invalidation goes to a log in the store, and every process keeps a copy of the recent part, so
-//! that a hit asks nobody. [`log`] has that copy, and [`background`] is the task that keeps it
+//! that a hit asks nobody. [`Log`] has that copy, and [`Background`] is the task that keeps it
 //! current. This file has the calls that may have to wait for that task.
-
-mod background;
-pub(super) mod log;
 
 use std::sync::Arc;
 
 use tracing::Instrument;
 
-use self::{
+use super::{
+    Arrival, Log, Receipt, Verdict,
     background::{Background, STALLED},
-    log::{Arrival, Log, Receipt, Verdict},
 };
-use super::{clock::Clock, entry::Entry};
 use crate::{
+    engine::{clock::Clock, entry::Entry},
     error::StoreError,
     observe::{Count, Meter},
     policy::Policy,
@@ -150,7 +147,7 @@ impl Invalidator {
         tag: Tag,
         tags: Vec<Tag>,
         called: Arrival,
-    ) -> Result<Option<log::Moment>, StoreError> {
+    ) -> Result<Option<super::Moment>, StoreError> {
         let mut came = called.moment;
         // The mirror was behind at the call, so only the time tells what had been invalidated.
         if !called.is_informed() {

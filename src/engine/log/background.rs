@@ -21,7 +21,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::log::Log;
+use super::Log;
 use crate::{
     observe::Meter,
     policy::FOREVER,
