@@ -8,7 +8,7 @@ use std::{
 };
 
 #[cfg(feature = "redis")]
-use crate::store::redis::{Access, Credentials, RedisStore};
+use crate::store::redis::{Credentials, DialOptions, RedisStore};
 use crate::{
     cache::Cache,
     engine::Engine,
@@ -36,7 +36,7 @@ pub struct CacheBuilder {
     #[cfg(feature = "redis")]
     url: Option<String>,
     #[cfg(feature = "redis")]
-    access: Access,
+    dial: DialOptions,
 }
 
 macro_rules! setters {
@@ -102,7 +102,7 @@ impl CacheBuilder {
         F: Future<Output = Result<(String, String), E>> + Send + 'static,
         E: fmt::Display,
     {
-        self.access.credentials = Some(Credentials::new(provider));
+        self.dial.credentials = Some(Credentials::new(provider));
         self
     }
 
@@ -112,7 +112,7 @@ impl CacheBuilder {
     /// Needs the feature `tls`.
     #[cfg(feature = "tls")]
     pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.access.pem.ca = Some(pem.into());
+        self.dial.pem.ca = Some(pem.into());
         self
     }
 
@@ -121,7 +121,7 @@ impl CacheBuilder {
     /// Needs the feature `tls`.
     #[cfg(feature = "tls")]
     pub fn tls_identity(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
-        self.access.pem.identity = Some((chain.into(), key.into()));
+        self.dial.pem.identity = Some((chain.into(), key.into()));
         self
     }
 
@@ -198,7 +198,7 @@ impl CacheBuilder {
         #[cfg(feature = "redis")]
         if let Some(url) = self.url {
             let meter = Meter::new(&self.settings.namespace);
-            let store = RedisStore::new(&url, self.access, &self.settings, meter.clone())?;
+            let store = RedisStore::new(&url, self.dial, &self.settings, meter.clone())?;
             return Ok(assemble(self.settings, store, meter));
         }
         Ok(self.build_in_memory())

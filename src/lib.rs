@@ -31,6 +31,7 @@ mod grpc;
 mod guard;
 mod http;
 mod invalidation;
+mod key_hash;
 #[cfg(feature = "serde")]
 mod keyed;
 mod layer;

@@ -23,7 +23,7 @@ use crate::{
     engine::Engine,
     observe::Meter,
     settings::Settings,
-    store::redis::{Access, RedisStore},
+    store::redis::{DialOptions, RedisStore},
 };
 
 /// Runs the command with this process's arguments.
@@ -74,13 +74,13 @@ impl Namespace {
             ..Settings::default()
         };
         settings.check()?;
-        let mut access = Access::default();
-        access.pem.ca = connection.tls_ca.as_deref().map(read).transpose()?;
+        let mut dial = DialOptions::default();
+        dial.pem.ca = connection.tls_ca.as_deref().map(read).transpose()?;
         if let (Some(chain), Some(key)) = (connection.tls_cert, connection.tls_key) {
-            access.pem.identity = Some((read(&chain)?, read(&key)?));
+            dial.pem.identity = Some((read(&chain)?, read(&key)?));
         }
         let meter = Meter::new(&settings.namespace);
-        let store = Arc::new(RedisStore::new(&url, access, &settings, meter.clone())?);
+        let store = Arc::new(RedisStore::new(&url, dial, &settings, meter.clone())?);
         let engine = Engine::new(settings, store.clone(), meter, fastrand::u64(..));
         Ok(Self {
             cache: Cache { engine },

@@ -1,7 +1,7 @@
 //! What the cache did with one request, and why.
 
 use super::Meter;
-use crate::store::KeyHash;
+use crate::key_hash::KeyHash;
 
 /// What the cache did with a request. Each is one of the counts in [`Stats`](crate::Stats).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,6 +1,43 @@
-//! The fixed layout of a guard's Bloom filter. `scripts/bitmap.lua` implements the same in Redis.
+//! What a store does for guards, and the fixed layout of a guard's Bloom filter.
+//! `scripts/bitmap.lua` implements the same layout in Redis.
 
-use super::{Position, Stamp};
+use bytes::Bytes;
+
+use super::{Position, Reply, Stamp, View};
+
+/// Keeps each guard's live bitmap, and the drafts of its rebuilds.
+pub(crate) trait BitmapStore: Send + Sync + 'static {
+    /// Sets the ids' bits in the live bitmap, if there is one, and records them in the log.
+    /// They push no invalidation out of the log: older additions are dropped instead, and replaced
+    /// by a [`Rebuilt`](super::Record::Rebuilt) record.
+    fn add_ids<'a>(&'a self, view: View, guard: GuardId, ids: &'a [Fingerprint]) -> Reply<'a, ()>;
+
+    /// The live bitmap's header, and up to `len` bytes of its bits from `offset`.
+    fn read_bitmap(
+        &self,
+        guard: GuardId,
+        offset: usize,
+        len: usize,
+    ) -> Reply<'_, Option<(Header, Bytes)>>;
+
+    /// Adds bytes to the draft that `header` names; says whether all before `offset` are there.
+    fn write_draft<'a>(
+        &'a self,
+        guard: GuardId,
+        header: Header,
+        offset: usize,
+        bits: &'a [u8],
+    ) -> Reply<'a, bool>;
+
+    /// Merges a page of the additions after `cursor` into the draft. The last page makes it live.
+    fn swap_draft(
+        &self,
+        view: View,
+        guard: GuardId,
+        header: Header,
+        cursor: Position,
+    ) -> Reply<'_, Swap>;
+}
 
 /// How many of a namespace's latest additions are kept for rebuilds to merge.
 pub(crate) const ADDITIONS_KEPT: usize = 250_000;

@@ -1,16 +1,57 @@
-//! The types that the engine and a store exchange about entries and leases.
+//! What a store does with entries and leases.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::{BoxFuture, join_all};
 
-/// The cryptographic hash of a key: all that a store ever sees of it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct KeyHash(pub [u8; 24]);
+use super::{KeyHash, Reply};
+use crate::error::StoreError;
 
-impl fmt::Display for KeyHash {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+/// Keeps entries, and the leases that let one process at a time fill them.
+pub(crate) trait EntryStore: Send + Sync + 'static {
+    /// Gives the entry. If there is none, or it is the `rejected` one, tries to take `lease`
+    /// instead.
+    fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read>;
+
+    /// Reads several entries together, and takes no lease.
+    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
+    fn peek<'a>(&'a self, keys: &'a [KeyHash]) -> BoxFuture<'a, Vec<Result<Read, StoreError>>> {
+        Box::pin(join_all(keys.iter().map(|&key| self.read(key, None, None))))
+    }
+
+    /// Takes a lease whoever holds it.
+    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
+    fn seize(&self, key: KeyHash, lease: Lease) -> Reply<'_, ()>;
+
+    /// Extends a lease, and says whether it still held.
+    fn renew(&self, key: KeyHash, lease: Lease) -> Reply<'_, bool>;
+
+    /// Stores an entry for `life` and ends the lease, if the claim still holds; says whether it
+    /// did.
+    fn write(&self, key: KeyHash, claim: Claim, entry: Bytes, life: Duration) -> Reply<'_, bool>;
+
+    /// Changes an entry in place, and says whether it was the expected one.
+    fn patch(&self, key: KeyHash, patch: Patch) -> Reply<'_, bool>;
+
+    /// Ends a lease without an entry.
+    fn release(&self, key: KeyHash, token: Token, failed: bool) -> Reply<'_, ()>;
+
+    /// Whether other processes may read its entries.
+    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    /// Whether the store only backs this process's local tier. Such a store answers at once, keeps
+    /// no entries, and lets a lease stand without renewal until somebody else takes it.
+    fn is_private(&self) -> bool {
+        false
+    }
+
+    /// Whether reads are coming many at a time, and most of them find an entry.
+    fn expects_entries(&self) -> bool {
+        false
     }
 }
 

@@ -1,4 +1,4 @@
-//! The types that the engine and a store exchange about the invalidation log.
+//! What a store does with the invalidation log.
 //!
 //! The log's *head* is its latest position. An entry's *stamp* is where the log stood when its fill
 //! began, and a stamp before the *horizon* is invalid. A *mirror* is a process's copy of the recent
@@ -7,9 +7,34 @@
 use std::time::Duration;
 
 use super::{
-    Token,
+    Reply, Token,
     bitmap::{Fingerprint, GuardId},
 };
+
+/// Keeps the log and its register.
+pub(crate) trait LogStore: Send + Sync + 'static {
+    /// Registers a process for one more window, and gives it the next page of the log.
+    fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page>;
+
+    /// Records that a registered process has applied the log up to its view's `seen`. Unlike a
+    /// sync, this gives it no new window.
+    fn acknowledge(&self, view: View, process: Token) -> Reply<'_, ()>;
+
+    /// Takes a process off the register.
+    fn leave(&self, view: View, process: Token) -> Reply<'_, ()>;
+
+    /// Adds records to the log, raises the horizon to its head if `clear`, and reports how far the
+    /// fleet has got. With nothing to add, it only reports.
+    fn append<'a>(&'a self, view: View, records: &'a [Record], clear: bool) -> Reply<'a, Appended>;
+
+    /// For each tag, a position after which it was not invalidated.
+    fn ask<'a>(&'a self, view: View, tags: &'a [Tag]) -> Reply<'a, (Epoch, Vec<Position>)>;
+
+    /// Whether rings are known to arrive at present.
+    fn hears_rings(&self) -> bool {
+        true
+    }
+}
 
 /// The most records in one page: about a millisecond of Redis's time.
 pub(crate) const PAGE: usize = 1000;

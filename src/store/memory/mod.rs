@@ -19,8 +19,9 @@ use parking_lot::Mutex;
 
 use self::{bitmaps::Bitmaps, entries::Entries, log::Log};
 use super::{
-    ANNOUNCED, Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, Page, Patch,
-    Position, Read, Record, Reply, Ring, Ringer, Store, Tag, Token, View,
+    ANNOUNCED, Appended, BitmapStore, Claim, Doorbell, EntryStore, Epoch, Follow, KeyHash, Lease,
+    LogStore, Name, Page, Patch, Position, Read, Record, Reply, Ring, Ringer, Store, Tag, Token,
+    View,
     bitmap::{Fingerprint, GuardId, Header, Swap},
 };
 use crate::settings::Settings;
@@ -39,7 +40,7 @@ pub(crate) struct State {
 
 impl MemoryStore {
     /// `capacity` bounds the entries in bytes. Behind a local tier it can be zero: the store is
-    /// then [private](Store::is_private), and only grants leases and keeps the log.
+    /// then [private](EntryStore::is_private), and only grants leases and keeps the log.
     pub fn new(settings: &Settings, capacity: usize) -> Self {
         let state = State {
             entries: Entries::new(capacity),
@@ -69,7 +70,7 @@ impl MemoryStore {
     }
 }
 
-impl Store for MemoryStore {
+impl EntryStore for MemoryStore {
     fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read> {
         self.step(|state| (state.entries.read(key, rejected, lease), None))
     }
@@ -110,6 +111,12 @@ impl Store for MemoryStore {
         })
     }
 
+    fn is_shared(&self) -> bool {
+        false
+    }
+}
+
+impl LogStore for MemoryStore {
     fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page> {
         self.step(|state| {
             let log = state.log.open(view);
@@ -150,7 +157,9 @@ impl Store for MemoryStore {
     fn ask<'a>(&'a self, view: View, tags: &'a [Tag]) -> Reply<'a, (Epoch, Vec<Position>)> {
         self.step(|state| (state.log.open(view).ask(tags), None))
     }
+}
 
+impl BitmapStore for MemoryStore {
     fn add_ids<'a>(&'a self, view: View, guard: GuardId, ids: &'a [Fingerprint]) -> Reply<'a, ()> {
         self.step(|state| {
             state.bitmaps.add(guard, ids);
@@ -192,11 +201,9 @@ impl Store for MemoryStore {
             (swap, Some(Ring::Appended(None)))
         })
     }
+}
 
-    fn is_shared(&self) -> bool {
-        false
-    }
-
+impl Store for MemoryStore {
     fn run(&self, doorbell: Doorbell) -> BoxFuture<'_, Infallible> {
         Box::pin(async move {
             self.doorbells.lock().push(Arc::downgrade(&doorbell));

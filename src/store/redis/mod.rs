@@ -32,7 +32,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use redis::FromRedisValue;
 
-pub(crate) use self::net::{Access, Credentials};
+pub(crate) use self::net::{Credentials, DialOptions};
 use self::{
     client::{Client, Urgency},
     codec::{HEADER_LEN, Keys, hex, millis},
@@ -45,8 +45,9 @@ use self::{
     writes::{Write, release_call, renew_call},
 };
 use super::{
-    ANNOUNCED, Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, PAGE, Page, Patch,
-    Position, Read, Record, Reply, Stamp, Store, Tag, Token, View,
+    ANNOUNCED, Appended, BitmapStore, Claim, Doorbell, EntryStore, Epoch, Follow, KeyHash, Lease,
+    LogStore, Name, PAGE, Page, Patch, Position, Read, Record, Reply, Stamp, Store, Tag, Token,
+    View,
     bitmap::{ADDITIONS_KEPT, Fingerprint, GuardId, Header, Swap},
 };
 use crate::{
@@ -73,12 +74,12 @@ impl RedisStore {
     /// Only parses: connections are made on first use.
     pub fn new(
         url: &str,
-        access: Access,
+        options: DialOptions,
         settings: &Settings,
         meter: Arc<Meter>,
     ) -> Result<Self, ConfigError> {
         let url = Url::parse(url)?;
-        let dialer = Dialer::new(&url, access, settings.redis_timeout)?;
+        let dialer = Dialer::new(&url, options, settings.redis_timeout)?;
         let keys = Keys::new(&settings.namespace);
         let client = Arc::new(Client::new(Topology::new(url, dialer), keys, meter));
         Ok(Self {
@@ -120,7 +121,7 @@ fn epoch(text: &str) -> Result<Epoch, StoreError> {
     ))
 }
 
-impl Store for RedisStore {
+impl EntryStore for RedisStore {
     fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read> {
         Box::pin(async move {
             Ok(self
@@ -175,6 +176,12 @@ impl Store for RedisStore {
         )
     }
 
+    fn expects_entries(&self) -> bool {
+        self.reads.expects_entries()
+    }
+}
+
+impl LogStore for RedisStore {
     fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page> {
         self.follows.store(true, Relaxed);
         let after = follow.after.map_or(-1, i128::from);
@@ -262,6 +269,12 @@ impl Store for RedisStore {
         })
     }
 
+    fn hears_rings(&self) -> bool {
+        self.client.polling.hears_rings()
+    }
+}
+
+impl BitmapStore for RedisStore {
     fn add_ids<'a>(&'a self, view: View, guard: GuardId, ids: &'a [Fingerprint]) -> Reply<'a, ()> {
         let records = ids
             .iter()
@@ -336,7 +349,9 @@ impl Store for RedisStore {
             })
         })
     }
+}
 
+impl Store for RedisStore {
     fn run(&self, doorbell: Doorbell) -> BoxFuture<'_, Infallible> {
         Box::pin(async move {
             tokio::select! {
@@ -345,14 +360,6 @@ impl Store for RedisStore {
                 never = doorbell::listen(&self.client, &doorbell) => never,
             }
         })
-    }
-
-    fn expects_entries(&self) -> bool {
-        self.reads.expects_entries()
-    }
-
-    fn hears_rings(&self) -> bool {
-        self.client.polling.hears_rings()
     }
 
     fn health(&self) -> Reply<'_, ()> {

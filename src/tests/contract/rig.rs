@@ -10,13 +10,14 @@ use tokio::{
 #[cfg(feature = "redis")]
 use crate::{
     observe::Meter,
-    store::redis::{Access, RedisStore},
+    store::redis::{DialOptions, RedisStore},
     tests::server::RedisServer,
 };
 use crate::{
     settings::Settings,
     store::{
-        Epoch, Follow, Page, Record, Ring, Stamp, Store, Tag, Token, View, memory::MemoryStore,
+        Epoch, Follow, LogStore, Page, Record, Ring, Stamp, Store, Tag, Token, View,
+        memory::MemoryStore,
     },
 };
 
@@ -72,7 +73,7 @@ impl Backend {
             Self::Redis(server) => {
                 let connect = |settings: &Settings| {
                     let meter = Meter::new(&settings.namespace);
-                    RedisStore::new(&server.url(), Access::default(), settings, meter).unwrap()
+                    RedisStore::new(&server.url(), DialOptions::default(), settings, meter).unwrap()
                 };
                 // The first window is as long as that of the process which starts the epoch.
                 let opener = connect(&Settings {

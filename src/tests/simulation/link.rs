@@ -20,8 +20,8 @@ use super::{
 use crate::{
     StoreError,
     store::{
-        Appended, Claim, Doorbell, Epoch, Follow, KeyHash, Lease, Name, Page, Patch, Position,
-        Read, Record, Reply, Store, Tag, Token, View,
+        Appended, BitmapStore, Claim, Doorbell, EntryStore, Epoch, Follow, KeyHash, Lease,
+        LogStore, Name, Page, Patch, Position, Read, Record, Reply, Store, Tag, Token, View,
         bitmap::{Fingerprint, GuardId, Header, Swap},
     },
 };
@@ -203,7 +203,7 @@ impl Link {
     }
 }
 
-impl Store for Link {
+impl EntryStore for Link {
     fn expects_entries(&self) -> bool {
         self.world.plan.glances
     }
@@ -246,7 +246,9 @@ impl Store for Link {
         }
         self.call(async move |store| store.release(key, token, failed).await)
     }
+}
 
+impl LogStore for Link {
     fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page> {
         Box::pin(async move {
             let (world, sent) = (&self.world, self.world.moment());
@@ -290,7 +292,9 @@ impl Store for Link {
         let tags = tags.to_vec();
         self.call(async move |store| store.ask(view, &tags).await)
     }
+}
 
+impl BitmapStore for Link {
     fn add_ids<'a>(&'a self, view: View, guard: GuardId, ids: &'a [Fingerprint]) -> Reply<'a, ()> {
         let ids = ids.to_vec();
         self.call(async move |store| store.add_ids(view, guard, &ids).await)
@@ -325,7 +329,9 @@ impl Store for Link {
     ) -> Reply<'_, Swap> {
         self.call(async move |store| store.swap_draft(view, guard, header, cursor).await)
     }
+}
 
+impl Store for Link {
     fn run(&self, doorbell: Doorbell) -> BoxFuture<'_, Infallible> {
         let link = self.clone();
         self.store.run(Arc::new(move |ring| {

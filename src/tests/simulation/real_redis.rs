@@ -16,7 +16,7 @@ use crate::{
     settings::Settings,
     store::{
         Store,
-        redis::{Access, RedisStore},
+        redis::{DialOptions, RedisStore},
     },
     tests::server::RedisServer,
 };
@@ -35,7 +35,7 @@ impl Redis {
 impl Backend for Redis {
     fn connect(&self) -> Arc<dyn Store> {
         let (url, meter) = (self.server.url(), Meter::new(&self.settings.namespace));
-        Arc::new(RedisStore::new(&url, Access::default(), &self.settings, meter).unwrap())
+        Arc::new(RedisStore::new(&url, DialOptions::default(), &self.settings, meter).unwrap())
     }
 
     async fn lose(&self, part: Part) {

@@ -22,7 +22,7 @@ use crate::{
 
 /// What the builder adds to the URL. Not `Debug`: it may hold a private key.
 #[derive(Clone, Default)]
-pub(crate) struct Access {
+pub(crate) struct DialOptions {
     #[cfg(feature = "tls")]
     pub pem: Pem,
     pub credentials: Option<Credentials>,
@@ -40,16 +40,16 @@ pub(in crate::store::redis) struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(url: &Url, access: Access, timeout: Duration) -> Result<Self, ConfigError> {
+    pub fn new(url: &Url, options: DialOptions, timeout: Duration) -> Result<Self, ConfigError> {
         if url.tls && cfg!(not(feature = "tls")) {
             let problem = "rediss:// needs the feature `tls` of tower-cache-aside";
             return Err(ConfigError::new("Redis URL", problem));
         }
         Ok(Self {
             login: url.login.clone(),
-            credentials: access.credentials,
+            credentials: options.credentials,
             #[cfg(feature = "tls")]
-            tls: Tls::new(url, &access.pem)?.map(Arc::new),
+            tls: Tls::new(url, &options.pem)?.map(Arc::new),
             timeout,
             thread: IoThread::shared(),
         })

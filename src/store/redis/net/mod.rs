@@ -23,7 +23,7 @@ mod thread;
 mod tls;
 mod traffic;
 
-pub(crate) use self::{credentials::Credentials, dialer::Access};
+pub(crate) use self::{credentials::Credentials, dialer::DialOptions};
 pub(super) use self::{
     dialer::Dialer,
     lane::Lane,
