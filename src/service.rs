@@ -67,7 +67,7 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        crate::http::queries::call(&self.bound, request.map(RequestBody::unread))
+        crate::http::request::queries::call(&self.bound, request.map(RequestBody::unread))
     }
 }
 

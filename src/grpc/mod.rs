@@ -1,22 +1,22 @@
 //! Unary gRPC, on top of HTTP's fill.
 
-mod dialect;
 mod message;
 mod method;
+mod protocol;
 mod serve;
 
 use std::{collections::HashMap, fmt, sync::Arc};
 
 pub use self::method::GrpcMethod;
 pub(crate) use self::serve::call;
-use crate::http::{Access, MAX_REQUEST};
+use crate::http::{CommonOptions, MAX_REQUEST};
 
 /// The protocol of [`CacheLayer::grpc`](crate::CacheLayer::grpc): tonic servers and services.
 ///
 /// Needs the feature `tonic`.
 #[derive(Clone)]
 pub struct Grpc {
-    pub(crate) access: Access,
+    pub(crate) common: CommonOptions,
     pub(crate) max_request: usize,
     methods: HashMap<String, Arc<GrpcMethod>, foldhash::fast::RandomState>,
 }
@@ -24,7 +24,7 @@ pub struct Grpc {
 impl Grpc {
     pub(crate) fn new() -> Self {
         Self {
-            access: Access::default(),
+            common: CommonOptions::default(),
             max_request: MAX_REQUEST,
             methods: HashMap::default(),
         }

@@ -7,44 +7,32 @@ use http::{
     HeaderValue, Method, Request, Response, StatusCode, header::CONTENT_TYPE, request::Parts,
 };
 use tonic::{Status, body::Body};
-use tower_service::Service;
 
 use super::{Grpc, GrpcMethod, message};
 use crate::{
     engine::{Comparer, Key, Origin, Selector, Served, Tags, key_tag, path_tag},
+    error::Overloaded,
     future::ResponseFuture,
     http::{
-        self as plain, BoxError, Exchange, Overloaded, RequestBody, RequestHead, ResponseBody,
-        Stored, WholeBody, add_field, bypass, compare, explain,
+        self as plain, Answer, Exchange, InnerService, RequestBody, RequestHead, ResponseBody,
+        WholeBody, add_field, explain, pass,
+        stored::{Stored, compare},
     },
     observe::{Explanation, Meter, Reason},
     pipeline::{Audience, Binding, Bound, Pipeline, Query},
     store::bitmap::Fingerprint,
 };
 
-pub(crate) fn call<S, ResBody>(
+pub(crate) fn call<S: InnerService<Body>>(
     bound: &Arc<Bound<S, Grpc>>,
     request: Request<Body>,
-) -> ResponseFuture<Response<ResponseBody>, S::Error>
-where
-    S: Service<Request<Body>, Response = Response<ResBody>, Future: Send, Error: Send + 'static>
-        + Clone
-        + Send
-        + 'static,
-    ResBody: http_body::Body<Error: Into<BoxError>> + Send + 'static,
-{
+) -> Answer<S::Error> {
     let (parts, body) = request.into_parts();
     let mut key = Key::new(b'g');
     bound.binding.add_partition(&mut key);
     let method = match listed(&bound.binding, &mut key, &parts) {
         Ok(method) => method,
-        Err(reason) => {
-            return ResponseFuture::running(bypass(
-                bound.clone(),
-                Request::from_parts(parts, body),
-                reason,
-            ));
-        }
+        Err(reason) => return pass(bound, parts, body, reason),
     };
     match message::reader(body, bound.binding.protocol.max_request).now() {
         Ok(read) => serve(bound, method, &mut key, parts, read),
@@ -61,33 +49,23 @@ where
 }
 
 #[inline]
-fn serve<S, ResBody>(
+fn serve<S: InnerService<Body>>(
     bound: &Arc<Bound<S, Grpc>>,
     method: &Arc<GrpcMethod>,
     key: &mut Key,
     parts: Parts,
     read: WholeBody,
-) -> ResponseFuture<Response<ResponseBody>, S::Error>
-where
-    S: Service<Request<Body>, Response = Response<ResBody>, Future: Send, Error: Send + 'static>
-        + Clone
-        + Send
-        + 'static,
-    ResBody: http_body::Body<Error: Into<BoxError>> + Send + 'static,
-{
+) -> Answer<S::Error> {
     let max_len = bound.binding.protocol.max_request;
     let unary =
         message::only(read).and_then(|framed| Unary::new(method, key, &parts, framed, max_len));
     let call = match unary {
         Ok(unary) => UnaryCall {
-            audience: explain::audience(bound.binding.protocol.access.explains.as_ref(), &parts),
+            audience: explain::audience(bound.binding.protocol.common.explains.as_ref(), &parts),
             head: RequestHead(parts),
             unary,
         },
-        Err((reason, body)) => {
-            let request = Request::from_parts(parts, Body::new(body));
-            return ResponseFuture::running(bypass(bound.clone(), request, reason));
-        }
+        Err((reason, body)) => return pass(bound, parts, Body::new(body), reason),
     };
     let pipeline = Pipeline {
         policy: method.policy.as_ref().unwrap_or(&bound.binding.policy),
@@ -102,14 +80,7 @@ struct UnaryCall {
     audience: Audience,
 }
 
-impl<S, ResBody> Query<Arc<Bound<S, Grpc>>> for UnaryCall
-where
-    S: Service<Request<Body>, Response = Response<ResBody>, Future: Send, Error: Send + 'static>
-        + Clone
-        + Send
-        + 'static,
-    ResBody: http_body::Body<Error: Into<BoxError>> + Send + 'static,
-{
+impl<S: InnerService<Body>> Query<Arc<Bound<S, Grpc>>> for UnaryCall {
     type Stored = Stored;
     type Output = Result<Response<ResponseBody>, S::Error>;
 
@@ -121,19 +92,19 @@ where
         self.unary.tags()
     }
 
-    fn responder(&self) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + use<S, ResBody> {
+    fn responder(&self) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + use<S> {
         |stored, served| Ok(stored.response(served))
     }
 
     fn rejection(&self, _: &Arc<Bound<S, Grpc>>, meter: &Meter) -> Option<Self::Output> {
         let (guard, id) = (self.unary.method.guard.as_ref()?, self.unary.id?);
-        let not_found = || Ok(made_up(&Status::not_found(""), plain::REJECTED));
+        let not_found = || Ok(own_response(&Status::not_found(""), plain::REJECTED));
         (!guard.0.admits_for(id, meter)).then(not_found)
     }
 
     fn overloaded() -> Self::Output {
         let status = Status::unavailable("the origin is overloaded or keeps failing");
-        let mut response = made_up(&status, plain::SHED);
+        let mut response = own_response(&status, plain::SHED);
         response.extensions_mut().insert(Overloaded);
         Ok(response)
     }
@@ -141,7 +112,7 @@ where
     fn into_origin(
         self,
         bound: &Arc<Bound<S, Grpc>>,
-    ) -> impl Origin<Output = Self::Output> + use<S, ResBody> {
+    ) -> impl Origin<Output = Self::Output> + use<S> {
         Exchange {
             bound: bound.clone(),
             request: Request::from_parts(self.head.0, replay(self.unary.framed)),
@@ -151,7 +122,7 @@ where
     fn comparer(&self, bound: &Arc<Bound<S, Grpc>>) -> Comparer {
         compare::comparer(
             Some(&self.unary.method.path),
-            bound.binding.protocol.access.unaudited.clone(),
+            bound.binding.protocol.common.unaudited.clone(),
         )
     }
 
@@ -178,7 +149,7 @@ fn listed<'a>(
     parts: &Parts,
 ) -> Result<&'a Arc<GrpcMethod>, Reason> {
     let Grpc {
-        access, methods, ..
+        common, methods, ..
     } = &binding.protocol;
     let is_grpc = |value: &HeaderValue| {
         let essence = value
@@ -202,8 +173,8 @@ fn listed<'a>(
     let has_credentials = parts
         .headers
         .iter()
-        .any(|(name, value)| access.is_credential(name, value));
-    access.start_key(key, parts, has_credentials)?;
+        .any(|(name, value)| common.is_credential(name, value));
+    common.start_key(key, parts, has_credentials)?;
     key.mark(b'/');
     key.text(&method.path);
     for name in ["content-type", "grpc-encoding", "grpc-accept-encoding"] {
@@ -284,8 +255,8 @@ fn replay(framed: Bytes) -> Body {
     Body::new(RequestBody::whole(framed))
 }
 
-fn made_up(status: &Status, cache_status: HeaderValue) -> Response<ResponseBody> {
-    let mut response = plain::made_up(StatusCode::OK, cache_status);
+fn own_response(status: &Status, cache_status: HeaderValue) -> Response<ResponseBody> {
+    let mut response = plain::own_response(StatusCode::OK, cache_status);
     response
         .headers_mut()
         .insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));

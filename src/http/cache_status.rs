@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, header::Entry};
 
 use crate::{
     engine::{Miss, Source},
@@ -31,8 +31,10 @@ pub(super) fn served(source: Source) -> HeaderValue {
 
 /// This cache's line, which is the last.
 fn own_line(headers: &mut HeaderMap) -> Option<&mut HeaderValue> {
-    let lines = headers.iter_mut().filter(|(name, _)| *name == CACHE_STATUS);
-    lines.last().map(|(_, own)| own)
+    match headers.try_entry(CACHE_STATUS) {
+        Ok(Entry::Occupied(lines)) => lines.into_iter().last(),
+        _ => None,
+    }
 }
 
 pub(super) fn restate(headers: &mut HeaderMap, source: Source) {

@@ -1,69 +1,84 @@
 //! HTTP: which requests use the cache, under which key, and what is made of the responses.
+//!
+//! `serve` leads a request through the steps, and each has a folder: `request`, `response`, `stored`.
 
-mod access;
 mod body;
-mod cache_control;
 mod cache_status;
-mod candidate;
-mod collected;
-pub(crate) mod compare;
-mod conditional;
 mod date;
-mod dialect;
-mod exchange;
 pub(crate) mod explain;
-mod ignored;
-mod location;
-pub(crate) mod queries;
-mod range;
-mod read;
-mod replay;
-mod request;
-mod revalidation;
-mod rules;
+pub(crate) mod request;
+mod response;
 mod serve;
-mod storable;
-mod stored;
-mod tee;
-mod write;
+pub(crate) mod stored;
 
 use std::{fmt, sync::Arc};
 
-use self::ignored::Ignored;
+use http::{Request, Response};
+use http_body::Body;
+use tower_service::Service;
+
+use self::request::ignored::Ignored;
+pub(crate) use self::{
+    body::BoxError,
+    request::{
+        body::MAX_REQUEST,
+        ignored::Pattern,
+        options::{CommonOptions, FromParts, RequestHead, Scope},
+    },
+    response::{protocol::Protocol, rules::Rules},
+    serve::{Answer, call},
+};
+pub use self::{
+    body::ResponseBody,
+    request::{body::RequestBody, queries::Queries},
+};
 #[cfg(feature = "tonic")]
 pub(crate) use self::{
-    access::add_field,
     cache_status::{REJECTED, SHED},
-    dialect::{Certainty, Dialect},
-    exchange::Exchange,
-    read::made_up,
-    replay::{BodyReader, WholeBody},
-    serve::bypass,
-    storable::class,
-    stored::Stored,
+    request::{
+        body::{BodyReader, WholeBody},
+        options::add_field,
+        read::own_response,
+    },
+    response::{exchange::Exchange, protocol::Certainty, storable::class},
+    serve::pass,
 };
-pub(crate) use self::{
-    access::{Access, FromParts, RequestHead, Scope},
-    body::BoxError,
-    ignored::Pattern,
-    replay::MAX_REQUEST,
-    rules::Rules,
-    serve::call,
-};
-pub use self::{body::ResponseBody, queries::Queries, replay::RequestBody};
-pub(crate) use crate::error::Overloaded;
-use crate::{directive::Directive, fields, guard::Check};
+use crate::{directive::Directive, guard::Check};
+
+/// What a layer needs of the service behind it, which gets requests with the body `B`.
+pub(crate) trait InnerService<B>:
+    Service<
+        Request<B>,
+        Response = Response<<Self as InnerService<B>>::Body>,
+        Future: Send + 'static,
+        Error: Send + 'static,
+    > + Clone
+    + Send
+    + 'static
+{
+    type Body: Body<Error: Into<BoxError>> + Send + 'static;
+}
+
+impl<S, B, ResBody> InnerService<B> for S
+where
+    S: Service<Request<B>, Response = Response<ResBody>> + Clone + Send + 'static,
+    S::Future: Send + 'static,
+    S::Error: Send + 'static,
+    ResBody: Body<Error: Into<BoxError>> + Send + 'static,
+{
+    type Body = ResBody;
+}
 
 type Classifier = Arc<dyn Fn(&http::response::Parts, &[u8]) -> Directive + Send + Sync>;
 
 /// The protocol of [`CacheLayer::new`](crate::CacheLayer::new): axum, hyper and other HTTP services.
 #[derive(Clone)]
 pub struct Http {
-    pub(crate) access: Access,
+    pub(crate) common: CommonOptions,
     pub(crate) ignored: Ignored,
     pub(crate) rules: Rules,
     pub(crate) key_fn: Option<FromParts>,
-    pub(crate) query_params: Option<Vec<String>>,
+    pub(crate) query_params: Option<Vec<Pattern>>,
     pub(crate) ignores_host: bool,
     pub(crate) honors_no_cache: bool,
     pub(crate) invalidates_on_write: bool,
@@ -74,7 +89,7 @@ pub struct Http {
 impl Http {
     pub(crate) fn new() -> Self {
         Self {
-            access: Access::default(),
+            common: CommonOptions::default(),
             ignored: Ignored::default(),
             rules: Rules::DEFAULT,
             key_fn: None,

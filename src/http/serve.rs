@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use http::{Method, Request, Response, request::Parts};
 use http_body::Body;
-use tower_service::Service;
 
 use super::{
-    BoxError, HttpProtocol, RequestHead, ResponseBody, cache_status, dialect::Dialect, explain,
-    read::ReadRequest, request::Cacheable, write,
+    BoxError, HttpProtocol, InnerService, Protocol, RequestHead, ResponseBody, cache_status,
+    explain,
+    request::{key::Cacheable, read::ReadRequest, write},
 };
 use crate::{
     engine::{Key, Miss},
@@ -17,24 +17,13 @@ use crate::{
     pipeline::{Audience, Binding, Bound},
 };
 
+pub(crate) type Answer<E> = ResponseFuture<Response<ResponseBody>, E>;
+
 #[inline]
-pub(crate) fn call<S, P, B, ResBody>(
-    bound: &Arc<Bound<S, P>>,
+pub(crate) fn call<S: InnerService<B>, B: Body + Send + 'static>(
+    bound: &Arc<Bound<S, impl HttpProtocol>>,
     request: Request<B>,
-) -> ResponseFuture<Response<ResponseBody>, S::Error>
-where
-    S: Service<
-            Request<B>,
-            Response = Response<ResBody>,
-            Future: Send + 'static,
-            Error: Send + 'static,
-        > + Clone
-        + Send
-        + 'static,
-    P: HttpProtocol,
-    B: Body + Send + 'static,
-    ResBody: Body<Error: Into<BoxError>> + Send + 'static,
-{
+) -> Answer<S::Error> {
     if matches!(*request.method(), Method::GET | Method::HEAD) {
         return read(bound, request, None);
     }
@@ -47,24 +36,11 @@ where
 
 /// `content` is the body of a POST or QUERY that was found to be a read.
 #[inline]
-pub(super) fn read<S, P, B, ResBody>(
-    bound: &Arc<Bound<S, P>>,
+pub(super) fn read<S: InnerService<B>, B: Body + Send + 'static>(
+    bound: &Arc<Bound<S, impl HttpProtocol>>,
     request: Request<B>,
     content: Option<&[u8]>,
-) -> ResponseFuture<Response<ResponseBody>, S::Error>
-where
-    S: Service<
-            Request<B>,
-            Response = Response<ResBody>,
-            Future: Send + 'static,
-            Error: Send + 'static,
-        > + Clone
-        + Send
-        + 'static,
-    P: HttpProtocol,
-    B: Body + Send + 'static,
-    ResBody: Body<Error: Into<BoxError>> + Send + 'static,
-{
+) -> Answer<S::Error> {
     let (binding, http) = (&*bound.binding, bound.binding.protocol.http());
     // Made at once and filled in below, so that the request's head is moved only once.
     let (parts, body) = request.into_parts();
@@ -79,7 +55,7 @@ where
     }
     let (mut key, parts) = (Key::new(b'h'), &mut read.head.0);
     binding.add_partition(&mut key);
-    read.audience = explain::audience(http.access.explains.as_ref(), parts);
+    read.audience = explain::audience(http.common.explains.as_ref(), parts);
     let removed = http.ignored.remove(parts);
     let cacheable = http.key(&mut key, parts, &read.body, content);
     // In a dry run the origin gets the request as it came, so that an answer which does depend on
@@ -96,24 +72,11 @@ where
     binding.pipeline().serve(&mut key, read, bound)
 }
 
-pub(super) fn write<S, P, B, ResBody>(
-    bound: &Arc<Bound<S, P>>,
+pub(super) fn write<S: InnerService<B>, B: Body + Send + 'static>(
+    bound: &Arc<Bound<S, impl HttpProtocol>>,
     parts: Parts,
     body: B,
-) -> ResponseFuture<Response<ResponseBody>, S::Error>
-where
-    S: Service<
-            Request<B>,
-            Response = Response<ResBody>,
-            Future: Send + 'static,
-            Error: Send + 'static,
-        > + Clone
-        + Send
-        + 'static,
-    P: HttpProtocol,
-    B: Body + Send + 'static,
-    ResBody: Body<Error: Into<BoxError>> + Send + 'static,
-{
+) -> Answer<S::Error> {
     if !bound.binding.protocol.http().invalidates_on_write {
         return pass(bound, parts, body, Reason::Method);
     }
@@ -129,44 +92,20 @@ where
     })
 }
 
-pub(super) fn pass<S, P, B, ResBody>(
-    bound: &Arc<Bound<S, P>>,
+/// Sends a request past the cache.
+pub(crate) fn pass<S: InnerService<B>, B: Send + 'static>(
+    bound: &Arc<Bound<S, impl Protocol>>,
     parts: Parts,
     body: B,
     reason: Reason,
-) -> ResponseFuture<Response<ResponseBody>, S::Error>
-where
-    S: Service<
-            Request<B>,
-            Response = Response<ResBody>,
-            Future: Send + 'static,
-            Error: Send + 'static,
-        > + Clone
-        + Send
-        + 'static,
-    P: HttpProtocol,
-    B: Body + Send + 'static,
-    ResBody: Body<Error: Into<BoxError>> + Send + 'static,
-{
-    let request = Request::from_parts(parts, body);
-    ResponseFuture::running(bypass(bound.clone(), request, reason))
-}
-
-pub(crate) async fn bypass<S, P, B, ResBody>(
-    bound: Arc<Bound<S, P>>,
-    request: Request<B>,
-    reason: Reason,
-) -> Result<Response<ResponseBody>, S::Error>
-where
-    S: Service<Request<B>, Response = Response<ResBody>> + Clone,
-    P: Dialect,
-    ResBody: Body<Error: Into<BoxError>> + Send + 'static,
-{
-    let (parts, body) = request.into_parts();
-    note_bypass(&bound.binding, &parts, reason);
-    let call = bound.call(Request::from_parts(parts, body));
-    let response = bound.binding.engine.pass(call).await?;
-    Ok(passed(&bound.binding, response, reason))
+) -> Answer<S::Error> {
+    let bound = bound.clone();
+    ResponseFuture::running(async move {
+        note_bypass(&bound.binding, &parts, reason);
+        let call = bound.call(Request::from_parts(parts, body));
+        let response = bound.binding.engine.pass(call).await?;
+        Ok(passed(&bound.binding, response, reason))
+    })
 }
 
 fn note_bypass<P>(binding: &Binding<P>, request: &Parts, reason: Reason) {
@@ -179,12 +118,12 @@ fn note_bypass<P>(binding: &Binding<P>, request: &Parts, reason: Reason) {
 }
 
 fn passed(
-    binding: &Binding<impl Dialect>,
+    binding: &Binding<impl Protocol>,
     mut response: Response<impl Body<Error: Into<BoxError>> + Send + 'static>,
     reason: Reason,
 ) -> Response<ResponseBody> {
     cache_status::append(response.headers_mut(), cache_status::bypassed(reason));
-    if binding.protocol.access().explains.is_some() {
+    if binding.protocol.common().explains.is_some() {
         explain::attach(
             &mut response,
             Miss::Passed(reason).explanation(),

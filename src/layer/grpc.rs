@@ -1,10 +1,10 @@
 //! The options of the gRPC layer.
 
-use super::{CacheLayer, access_options, queries::ReadsRequests};
+use super::{CacheLayer, common_options, queries::ReadsRequests};
 use crate::{
     cache::Cache,
     grpc::{Grpc, GrpcMethod},
-    http::Access,
+    http::CommonOptions,
     policy::Policy,
 };
 
@@ -33,10 +33,10 @@ impl CacheLayer<Grpc> {
         self.with(|grpc| grpc.add(method.into()))
     }
 
-    access_options!();
+    common_options!();
 
-    fn with_access(self, change: impl FnOnce(&mut Access)) -> Self {
-        self.with(|grpc| change(&mut grpc.access))
+    fn with_common(self, change: impl FnOnce(&mut CommonOptions)) -> Self {
+        self.with(|grpc| change(&mut grpc.common))
     }
 }
 

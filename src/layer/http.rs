@@ -4,12 +4,12 @@ use std::{fmt::Display, sync::Arc};
 
 use http::{HeaderName, request, response};
 
-use super::{CacheLayer, access_options};
+use super::{CacheLayer, common_options};
 use crate::{
     cache::Cache,
     directive::Directive,
     guard::{Check, Guard},
-    http::{Access, Http, HttpProtocol, Pattern},
+    http::{CommonOptions, Http, HttpProtocol, Pattern},
     policy::Policy,
 };
 
@@ -37,7 +37,7 @@ impl CacheLayer<Http> {
 
 /// The options of [`new`](CacheLayer::new) and of [`queries`](CacheLayer::queries).
 impl<P: HttpProtocol> CacheLayer<P> {
-    access_options!();
+    common_options!();
 
     /// Only these cookies are credentials. A name may end in `*`, and its case does not matter.
     ///
@@ -90,7 +90,8 @@ impl<P: HttpProtocol> CacheLayer<P> {
     /// ignored. The service still gets the whole query, and must not depend on the rest, not
     /// even in a redirect. [`ignore_query`](Self::ignore_query) takes parameters off instead.
     pub fn query_params(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.with_http(|http| http.query_params = Some(names.into_iter().map(Into::into).collect()))
+        let names = names.into_iter().map(|it| Pattern::literal(&it.into()));
+        self.with_http(|http| http.query_params = Some(names.collect()))
     }
 
     /// Leaves the host out of the key, for a service that answers the same under every name.
@@ -159,7 +160,7 @@ impl<P: HttpProtocol> CacheLayer<P> {
         self.with(|protocol| change(protocol.http_mut()))
     }
 
-    fn with_access(self, change: impl FnOnce(&mut Access)) -> Self {
-        self.with_http(|http| change(&mut http.access))
+    fn with_common(self, change: impl FnOnce(&mut CommonOptions)) -> Self {
+        self.with_http(|http| change(&mut http.common))
     }
 }

@@ -110,13 +110,13 @@ impl<P: fmt::Debug> fmt::Debug for CacheLayer<P> {
     }
 }
 
-/// The options that HTTP and gRPC share, for a type with a method `with_access`.
-macro_rules! access_options {
+/// The options that HTTP and gRPC share, for a type with a method `with_common`.
+macro_rules! common_options {
     () => {
         /// Declares that responses are the same for everyone, so that requests with credentials use
         /// the cache too. Whatever checks those credentials must be outside this layer.
         pub fn public(self) -> Self {
-            self.with_access(|access| access.scope = crate::http::Scope::Public)
+            self.with_common(|common| common.scope = crate::http::Scope::Public)
         }
 
         /// Gives each user entries of their own, which may be `private`. A request for which
@@ -127,8 +127,8 @@ macro_rules! access_options {
             self,
             identity: impl Fn(&::http::request::Parts) -> Option<String> + Send + Sync + 'static,
         ) -> Self {
-            self.with_access(|access| {
-                access.scope = crate::http::Scope::PerUser(std::sync::Arc::new(identity))
+            self.with_common(|common| {
+                common.scope = crate::http::Scope::PerUser(std::sync::Arc::new(identity))
             })
         }
 
@@ -136,12 +136,12 @@ macro_rules! access_options {
         /// `Proxy-Authorization`, `Cookie`, `X-Api-Key`, `Api-Key`, `X-Auth-Token`,
         /// `X-Access-Token`, and any that is marked sensitive.
         pub fn credential_header(self, name: ::http::HeaderName) -> Self {
-            self.with_access(|access| access.credential_headers.push(name))
+            self.with_common(|common| common.credential_headers.push(name))
         }
 
         /// Adds a request header, or gRPC metadata, to the key.
         pub fn key_header(self, name: ::http::HeaderName) -> Self {
-            self.with_access(|access| access.key_headers.push(name))
+            self.with_common(|common| common.key_headers.push(name))
         }
 
         /// Gives each response an [`Explanation`](crate::Explanation) as an extension, which
@@ -151,17 +151,17 @@ macro_rules! access_options {
             self,
             may_see: impl Fn(&::http::request::Parts) -> bool + Send + Sync + 'static,
         ) -> Self {
-            self.with_access(|access| access.explains = Some(std::sync::Arc::new(may_see)))
+            self.with_common(|common| common.explains = Some(std::sync::Arc::new(may_see)))
         }
 
         /// Leaves a response header out when an [audit](crate::Policy::audit) or a
         /// [dry run](Self::dry_run) compares responses. `Date`, request ids and
         /// [the like](crate::manual::audits#what-is-compared) are left out already.
         pub fn audit_ignore_header(self, name: ::http::HeaderName) -> Self {
-            self.with_access(|access| {
-                access.unaudited = access.unaudited.iter().cloned().chain([name]).collect()
+            self.with_common(|common| {
+                common.unaudited = common.unaudited.iter().cloned().chain([name]).collect()
             })
         }
     };
 }
-use access_options;
+use common_options;

@@ -43,8 +43,7 @@ const USUAL_VALUES: [&str; 9] = [
 
 #[derive(Clone)]
 pub(super) struct Maps {
-    /// As a local hit has them, with any `Age` first, so that a hit neither inserts into them nor
-    /// searches them.
+    /// As a local hit has them, with `Age` and `Cache-Status`, so that it inserts nothing.
     pub headers: HeaderMap,
     pub trailers: Option<Box<HeaderMap>>,
 }

@@ -39,12 +39,12 @@ proptest! {
         (shows_age, generated_etag, directed_ttl) in any::<(bool, bool, bool)>(),
     ) {
         let status = StatusCode::from_u16(status).unwrap();
-        let marks = Marks { shows_age, generated_etag, directed_ttl };
-        let bytes = Stored::encode(status, &headers, &body, trailers.as_ref(), marks);
+        let flags = Flags { shows_age, generated_etag, directed_ttl };
+        let bytes = Stored::encode(status, &headers, &body, trailers.as_ref(), flags);
         let stored = Stored::decode(bytes).unwrap();
         let (mut head, read) = stored.response(SERVED).into_parts();
 
-        prop_assert_eq!(stored.marks, marks);
+        prop_assert_eq!(stored.flags, flags);
         prop_assert!(head.headers.remove(CACHE_STATUS).is_some());
         prop_assert_eq!(head.headers.remove(header::AGE), shows_age.then(|| 3.into()));
         prop_assert_eq!((head.status, &head.headers), (status, &headers));
@@ -60,8 +60,8 @@ proptest! {
         trailers in option::of(fields()),
         damage in damage(),
     ) {
-        let marks = Marks { shows_age: true, ..Marks::default() };
-        let bytes = Stored::encode(StatusCode::OK, &headers, b"body", trailers.as_ref(), marks);
+        let flags = Flags { shows_age: true, ..Flags::default() };
+        let bytes = Stored::encode(StatusCode::OK, &headers, b"body", trailers.as_ref(), flags);
         let bytes = damaged(&bytes, &damage);
         let len = bytes.len();
         if let Some(stored) = Stored::decode(bytes.into()) {
@@ -98,12 +98,12 @@ fn kept_maps_give_the_same_response_as_built_ones() {
     let headers = HeaderMap::from_iter(
         headers.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())),
     );
-    let marks = Marks {
+    let flags = Flags {
         shows_age: true,
-        ..Marks::default()
+        ..Flags::default()
     };
     let stored =
-        Stored::decode(Stored::encode(StatusCode::OK, &headers, b"", None, marks)).unwrap();
+        Stored::decode(Stored::encode(StatusCode::OK, &headers, b"", None, flags)).unwrap();
     let hit = || {
         stored
             .response(Served {

@@ -12,7 +12,11 @@ use proptest::{
 use crate::{
     ResponseBody,
     engine::Tags,
-    http::{cache_control::CacheControl, conditional, fields, range, storable},
+    fields,
+    http::{
+        response::{cache_control::CacheControl, storable},
+        stored::{conditional, range},
+    },
     tests::properties::seeded,
 };
 

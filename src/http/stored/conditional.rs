@@ -9,10 +9,13 @@ use http::{
     },
 };
 
-use super::{body::ResponseBody, date, fields};
+use crate::{
+    fields,
+    http::{ResponseBody, date},
+};
 
 /// A fill must bring the whole response, whatever its own caller has already.
-pub(super) fn take_conditions(request: &mut HeaderMap) -> Option<HeaderMap> {
+pub(crate) fn take_conditions(request: &mut HeaderMap) -> Option<HeaderMap> {
     let names = [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE];
     let conditions = names
         .iter()
@@ -25,7 +28,7 @@ pub(super) fn take_conditions(request: &mut HeaderMap) -> Option<HeaderMap> {
 }
 
 /// Turns the response into a 304 if the request says that the client has it.
-pub(super) fn apply(request: &HeaderMap, response: &mut Response<ResponseBody>) {
+pub(crate) fn apply(request: &HeaderMap, response: &mut Response<ResponseBody>) {
     if response.status().is_success() && is_unmodified(request, response.headers()) {
         *response.status_mut() = StatusCode::NOT_MODIFIED;
         *response.body_mut() = ResponseBody::default();
@@ -55,13 +58,13 @@ fn is_unmodified(request: &HeaderMap, response: &HeaderMap) -> bool {
 }
 
 /// A strong entity tag that is the same for the same body, in every process and release.
-pub(super) fn etag_of(body: &[u8]) -> Option<HeaderValue> {
+pub(crate) fn etag_of(body: &[u8]) -> Option<HeaderValue> {
     format!("\"{}\"", &blake3::hash(body).to_hex()[..32])
         .try_into()
         .ok()
 }
 
-pub(super) fn is_weak_match(etag: &HeaderValue, other: &HeaderValue) -> bool {
+pub(crate) fn is_weak_match(etag: &HeaderValue, other: &HeaderValue) -> bool {
     opaque(etag.as_bytes()) == opaque(other.as_bytes())
 }
 

@@ -13,11 +13,10 @@ use futures_util::stream;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::StreamBody;
 
-use super::{
-    body::{BoxError, ResponseBody},
-    collected::Collected,
+use crate::{
+    http::body::{BoxError, Collected, ResponseBody},
+    observe::Reason,
 };
-use crate::observe::Reason;
 
 pub(crate) const MAX_REQUEST: usize = 64 << 10;
 

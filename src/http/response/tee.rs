@@ -19,12 +19,9 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{
-    body::{BoxError, ResponseBody},
-    collected::Collected,
-};
 use crate::{
     engine::{Engine, Presence, Reservation},
+    http::body::{BoxError, Collected, ResponseBody},
     observe::Reason,
 };
 
@@ -32,7 +29,7 @@ use crate::{
 const FRAME_OVERHEAD: usize = 128;
 const NO_ROOM: Stop = Stop::Unstorable(Reason::BuffersFull);
 
-pub(super) struct Tee<'a> {
+pub(crate) struct Tee<'a> {
     engine: &'a Engine,
     source: ResponseBody,
     /// The length at which the caller's client takes the body for complete.
@@ -54,12 +51,12 @@ pub(super) struct Tee<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Pause {
+pub(crate) enum Pause {
     ForOrigin,
     ForClient,
 }
 
-pub(super) enum Stop {
+pub(crate) enum Stop {
     Unstorable(Reason),
     Failed(Reason),
 }
@@ -218,7 +215,7 @@ impl<'a> Tee<'a> {
 }
 
 /// The body as the fill's own caller gets it.
-pub(super) struct Relayed {
+pub(crate) struct Relayed {
     pieces: mpsc::UnboundedReceiver<Piece>,
     rest: Option<ResponseBody>,
     /// The bytes still to come, if the origin said.

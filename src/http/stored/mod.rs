@@ -1,6 +1,9 @@
-//! A response as an entry holds it, and its part of the stored format.
+//! The last step: a response as an entry holds it, and the answers that are made from it.
 
+pub(crate) mod compare;
+pub(super) mod conditional;
 mod maps;
+pub(super) mod range;
 
 use std::time::Duration;
 
@@ -8,8 +11,11 @@ use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
 
 use self::maps::{EncodedFields, Maps};
-use super::{body::ResponseBody, cache_status, fields};
-use crate::engine::{Payload, Served, Source};
+use super::{ResponseBody, cache_status};
+use crate::{
+    engine::{Payload, Served, Source},
+    fields,
+};
 
 const HAS_TRAILERS: u8 = 1;
 const SHOWS_AGE: u8 = 2;
@@ -19,7 +25,7 @@ const DIRECTED_TTL: u8 = 8;
 
 /// What an entry notes about a response besides its fields.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Marks {
+pub(crate) struct Flags {
     pub shows_age: bool,
     /// Its `ETag` is the cache's, and means nothing to the origin.
     pub generated_etag: bool,
@@ -31,7 +37,7 @@ pub(crate) struct Stored {
     status: StatusCode,
     fields: EncodedFields,
     pub body: Bytes,
-    pub marks: Marks,
+    pub flags: Flags,
     /// The age it came with; `None` if hits show none.
     age: Option<Duration>,
 }
@@ -45,9 +51,9 @@ impl Stored {
         *response.status_mut() = self.status;
         *response.headers_mut() = headers;
         if let Some(seconds @ 1..) = age.map(|age| age.as_secs())
-            && let Some(first) = response.headers_mut().values_mut().next()
+            && let Some(shown) = response.headers_mut().get_mut(header::AGE)
         {
-            *first = age_value(seconds);
+            *shown = age_value(seconds);
         }
         if served.source != Source::Local {
             cache_status::restate(response.headers_mut(), served.source);
@@ -82,17 +88,17 @@ impl Stored {
         headers: &HeaderMap,
         body: &[u8],
         trailers: Option<&HeaderMap>,
-        marks: Marks,
+        flags: Flags,
     ) -> Bytes {
-        let flags = [
+        let bits = [
             (trailers.is_some(), HAS_TRAILERS),
-            (marks.shows_age, SHOWS_AGE),
-            (marks.generated_etag, GENERATED_ETAG),
-            (marks.directed_ttl, DIRECTED_TTL),
+            (flags.shows_age, SHOWS_AGE),
+            (flags.generated_etag, GENERATED_ETAG),
+            (flags.directed_ttl, DIRECTED_TTL),
         ];
         let mut head = Vec::with_capacity(512);
         head.put_u16(status.as_u16());
-        head.put_u8(flags.iter().map(|&(set, flag)| u8::from(set) * flag).sum());
+        head.put_u8(bits.iter().map(|&(set, bit)| u8::from(set) * bit).sum());
         put_fields(
             &mut head,
             end_to_end(headers)
@@ -118,7 +124,7 @@ impl Payload for Stored {
             status,
             fields,
             body: bytes,
-            marks: Marks {
+            flags: Flags {
                 shows_age,
                 generated_etag: flags & GENERATED_ETAG != 0,
                 directed_ttl: flags & DIRECTED_TTL != 0,

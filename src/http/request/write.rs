@@ -15,7 +15,7 @@ use crate::{
 const FLEET_WAIT: Duration = Duration::from_millis(100);
 
 /// Every method that is not registered as safe. `CONNECT` is not, but changes no resource.
-pub(super) fn is_write(method: &Method) -> bool {
+pub(crate) fn is_write(method: &Method) -> bool {
     !method.is_safe()
         && !matches!(
             method.as_str(),
@@ -24,7 +24,7 @@ pub(super) fn is_write(method: &Method) -> bool {
 }
 
 /// What a write invalidates, as far as its request says.
-pub(super) struct Written {
+pub(crate) struct Written {
     pub tags: Vec<Tag>,
     pub base: Base,
 }
@@ -40,7 +40,7 @@ fn located<B, E>(base: &Base, result: &Result<Response<B>, E>) -> Option<Vec<Tag
 }
 
 /// Runs a write that has reached the service, and invalidates unless it ends in 4xx.
-pub(super) async fn invalidating<F, B: 'static, E: 'static>(
+pub(crate) async fn invalidating<F, B: 'static, E: 'static>(
     engine: &Arc<Engine>,
     Written { tags, base }: Written,
     write: F,

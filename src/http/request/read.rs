@@ -3,21 +3,22 @@
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header::RETRY_AFTER};
-use http_body::Body;
-use tower_service::Service;
 
-use super::{
-    BoxError, HttpProtocol, Overloaded, RequestHead, ResponseBody, cache_status, compare,
-    conditional, exchange::Exchange, explain, range, request::Cacheable, stored::Stored,
-};
+use super::{key::Cacheable, options::RequestHead};
 use crate::{
     engine::{Comparer, Origin, Role, Selector, Served, Tags},
+    error::Overloaded,
+    http::{
+        HttpProtocol, InnerService, ResponseBody, cache_status, explain,
+        response::exchange::Exchange,
+        stored::{Stored, compare, conditional, range},
+    },
     observe::{Explanation, Meter, Reason},
     pipeline::{Audience, Bound, Query},
 };
 
 /// A request that may use the cache.
-pub(super) struct ReadRequest<B> {
+pub(crate) struct ReadRequest<B> {
     pub head: RequestHead,
     pub body: B,
     pub cacheable: Cacheable,
@@ -35,15 +36,11 @@ impl<B> ReadRequest<B> {
     }
 }
 
-impl<S, P, B, ResBody> Query<Arc<Bound<S, P>>> for ReadRequest<B>
+impl<S, P, B> Query<Arc<Bound<S, P>>> for ReadRequest<B>
 where
-    S: Service<Request<B>, Response = Response<ResBody>, Future: Send, Error: Send + 'static>
-        + Clone
-        + Send
-        + 'static,
+    S: InnerService<B>,
     P: HttpProtocol,
     B: Send + 'static,
-    ResBody: Body<Error: Into<BoxError>> + Send + 'static,
 {
     type Stored = Stored;
     type Output = Result<Response<ResponseBody>, S::Error>;
@@ -78,9 +75,7 @@ where
         self.cacheable.tags(&self.head.0)
     }
 
-    fn responder(
-        &self,
-    ) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + use<S, P, B, ResBody> {
+    fn responder(&self) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + use<S, P, B> {
         let (head_only, conditions) = (self.is_head(), self.conditions().cloned());
         move |stored, served| Ok(respond(stored, served, head_only, conditions.as_ref()))
     }
@@ -92,12 +87,12 @@ where
 
     fn rejection(&self, bound: &Arc<Bound<S, P>>, meter: &Meter) -> Option<Self::Output> {
         let guard = bound.binding.protocol.http().guard.as_ref()?;
-        let not_found = || Ok(made_up(StatusCode::NOT_FOUND, cache_status::REJECTED));
+        let not_found = || Ok(own_response(StatusCode::NOT_FOUND, cache_status::REJECTED));
         guard.rejects(&self.head.0, meter).then(not_found)
     }
 
     fn overloaded() -> Self::Output {
-        let mut response = made_up(StatusCode::SERVICE_UNAVAILABLE, cache_status::SHED);
+        let mut response = own_response(StatusCode::SERVICE_UNAVAILABLE, cache_status::SHED);
         response
             .headers_mut()
             .insert(RETRY_AFTER, HeaderValue::from_static("1"));
@@ -108,7 +103,7 @@ where
     fn into_origin(
         self,
         bound: &Arc<Bound<S, P>>,
-    ) -> impl Origin<Output = Self::Output> + use<S, P, B, ResBody> {
+    ) -> impl Origin<Output = Self::Output> + use<S, P, B> {
         Exchange {
             bound: bound.clone(),
             request: Request::from_parts(self.head.0, self.body),
@@ -118,7 +113,7 @@ where
     fn comparer(&self, bound: &Arc<Bound<S, P>>) -> Comparer {
         compare::comparer(
             explain::route(&self.head.0),
-            bound.binding.protocol.http().access.unaudited.clone(),
+            bound.binding.protocol.http().common.unaudited.clone(),
         )
     }
 
@@ -160,7 +155,10 @@ fn respond(
 }
 
 /// An empty response of the cache's own.
-pub(crate) fn made_up(status: StatusCode, cache_status: HeaderValue) -> Response<ResponseBody> {
+pub(crate) fn own_response(
+    status: StatusCode,
+    cache_status: HeaderValue,
+) -> Response<ResponseBody> {
     let mut response = Response::default();
     *response.status_mut() = status;
     cache_status::append(response.headers_mut(), cache_status);

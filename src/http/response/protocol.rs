@@ -2,18 +2,19 @@
 
 use http::{HeaderMap, response::Parts};
 
-use super::{Access, HttpProtocol, Rules, conditional, storable};
+use super::{rules::Rules, storable};
 use crate::{
     directive::{Class, Directive},
+    http::{CommonOptions, HttpProtocol, stored::conditional},
     observe::Reason,
 };
 
 /// Where HTTP and gRPC differ in a fill.
-pub(crate) trait Dialect: Send + Sync + 'static {
+pub(crate) trait Protocol: Send + Sync + 'static {
     /// Whether its responses have a `Date`, and its hits an `Age`.
     const SHOWS_AGE: bool;
 
-    fn access(&self) -> &Access;
+    fn common(&self) -> &CommonOptions;
 
     fn rules(&self) -> &Rules {
         const { &Rules::DEFAULT }
@@ -42,11 +43,11 @@ pub(crate) enum Certainty {
     Tentative,
 }
 
-impl<P: HttpProtocol> Dialect for P {
+impl<P: HttpProtocol> Protocol for P {
     const SHOWS_AGE: bool = true;
 
-    fn access(&self) -> &Access {
-        &self.http().access
+    fn common(&self) -> &CommonOptions {
+        &self.http().common
     }
 
     fn rules(&self) -> &Rules {
@@ -63,7 +64,7 @@ impl<P: HttpProtocol> Dialect for P {
         }
         let classified_later =
             self.http().classifier.is_some() && directive.class != Some(Class::Skipped);
-        let by_status = self.rules().class(head, self.access().is_per_user());
+        let by_status = self.rules().class(head, self.common().is_per_user());
         let class = directive.verdict(by_status);
         (
             class,

@@ -7,7 +7,7 @@ use http::{
 
 /// Where a write was sent, which its response's references are relative to.
 #[derive(Clone)]
-pub(super) struct Base {
+pub(crate) struct Base {
     uri: Uri,
     host: Option<String>,
 }

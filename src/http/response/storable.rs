@@ -5,10 +5,11 @@ use http::{
     header::{CONTENT_TYPE, SET_COOKIE, VARY},
 };
 
-use super::{cache_control::CacheControl, fields};
+use super::cache_control::CacheControl;
 use crate::{
     directive::Class,
     engine::{Tags, user_tag},
+    fields,
     observe::Reason,
 };
 
@@ -26,7 +27,7 @@ pub(crate) fn class(status: StatusCode) -> Class {
 }
 
 /// Whether the status says that this is not the whole resource, which no directive can overrule.
-pub(super) fn is_partial(status: StatusCode) -> bool {
+pub(crate) fn is_partial(status: StatusCode) -> bool {
     status.is_informational()
         || matches!(
             status,
@@ -35,7 +36,7 @@ pub(super) fn is_partial(status: StatusCode) -> bool {
 }
 
 /// Refuses headers or trailers that are meant for one caller.
-pub(super) fn check_shareable(
+pub(crate) fn check_shareable(
     fields: &HeaderMap,
     control: &CacheControl,
     per_user: bool,
@@ -64,7 +65,7 @@ fn is_endless(content_type: &http::HeaderValue) -> bool {
 
 /// The request headers that select the variant, in one spelling. A name that is `*` or no name at
 /// all could be anything about the request.
-pub(super) fn vary(headers: &HeaderMap) -> Result<Option<Box<str>>, Reason> {
+pub(crate) fn vary(headers: &HeaderMap) -> Result<Option<Box<str>>, Reason> {
     let names =
         fields::list(headers, VARY).flat_map(|member| fields::members(fields::unquoted(member)));
     let name = |name| {
@@ -81,7 +82,7 @@ pub(super) fn vary(headers: &HeaderMap) -> Result<Option<Box<str>>, Reason> {
 }
 
 /// CDNs differ on whether a space separates tags or is part of one, so both readings count.
-pub(super) fn add_tags(tags: &mut Tags, fields: &HeaderMap) {
+pub(crate) fn add_tags(tags: &mut Tags, fields: &HeaderMap) {
     tags.extend(fields::list(fields, CACHE_TAG));
     let spaced =
         fields::list(fields, CACHE_TAG).filter(|tag| tag.iter().any(u8::is_ascii_whitespace));

@@ -10,11 +10,10 @@ use http::{
     header::{AGE, CACHE_CONTROL, DATE, EXPIRES},
 };
 
-use super::{date, fields};
-use crate::engine::Declared;
+use crate::{engine::Declared, fields, http::date};
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct CacheControl {
+pub(crate) struct CacheControl {
     pub no_store: bool,
     /// With a list of fields too, as is `private`: storing the rest is allowed, but never needed.
     pub no_cache: bool,
@@ -123,7 +122,7 @@ fn take_while<'a>(text: &mut &'a [u8], wanted: impl Fn(u8) -> bool) -> &'a [u8] 
 }
 
 /// How long a cache nearer to the origin has held the response.
-pub(super) fn age(headers: &HeaderMap) -> Duration {
+pub(crate) fn age(headers: &HeaderMap) -> Duration {
     fields::list(headers, AGE)
         .next()
         .and_then(fields::seconds)

@@ -8,29 +8,28 @@ use http::{
     response::Parts,
 };
 
-use super::{
-    body::ResponseBody,
-    cache_status::CACHE_STATUS,
-    conditional,
-    stored::{self, Stored},
-};
 use crate::{
     directive::Directive,
     engine::{Entry, Served, Source, Ticket},
+    http::{
+        ResponseBody,
+        cache_status::CACHE_STATUS,
+        stored::{self, Stored, conditional},
+    },
 };
 
 /// To a POST, `If-None-Match` means "fail if it matches".
-pub(super) fn can_be_conditional(method: &Method) -> bool {
+pub(crate) fn can_be_conditional(method: &Method) -> bool {
     method != Method::POST
 }
 
-pub(super) fn has_validator(head: &Parts) -> bool {
+pub(crate) fn has_validator(head: &Parts) -> bool {
     let has = |name| head.headers.contains_key(name);
     head.status.is_success() && (has(ETAG) || has(LAST_MODIFIED))
 }
 
 /// An expired entry whose validators have gone to the origin.
-pub(super) struct Revalidation {
+pub(crate) struct Revalidation {
     entry: Arc<Entry>,
     /// As the origin sent it.
     response: Response<ResponseBody>,
@@ -49,7 +48,7 @@ impl Revalidation {
         for name in [AGE, DATE, CACHE_STATUS] {
             head.headers.remove(name);
         }
-        if stored.marks.generated_etag {
+        if stored.flags.generated_etag {
             head.headers.remove(ETAG);
         }
         if !has_validator(&head) {
@@ -63,7 +62,7 @@ impl Revalidation {
         Some(Self {
             entry: entry.clone(),
             response: Response::from_parts(head, body),
-            directed_ttl: stored.marks.directed_ttl.then(|| entry.fresh_for()),
+            directed_ttl: stored.flags.directed_ttl.then(|| entry.fresh_for()),
         })
     }
 

@@ -1,5 +1,4 @@
-//! Whose entries a request may use, and the other options and parts of its key that HTTP and gRPC
-//! have in common.
+//! The options that HTTP and gRPC have in common, and their part of a key.
 
 use std::sync::Arc;
 
@@ -9,16 +8,17 @@ use http::{
     request::Parts,
 };
 
-use super::{explain::Authorizer, fields};
 use crate::{
     engine::{Key, Selector},
+    fields,
+    http::explain::Authorizer,
     observe::Reason,
 };
 
 pub(crate) type FromParts = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
 
 #[derive(Clone, Default)]
-pub(crate) struct Access {
+pub(crate) struct CommonOptions {
     pub scope: Scope,
     pub credential_headers: Vec<HeaderName>,
     pub key_headers: Vec<HeaderName>,
@@ -36,7 +36,7 @@ pub(crate) enum Scope {
     PerUser(FromParts),
 }
 
-impl Access {
+impl CommonOptions {
     #[inline]
     pub fn is_credential(&self, name: &HeaderName, value: &HeaderValue) -> bool {
         value.is_sensitive()

@@ -11,9 +11,9 @@ use http::{
 
 use super::{
     cache_control::{self, CacheControl},
-    date, storable,
+    storable,
 };
-use crate::{directive::Class, policy::Policy};
+use crate::{directive::Class, http::date, policy::Policy};
 
 /// Under RFC 9111, `no-cache` needs an expired entry to be kept, whatever the policy.
 const RFC_RETENTION: Duration = Duration::from_secs(3600);
@@ -34,13 +34,13 @@ impl Rules {
     };
 
     /// How long an expired entry is kept for asking the origin whether it changed.
-    pub(super) fn retention(&self, policy: &Policy) -> Duration {
+    pub(crate) fn retention(&self, policy: &Policy) -> Duration {
         let usual = self.rfc9111.then_some(RFC_RETENTION);
         policy.retention().or(usual).unwrap_or_default()
     }
 
     /// The directives that hold for this cache.
-    pub(super) fn control(&self, head: &Parts, can_revalidate: bool) -> CacheControl {
+    pub(crate) fn control(&self, head: &Parts, can_revalidate: bool) -> CacheControl {
         let mut control = CacheControl::parse(&head.headers);
         let targeted = |name| CacheControl::targeted(&head.headers, name);
         if let Some(mut targeted) = self.targeted.iter().find_map(targeted) {
@@ -62,7 +62,7 @@ impl Rules {
     }
 
     /// The status's own class, unless a stated lifetime makes a value of it.
-    pub(super) fn class(&self, head: &Parts, per_user: bool) -> Class {
+    pub(crate) fn class(&self, head: &Parts, per_user: bool) -> Class {
         let class = storable::class(head.status);
         let may_be_value = match head.status.as_u16() {
             _ if matches!(class, Class::Value | Class::Absent) => false,
@@ -85,7 +85,7 @@ impl Rules {
     }
 
     /// Under RFC 9111, restates `Age` with what `Date` and the request's `delay` add to it.
-    pub(super) fn correct_age(&self, response: &mut HeaderMap, delay: Duration) {
+    pub(crate) fn correct_age(&self, response: &mut HeaderMap, delay: Duration) {
         if !self.rfc9111 {
             return;
         }

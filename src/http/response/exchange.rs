@@ -9,15 +9,10 @@ use http::{
 };
 use http_body::Body;
 use tokio::time::{Instant, timeout};
-use tower_service::Service;
 
 use super::{
-    body::{BoxError, ResponseBody},
-    cache_status,
     candidate::{Candidate, Renewal},
-    conditional,
-    dialect::Dialect,
-    fields,
+    protocol::Protocol,
     revalidation::{self, Revalidation},
     storable,
     tee::{Pause, Relayed, Stop, Tee},
@@ -25,6 +20,8 @@ use super::{
 use crate::{
     directive::Class,
     engine::{Buffers, Draft, Ending, Engine, Miss, Origin, Outcome, Responder, Ticket},
+    fields,
+    http::{InnerService, ResponseBody, cache_status, stored::conditional},
     observe::Reason,
     pipeline::{Binding, Bound},
 };
@@ -34,15 +31,11 @@ pub(crate) struct Exchange<S, P, B> {
     pub request: Request<B>,
 }
 
-impl<S, P, B, ResBody> Origin for Exchange<S, P, B>
+impl<S, P, B> Origin for Exchange<S, P, B>
 where
-    S: Service<Request<B>, Response = Response<ResBody>, Future: Send, Error: Send + 'static>
-        + Clone
-        + Send
-        + 'static,
-    P: Dialect,
+    S: InnerService<B>,
+    P: Protocol,
     B: Send + 'static,
-    ResBody: Body<Error: Into<BoxError>> + Send + 'static,
 {
     type Output = Result<Response<ResponseBody>, S::Error>;
 
@@ -50,19 +43,19 @@ where
         let Binding {
             engine,
             policy,
-            protocol: dialect,
+            protocol,
             ..
         } = &*self.bound.binding;
         let mut renewal = Renewal {
             retention: match revalidation::can_be_conditional(self.request.method()) {
-                true => dialect.rules().retention(policy),
+                true => protocol.rules().retention(policy),
                 false => Duration::ZERO,
             },
             directed_ttl: None,
         };
         let (mut conditions, mut asked) = (None, None);
         if ticket.is_awaited() {
-            conditions = dialect.detach(self.request.headers_mut());
+            conditions = protocol.detach(self.request.headers_mut());
             if !renewal.retention.is_zero() {
                 asked = Revalidation::begin(&ticket, self.request.headers_mut());
             }
@@ -89,14 +82,15 @@ where
         let is_partial = is_head || storable::is_partial(head.status);
         if !ticket.is_kept() || (ticket.is_dry_run() && is_partial) {
             // A fill around this one still needs its tags, and a stale value may stand in for it.
-            let Candidate { head, class, .. } = Candidate::new(head, dialect, renewal, &mut ticket);
+            let Candidate { head, class, .. } =
+                Candidate::new(head, protocol, renewal, &mut ticket);
             let failed = Ending::unshared(class, Reason::Status).is_failure();
             return caller.answer(Response::from_parts(head, body), None, failed);
         }
-        dialect
+        protocol
             .rules()
             .correct_age(&mut head.headers, began.elapsed());
-        let candidate = Candidate::new(head, dialect, renewal, &mut ticket);
+        let candidate = Candidate::new(head, protocol, renewal, &mut ticket);
         keep(candidate, body, engine, ticket, caller).await;
     }
 }
@@ -128,7 +122,7 @@ impl<E> Caller<E> {
 }
 
 /// Completes the ticket with the response, and gives the caller its own copy.
-async fn keep<P: Dialect, E>(
+async fn keep<P: Protocol, E>(
     mut candidate: Candidate<'_, P>,
     mut body: ResponseBody,
     engine: &Engine,
@@ -160,7 +154,7 @@ async fn keep<P: Dialect, E>(
 }
 
 /// As [`keep`], for a body that its caller gets as it comes.
-async fn relay<P: Dialect, E>(
+async fn relay<P: Protocol, E>(
     mut candidate: Candidate<'_, P>,
     (mut tee, own_body): (Tee<'_>, Relayed),
     engine: &Engine,

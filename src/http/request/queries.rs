@@ -2,12 +2,16 @@
 
 use std::{fmt, sync::Arc};
 
-use http::{Method, Request, Response, request::Parts};
+use http::{Method, Request, request::Parts};
 use http_body::Body;
-use tower_service::Service;
 
-use super::{BoxError, Http, HttpProtocol, RequestBody, ResponseBody, replay::BodyReader, serve};
-use crate::{future::ResponseFuture, observe::Reason, pipeline::Bound};
+use super::body::{BodyReader, RequestBody};
+use crate::{
+    future::ResponseFuture,
+    http::{Answer, Http, HttpProtocol, InnerService, serve},
+    observe::Reason,
+    pipeline::Bound,
+};
 
 type IsRead = Arc<dyn Fn(&Parts, &[u8]) -> bool + Send + Sync>;
 
@@ -36,21 +40,10 @@ impl fmt::Debug for Queries {
     }
 }
 
-pub(crate) fn call<S, ResBody>(
+pub(crate) fn call<S: InnerService<RequestBody>>(
     bound: &Arc<Bound<S, Queries>>,
     request: Request<RequestBody>,
-) -> ResponseFuture<Response<ResponseBody>, S::Error>
-where
-    S: Service<
-            Request<RequestBody>,
-            Response = Response<ResBody>,
-            Future: Send + 'static,
-            Error: Send + 'static,
-        > + Clone
-        + Send
-        + 'static,
-    ResBody: Body<Error: Into<BoxError>> + Send + 'static,
-{
+) -> Answer<S::Error> {
     if request.method() != Method::POST && request.method() != "QUERY" {
         return serve::call(bound, request);
     }

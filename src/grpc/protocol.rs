@@ -6,15 +6,15 @@ use tonic::Code;
 use super::{Grpc, message};
 use crate::{
     directive::{Class, Directive},
-    http::{self as plain, Access, Certainty, Dialect},
+    http::{self as plain, Certainty, CommonOptions, Protocol},
     observe::Reason,
 };
 
-impl Dialect for Grpc {
+impl Protocol for Grpc {
     const SHOWS_AGE: bool = false;
 
-    fn access(&self) -> &Access {
-        &self.access
+    fn common(&self) -> &CommonOptions {
+        &self.common
     }
 
     /// The server goes on enforcing the leader's deadline for the leader alone.

@@ -27,7 +27,7 @@ pub(crate) struct Pattern {
 }
 
 /// What came off a request, for the case that it goes past the cache after all.
-pub(super) struct Removed {
+pub(crate) struct Removed {
     cookies: Vec<HeaderValue>,
     uri: Option<Uri>,
     #[cfg(feature = "axum")]
@@ -43,8 +43,17 @@ impl Pattern {
         }
     }
 
-    /// Whether it matches the name of `name=value`, or of `name[key]=value`.
-    fn matches(&self, pair: &[u8]) -> bool {
+    /// A name in which `*` and `%` mean nothing.
+    pub fn literal(name: &str) -> Self {
+        Self {
+            start: name.bytes().map(fold).collect(),
+            is_open: false,
+        }
+    }
+
+    /// Whether it matches the name of `name=value`. Errs towards yes, by any spelling that a
+    /// framework might read as that name: `%69d`, `ID`, `id[]`.
+    pub fn matches(&self, pair: &[u8]) -> bool {
         let name = pair.split(|&byte| byte == b'=').next().unwrap_or_default();
         let mut name = folded(name.trim_ascii());
         self.start.iter().all(|&byte| name.next() == Some(byte))
@@ -53,16 +62,20 @@ impl Pattern {
 }
 
 fn folded(name: &[u8]) -> impl Iterator<Item = u8> {
-    percent_decode(name).map(|byte| match byte {
+    percent_decode(name).map(fold)
+}
+
+fn fold(byte: u8) -> u8 {
+    match byte {
         b'+' => b' ',
         byte => byte.to_ascii_lowercase(),
-    })
+    }
 }
 
 impl Ignored {
     /// `None` if the layer ignores nothing.
     #[inline]
-    pub(super) fn remove(&self, parts: &mut Parts) -> Option<Removed> {
+    pub(crate) fn remove(&self, parts: &mut Parts) -> Option<Removed> {
         (self.session_cookies.is_some() || !self.params.is_empty()).then(|| self.remove_all(parts))
     }
 

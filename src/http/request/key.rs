@@ -7,21 +7,19 @@ use http::{
     uri::Scheme,
 };
 use http_body::Body;
-use percent_encoding::percent_decode_str;
 
-use super::{
-    Http, access::add_field, cache_control::CacheControl, fields, location::Base, range,
-    write::Written,
-};
+use super::{location::Base, options::add_field, write::Written};
 use crate::{
     engine::{Key, Tags, key_tag, path_tag},
+    fields,
+    http::{Http, response::cache_control::CacheControl, stored::range},
     observe::Reason,
     spelling,
 };
 
 /// What a cacheable request has besides its key.
 #[derive(Default)]
-pub(super) struct Cacheable {
+pub(crate) struct Cacheable {
     pub conditional: bool,
     pub ranged: bool,
     /// What the key function gave.
@@ -58,7 +56,7 @@ fn uris(parts: &Parts) -> (&Uri, Option<&Uri>) {
 impl Http {
     /// What a write invalidates. Its path is not enough: a request for another path may have filled
     /// the entry under its key.
-    pub(super) fn written(&self, parts: &Parts) -> Written {
+    pub(crate) fn written(&self, parts: &Parts) -> Written {
         let custom_key = self.key_fn.as_ref().and_then(|key_fn| key_fn(parts));
         let tags = paths(parts).map(path_tag);
         Written {
@@ -70,7 +68,7 @@ impl Http {
     /// Builds the key of a read, in one pass over its headers. `content` is its body, if that was
     /// read for the key.
     #[inline]
-    pub(super) fn key(
+    pub(crate) fn key(
         &self,
         key: &mut Key,
         parts: &Parts,
@@ -80,7 +78,7 @@ impl Http {
         let (mut host, mut credentials, mut has_body) = (None, false, false);
         let (mut conditional, mut ranged) = (false, false);
         for (name, value) in &parts.headers {
-            credentials |= self.access.is_credential(name, value);
+            credentials |= self.common.is_credential(name, value);
             match *name {
                 // Which of two the service would go by is unknown.
                 header::HOST if host.replace(value).is_some_and(|first| first != value) => {
@@ -117,7 +115,7 @@ impl Http {
         if self.honors_no_cache && wants_origin(parts) {
             return Err(Reason::ClientNoCache);
         }
-        self.access.start_key(key, parts, credentials)?;
+        self.common.start_key(key, parts, credentials)?;
         let custom_key = match &self.key_fn {
             Some(key_fn) => Some(key_fn(parts).ok_or(Reason::NoKey)?),
             None => None,
@@ -178,7 +176,7 @@ impl Http {
         for wanted in chosen {
             let pairs = uri.query().unwrap_or_default().split('&');
             pairs
-                .filter(|pair| is_param(pair, wanted))
+                .filter(|pair| wanted.matches(pair.as_bytes()))
                 .for_each(|pair| key.text(pair));
         }
     }
@@ -217,23 +215,6 @@ fn add_host(key: &mut Key, name: &[u8]) {
     key.mark(b'@');
     key.extend_lowercase(name);
     key.end();
-}
-
-/// Errs towards yes, by any spelling that a framework might read as `wanted`: `%69d`, `ID`, `id[]`.
-fn is_param(pair: &str, wanted: &str) -> bool {
-    let fold = |byte: u8| {
-        if byte == b'+' {
-            b' '
-        } else {
-            byte.to_ascii_lowercase()
-        }
-    };
-    let mut name = percent_decode_str(pair.split('=').next().unwrap_or_default()).map(fold);
-    wanted
-        .bytes()
-        .map(fold)
-        .all(|byte| name.next() == Some(byte))
-        && matches!(name.next(), None | Some(b'['))
 }
 
 fn names_a_header(connection: &HeaderValue) -> bool {

@@ -1,5 +1,7 @@
 //! The body of every response that leaves the layer.
 
+mod collected;
+
 use std::{
     fmt, mem,
     pin::Pin,
@@ -9,6 +11,8 @@ use std::{
 use bytes::{Buf, Bytes};
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
+
+pub(super) use self::collected::Collected;
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 type BoxBody = Pin<Box<dyn Body<Data = Bytes, Error = BoxError> + Send>>;

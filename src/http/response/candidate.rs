@@ -10,19 +10,21 @@ use http::{
 
 use super::{
     cache_control::CacheControl,
-    conditional, date,
-    dialect::{Certainty, Dialect},
+    protocol::{Certainty, Protocol},
     revalidation, storable,
-    stored::{Marks, Stored},
 };
 use crate::{
     directive::{Class, Directive},
     engine::{Declared, Draft, Kind, Lifetime, Payload, Ticket},
+    http::{
+        date,
+        stored::{Flags, Stored, conditional},
+    },
     observe::Reason,
 };
 
-pub(super) struct Candidate<'a, P> {
-    dialect: &'a P,
+pub(crate) struct Candidate<'a, P> {
+    protocol: &'a P,
     pub head: Parts,
     pub class: Class,
     certainty: Certainty,
@@ -35,15 +37,15 @@ pub(super) struct Candidate<'a, P> {
 
 /// What revalidation adds to a response's lifetime.
 #[derive(Clone, Copy)]
-pub(super) struct Renewal {
+pub(crate) struct Renewal {
     /// How long it is kept past its expiry, if it has a validator.
     pub retention: Duration,
     /// The lifetime that a directive gave the entry which it renews.
     pub directed_ttl: Option<Duration>,
 }
 
-impl<'a, P: Dialect> Candidate<'a, P> {
-    pub fn new(head: Parts, dialect: &'a P, mut renewal: Renewal, ticket: &mut Ticket) -> Self {
+impl<'a, P: Protocol> Candidate<'a, P> {
+    pub fn new(head: Parts, protocol: &'a P, mut renewal: Renewal, ticket: &mut Ticket) -> Self {
         let mut directive = head
             .extensions
             .get::<Directive>()
@@ -54,10 +56,12 @@ impl<'a, P: Dialect> Candidate<'a, P> {
         if !revalidation::has_validator(&head) {
             renewal.retention = Duration::ZERO;
         }
-        let (class, certainty) = dialect.class_at_head(&head, &directive);
+        let (class, certainty) = protocol.class_at_head(&head, &directive);
         let mut candidate = Self {
-            dialect,
-            control: dialect.rules().control(&head, !renewal.retention.is_zero()),
+            protocol,
+            control: protocol
+                .rules()
+                .control(&head, !renewal.retention.is_zero()),
             head,
             class,
             certainty,
@@ -81,7 +85,7 @@ impl<'a, P: Dialect> Candidate<'a, P> {
 
     /// Refuses it if its head is enough for that, and otherwise dates it.
     pub fn admit_head(&mut self, ticket: &Ticket) -> Result<(), Reason> {
-        let per_user = self.dialect.access().is_per_user();
+        let per_user = self.protocol.common().is_per_user();
         storable::check_shareable(&self.head.headers, &self.control, per_user)?;
         storable::vary(&self.head.headers)?;
         ticket.tags.check()?;
@@ -99,7 +103,7 @@ impl<'a, P: Dialect> Candidate<'a, P> {
     }
 
     pub fn wants_etag(&self) -> bool {
-        self.dialect.rules().generates_etag
+        self.protocol.rules().generates_etag
             && self.head.status.is_success()
             && !self.head.headers.contains_key(ETAG)
     }
@@ -128,11 +132,11 @@ impl<'a, P: Dialect> Candidate<'a, P> {
         // Before the classifier, what the body's stream applied; and after it, the classifier's tags.
         ticket.collect(&mut self.directive);
         self.class = self
-            .dialect
+            .protocol
             .class_at_end(&self.head, body, trailers, &mut self.directive)?;
         self.spare_stale_value(ticket);
         if let Some(trailers) = trailers {
-            let per_user = self.dialect.access().is_per_user();
+            let per_user = self.protocol.common().is_per_user();
             storable::check_shareable(trailers, &CacheControl::parse(trailers), per_user)?;
             storable::add_tags(&mut ticket.tags, trailers);
         }
@@ -143,7 +147,7 @@ impl<'a, P: Dialect> Candidate<'a, P> {
             let etag = conditional::etag_of(body);
             self.etag = etag.filter(|etag| headers.try_insert(ETAG, etag.clone()).is_ok());
         }
-        let marks = Marks {
+        let flags = Flags {
             shows_age: P::SHOWS_AGE,
             generated_etag: self.etag.is_some(),
             directed_ttl: self.directed_ttl().is_some(),
@@ -152,7 +156,7 @@ impl<'a, P: Dialect> Candidate<'a, P> {
         let Parts {
             status, headers, ..
         } = &self.head;
-        let payload = Stored::encode(*status, headers, body, trailers, marks);
+        let payload = Stored::encode(*status, headers, body, trailers, flags);
         let stored = Stored::decode(payload.clone()).ok_or(Reason::Unencodable)?;
         Ok(Draft::new(stored, payload, terms, storable::vary(headers)?))
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName};
 
-use super::stored::Stored;
+use super::Stored;
 use crate::engine::{Comparer, Difference};
 
 /// Fields that tell of one exchange rather than of the resource, or that follow from the body.

@@ -11,13 +11,16 @@ use http::{
     },
 };
 
-use super::{body::ResponseBody, date, fields};
+use crate::{
+    fields,
+    http::{ResponseBody, date},
+};
 
 /// More than this get the whole response, so that no request makes an answer much larger than it.
 const MAX_RANGES: usize = 16;
 
 /// Other units, such as the `items` that some APIs page by, are the origin's to answer.
-pub(super) fn is_of_bytes(range: &HeaderValue) -> bool {
+pub(crate) fn is_of_bytes(range: &HeaderValue) -> bool {
     without_unit(range.as_bytes()).is_some()
 }
 
@@ -29,7 +32,7 @@ fn without_unit(text: &[u8]) -> Option<&[u8]> {
 
 /// Cuts a 200 with `body` down to what the request asks for. A range that cannot be read, or whose
 /// condition fails, leaves it whole.
-pub(super) fn apply(request: &HeaderMap, body: &Bytes, response: &mut Response<ResponseBody>) {
+pub(crate) fn apply(request: &HeaderMap, body: &Bytes, response: &mut Response<ResponseBody>) {
     let refuses = fields::list(response.headers(), ACCEPT_RANGES)
         .any(|unit| unit.eq_ignore_ascii_case(b"none"));
     if response.status() != StatusCode::OK || refuses || !is_current(request, response.headers()) {

@@ -1,0 +1,10 @@
+//! The first step: whether a request is a read or a write, and what its key is.
+
+pub(super) mod body;
+pub(super) mod ignored;
+pub(super) mod key;
+mod location;
+pub(super) mod options;
+pub(crate) mod queries;
+pub(super) mod read;
+pub(super) mod write;
