@@ -205,16 +205,8 @@ impl CacheBuilder {
     }
 
     pub(crate) fn build_in_memory(self) -> Cache {
-        // Behind a local tier, the store would only hold the same entries again.
-        let capacity = if self.settings.local_capacity == 0 {
-            Settings::default().local_capacity
-        } else {
-            0
-        };
-        let (store, meter) = (
-            MemoryStore::new(&self.settings, capacity),
-            Meter::new(&self.settings.namespace),
-        );
+        let store = MemoryStore::unshared(&self.settings);
+        let meter = Meter::new(&self.settings.namespace);
         assemble(self.settings, store, meter)
     }
 }

@@ -1,98 +1,54 @@
-//! What this process knows of the invalidation log, and how far it can rely on that.
+//! Invalidation across the fleet.
 //!
-//! [`mirror`] is its copy of the recent log, [`follow`] keeps that current, and [`judge`] uses it
-//! to say which entries a request may have. [`append`] sends this process's invalidations and waits
-//! for the fleet, and [`restamp`] keeps entries in use valid when the log drops old records.
+//! One rule: an entry is valid unless one of its tags was invalidated after its fill began. Every
+//! invalidation goes to a log in the store, and every process keeps a copy of the recent part, so
+//! that a hit asks nobody.
 //!
-//! A process *trusts* its mirror for one window after a sync. Its *own* invalidations are those
-//! that it made itself. `store/log.rs` explains stamps, epochs, the horizon and the register.
+//! The [`Mirror`] is that copy. The [`Follower`] keeps it current, the [`Appender`] sends this
+//! process's invalidations, and one background [`Task`] runs both. [`Log`] has the calls that may
+//! have to wait for them. `store/log.rs` explains stamps, epochs, the horizon and the register.
 
-mod append;
-mod background;
-mod excerpt;
-mod follow;
-mod invalidator;
-mod judge;
-mod lag;
+mod appender;
+mod follower;
 mod mirror;
-mod overwrite;
 mod restamp;
+mod task;
 
-use std::{
-    any::Any,
-    convert::Infallible,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, AtomicU64, Ordering},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use parking_lot::{Mutex, RwLock};
-use tokio::sync::Notify;
+use tracing::Instrument;
 
-use self::{append::Outbox, follow::Inbox, mirror::Mirror, restamp::Restamps};
+use self::{
+    appender::Appender,
+    follower::Follower as LogFollower,
+    mirror::Verdict,
+    task::{STALLED, Task},
+};
 pub(crate) use self::{
-    append::Receipt, excerpt::Verdict, invalidator::Invalidator, judge::Arrival, mirror::Moment,
+    follower::Subscriber as Follower,
+    mirror::{Arrival, Mirror, Moment},
 };
 use crate::{
     engine::{
-        clock::{AtomicTime, Clock, Time},
+        clock::{Clock, Time},
+        entry::Entry,
         random::Random,
     },
-    observe::Meter,
+    error::StoreError,
+    observe::{Count, Meter},
+    policy::Policy,
     settings::Settings,
-    store::{Epoch, PAGE, Position, Record, Ring, Store, Tag, Token, View, bitmap::GuardId},
+    store::{Doorbell, PAGE, Store, Tag, bitmap::GuardId},
 };
 
-/// State besides the mirror that is kept current through the log, such as the copy of a guard.
-pub(crate) trait Follower: Any + Send + Sync {
-    /// Called before the records are acknowledged. `None` means that some were skipped.
-    fn follow(&self, records: Option<&[(Record, Position)]>);
-}
-
 pub(crate) struct Log {
-    store: Arc<dyn Store>,
+    pub mirror: Arc<Mirror>,
+    follower: Arc<LogFollower>,
+    appender: Arc<Appender>,
+    task: Task,
     meter: Arc<Meter>,
-    clock: Clock,
-    random: Arc<Random>,
-    window: Duration,
-    heartbeat: Duration,
-    call_timeout: Duration,
-    outage_ttl: Duration,
     replica_lag: Duration,
-
-    mirror: RwLock<Mirror>,
-    /// Counts the changes to the mirror, under its write lock. An entry that passed a check at the
-    /// present version needs no other.
-    version: AtomicU64,
-    followers: Mutex<Vec<(GuardId, Weak<dyn Follower>)>>,
-    restamps: Restamps,
-
-    /// Whether this process reads, and so has to follow the log and be on the register.
-    following: AtomicBool,
-    /// This process's name on the register. It takes a new name when it leaves, so that a call to
-    /// leave that arrives late cannot remove it after it has joined again.
-    process: Mutex<Token>,
-    /// When the last sync that caught up was sent.
-    contact: AtomicTime,
-    /// The time of the log's position zero, or a little later.
-    epoch_began: AtomicTime,
-    trusted_until: AtomicTime,
-    /// Until when the last failed sync counts as an outage. A process that was busy or paused for
-    /// longer has to try again before it serves.
-    cut_off_until: AtomicTime,
-    syncs_begun: AtomicU64,
-    syncs_ended: AtomicU64,
-    inbox: Mutex<Inbox>,
-    inbox_filled: Notify,
-    acknowledgement_wanted: Notify,
-    pub synced: Notify,
-
-    outbox: Mutex<Outbox>,
-    append_wanted: Notify,
-    pub appended: Notify,
 }
 
 impl Log {
@@ -103,104 +59,205 @@ impl Log {
         clock: Clock,
         random: Arc<Random>,
     ) -> Self {
+        let mirror = Arc::new(Mirror::new(settings.outage_ttl, clock, random));
+        let follower = Arc::new(LogFollower::new(settings, store, mirror.clone()));
+        let appender = Arc::new(Appender::new(settings, follower.clone(), meter.clone()));
         Self {
-            process: Mutex::new(Token(random.next())),
-            mirror: RwLock::new(Mirror::new(random.next())),
-            restamps: Restamps::new(random.next()),
-            store,
-            meter,
-            clock,
-            random,
-            window: settings.window,
-            heartbeat: settings.heartbeat,
-            call_timeout: settings.redis_timeout,
-            outage_ttl: settings.outage_ttl,
+            task: Task::new(settings, follower.clone(), appender.clone(), meter.clone()),
             replica_lag: settings.replica_lag,
-            epoch_began: AtomicTime::new(Time::DAWN),
-            version: AtomicU64::new(1),
-            followers: Mutex::default(),
-            following: AtomicBool::new(false),
-            contact: AtomicTime::new(Time::DAWN),
-            trusted_until: AtomicTime::new(Time::DAWN),
-            cut_off_until: AtomicTime::new(Time::DAWN),
-            syncs_begun: AtomicU64::new(0),
-            syncs_ended: AtomicU64::new(0),
-            inbox: Mutex::default(),
-            inbox_filled: Notify::new(),
-            acknowledgement_wanted: Notify::new(),
-            synced: Notify::new(),
-            outbox: Mutex::default(),
-            append_wanted: Notify::new(),
-            appended: Notify::new(),
+            mirror,
+            follower,
+            appender,
+            meter,
         }
     }
 
-    /// The process's follower for `guard`. `make` creates it if there is none.
-    pub fn follower<F: Follower>(&self, guard: GuardId, make: impl FnOnce() -> F) -> Arc<F> {
-        let mut followers = self.followers.lock();
-        followers.retain(|(_, follower)| follower.strong_count() > 0);
-        let held = followers.iter().filter(|(other, _)| *other == guard);
-        let mut held = held.filter_map(|(_, it)| Some(it.upgrade()? as Arc<dyn Any + Send + Sync>));
-        held.find_map(|it| it.downcast().ok()).unwrap_or_else(|| {
-            let follower = Arc::new(make());
-            followers.push((guard, Arc::downgrade(&follower) as Weak<dyn Follower>));
-            follower
-        })
-    }
-
-    pub fn view(&self) -> View {
-        let (seen, retired) = self.mirror.read().seen();
-        View {
-            seen,
-            retired,
-            next: Epoch(self.random.next()),
+    /// Waits until the mirror is trusted, or the store is known to fail. A delay in this process is
+    /// never taken for a failure of the store.
+    pub async fn arrive(&self) -> Arrival {
+        self.note_use();
+        match self.mirror.arrival() {
+            Some(arrival) => arrival,
+            None => Box::pin(self.arrive_after_sync()).await,
         }
     }
 
-    pub fn moment(&self) -> Moment {
-        self.mirror.read().moment()
+    async fn arrive_after_sync(&self) -> Arrival {
+        let (came, mut has_synced) = (self.mirror.clock.now(), self.follower.next_sync());
+        // A sync that began after the request came is good enough, however long it took.
+        let arrival = || {
+            let synced = has_synced();
+            let late = || synced.then(|| self.mirror.arrival_at(came));
+            self.mirror.arrival().or_else(late)
+        };
+        let arrival = self.task.until(&self.follower.synced, arrival).await;
+        arrival.unwrap_or_else(|| self.mirror.arrival_without_sync(came))
     }
 
-    pub async fn restamp(&self) -> Infallible {
-        self.restamps.run(&*self.store, self.window).await
+    /// Fetches from the store whatever the mirror lacks to judge `entry`. If that fails, the entry
+    /// does not count as valid, and is not served.
+    pub async fn examine(&self, entry: &Entry, policy: &Policy) {
+        match self.mirror.check_for(entry, policy) {
+            Verdict::Valid | Verdict::Expired | Verdict::Invalid => {}
+            open => Box::pin(self.inquire(entry, policy, open)).await,
+        }
+    }
+
+    /// Asks the store at once about all that the mirror lacks for these entries.
+    #[cfg(feature = "serde")]
+    pub fn examine_all<'a>(
+        &self,
+        entries: impl Iterator<Item = (&'a Option<Arc<Entry>>, &'a Policy)>,
+    ) -> impl Future<Output = ()> + Send + '_ {
+        let mut unknown = Vec::new();
+        for (entry, policy) in entries {
+            if let Some(entry) = entry
+                && let Verdict::Unknown(tags) = self.mirror.check_for(entry, policy)
+            {
+                unknown.extend(tags);
+            }
+        }
+        unknown.sort_unstable();
+        unknown.dedup();
+        async move { self.ask(&unknown).await }
+    }
+
+    async fn inquire(&self, entry: &Entry, policy: &Policy, mut verdict: Verdict) {
+        if verdict == Verdict::OtherEpoch && !self.mirror.is_cut_off() {
+            let mut has_synced = self.follower.next_sync();
+            let synced = || has_synced().then_some(());
+            self.task.until(&self.follower.synced, synced).await;
+            verdict = self.mirror.check_for(entry, policy);
+        }
+        if let Verdict::Unknown(tags) = verdict {
+            self.ask(&tags).await;
+        }
     }
 
     /// Asks the store about tags that were last invalidated, if ever, before the mirror starts.
-    pub async fn ask(&self, tags: &[Tag]) {
+    async fn ask(&self, tags: &[Tag]) {
         // In parts, each of which keeps Redis busy for about a millisecond.
-        join_all(tags.chunks(PAGE).map(|tags| self.ask_once(tags))).await;
+        join_all(tags.chunks(PAGE).map(|tags| self.follower.ask(tags))).await;
     }
 
-    async fn ask_once(&self, tags: &[Tag]) {
-        let view = self.view();
-        if let Ok((epoch, positions)) = self.store.ask(view, tags).await {
-            if epoch == view.seen.epoch {
-                self.mirror
-                    .write()
-                    .learn(view.seen, tags.iter().copied().zip(positions));
-            } else {
-                self.sync_soon();
-            }
+    /// When an entry with these tags has to end, if its fill `began` so soon after one of them was
+    /// invalidated that a replica may have given it the old data. The process that fills enforces
+    /// this, so nothing depends on the writer staying alive.
+    pub async fn lag_ends(&self, tags: &[Tag], began: Time) -> Option<Time> {
+        if self.replica_lag.is_zero() {
+            return None;
         }
+        let tags = Vec::from_iter(tags.iter().flat_map(|&tag| [tag, tag.soft()]));
+        let since = began - self.replica_lag;
+        // A process that has only just begun to follow the log lacks its recent part.
+        let unknown = self.mirror.records().unknown_since(since, &tags);
+        Box::pin(self.ask(&unknown)).await;
+        let made = self.mirror.records().first_since(since, began, &tags)?;
+        Some(made + self.replica_lag)
     }
 
-    pub fn ring(&self, ring: Ring) {
-        match ring {
-            Ring::Appended(Some(growth)) => self.hear_growth(growth),
-            Ring::Appended(None) => self.sync_soon(),
-            Ring::Reached(Some(reached)) => self.hear_reached(reached),
-            Ring::Reached(None) => self.ask_progress_soon(),
-            Ring::Missed => {
-                self.sync_soon();
-                self.ask_progress_soon();
-            }
-            Ring::Released { .. } => {}
+    /// Starts an invalidation, and gives its serial. It applies in this process at once, and
+    /// reaches the fleet unawaited.
+    pub fn begin(&self, tags: &[Tag], clear: bool) -> u64 {
+        self.meter.count(Count::Invalidations);
+        let serial = self.appender.invalidate(tags, clear);
+        self.task.start();
+        serial
+    }
+
+    pub async fn invalidate(&self, tags: &[Tag], clear: bool) -> Result<(), StoreError> {
+        let span = tracing::info_span!("cache.invalidate", tags = tags.len(), clear);
+        self.settled(self.begin(tags, clear)).instrument(span).await
+    }
+
+    /// Invalidates `tag`, and gives [the stamp for its new value](Appender::overwrite), if there is
+    /// one.
+    #[cfg(feature = "serde")]
+    pub async fn overwrite(
+        &self,
+        tag: Tag,
+        tags: Vec<Tag>,
+        called: Arrival,
+    ) -> Result<Option<Moment>, StoreError> {
+        let mut came = called.moment;
+        // The mirror was behind at the call, so only the time tells what had been invalidated.
+        if !called.is_informed() {
+            came.stamp = self.mirror.stamp_at(called.time);
+            self.ask(&Vec::from_iter(tags.iter().flat_map(|&it| [it, it.soft()])))
+                .await;
         }
+        self.meter.count(Count::Invalidations);
+        let (serial, mut stamp) = self.appender.overwrite(tag, tags, came);
+        let span = tracing::info_span!("cache.invalidate", tags = 1, clear = false);
+        self.settled(serial).instrument(span).await?;
+        Ok(stamp.try_recv().ok())
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Mirror) -> T) -> T {
-        let mut mirror = self.mirror.write();
-        self.version.fetch_add(1, Ordering::AcqRel);
-        change(&mut mirror)
+    /// Waits until every process has applied what the log holds now.
+    pub async fn reach_fleet(&self) -> Result<(), StoreError> {
+        self.settled(self.appender.invalidate(&[], false)).await
+    }
+
+    /// Waits until the invalidation with this serial is final.
+    async fn settled(&self, serial: u64) -> Result<(), StoreError> {
+        let outcome = || self.appender.outcome(serial);
+        let outcome = self.task.until(&self.appender.progressed, outcome).await;
+        outcome.unwrap_or_else(|| Err(StoreError::new(STALLED)))
+    }
+
+    /// The process's subscriber for `guard`. `make` creates it if there is none.
+    pub fn follower<S: Follower>(&self, guard: GuardId, make: impl FnOnce() -> S) -> Arc<S> {
+        self.follower.subscriber(guard, make)
+    }
+
+    /// Keeps the process in the fleet, which it leaves after `quiet_after` without any use.
+    pub fn note_use(&self) {
+        self.task.note_use();
+    }
+
+    /// Starts the background task, for a caller that uses the store without calling `arrive`.
+    pub fn start(&self) {
+        self.task.start();
+    }
+
+    /// Sends what is unsent and leaves the fleet, until the next use.
+    pub async fn stop(&self) {
+        self.task.stop().await;
     }
 }
+
+impl std::ops::Deref for Log {
+    type Target = Mirror;
+
+    fn deref(&self) -> &Mirror {
+        &self.mirror
+    }
+}
+
+/// The [`Log`], once its task has a doorbell to ring.
+pub(crate) struct Invalidator(Arc<Log>);
+
+impl Invalidator {
+    pub fn new(
+        _: &Settings,
+        _: Arc<dyn Store>,
+        log: Arc<Log>,
+        doorbell: Doorbell,
+        _: Clock,
+        _: Arc<Meter>,
+    ) -> Self {
+        log.task.set_doorbell(doorbell);
+        Self(log)
+    }
+}
+
+impl std::ops::Deref for Invalidator {
+    type Target = Log;
+
+    fn deref(&self) -> &Log {
+        &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -24,12 +24,13 @@ use super::{
     View,
     bitmap::{Fingerprint, GuardId, Header, Swap},
 };
-use crate::settings::Settings;
+use crate::{policy::FOREVER, settings::Settings};
 
 pub(crate) struct MemoryStore {
     pub(crate) state: Mutex<State>,
     doorbells: Mutex<Vec<Weak<Ringer>>>,
     is_private: bool,
+    is_shared: bool,
 }
 
 pub(crate) struct State {
@@ -51,6 +52,25 @@ impl MemoryStore {
             state: Mutex::new(state),
             doorbells: Mutex::default(),
             is_private: capacity == 0,
+            is_shared: true,
+        }
+    }
+
+    /// The store of one cache in memory. That cache can miss no record, so it stays on the register
+    /// without a heartbeat.
+    pub fn unshared(settings: &Settings) -> Self {
+        // Behind a local tier, the store would only hold the same entries again.
+        let capacity = match settings.local_capacity {
+            0 => Settings::default().local_capacity,
+            _ => 0,
+        };
+        let settings = Settings {
+            window: FOREVER,
+            ..settings.clone()
+        };
+        Self {
+            is_shared: false,
+            ..Self::new(&settings, capacity)
         }
     }
 
@@ -112,7 +132,7 @@ impl EntryStore for MemoryStore {
     }
 
     fn is_shared(&self) -> bool {
-        false
+        self.is_shared
     }
 }
 

@@ -208,6 +208,14 @@ impl EntryStore for Link {
         self.world.plan.glances
     }
 
+    fn is_shared(&self) -> bool {
+        self.store.is_shared()
+    }
+
+    fn is_private(&self) -> bool {
+        self.store.is_private()
+    }
+
     fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read> {
         self.call(async move |store| store.read(key, rejected, lease).await)
     }
@@ -333,6 +341,9 @@ impl BitmapStore for Link {
 
 impl Store for Link {
     fn run(&self, doorbell: Doorbell) -> BoxFuture<'_, Infallible> {
+        if !self.is_shared() {
+            return self.store.run(doorbell);
+        }
         let link = self.clone();
         self.store.run(Arc::new(move |ring| {
             if link.is_down() || link.world.chance(link.world.plan.lost_rings) {

@@ -65,17 +65,17 @@ fn play(plan: Plan) -> (Plan, History) {
         .start_paused(true)
         .build()
         .unwrap();
+    let store = || match plan.is_in_memory {
+        true => Arc::new(MemoryStore::unshared(&plan.settings)),
+        false => Arc::new(MemoryStore::new(&plan.settings, 16 << 20)),
+    };
     let history = runtime.block_on(async {
-        let store = Arc::new(MemoryStore::new(&plan.settings, 16 << 20));
         #[cfg_attr(not(feature = "serde"), expect(unused_mut))]
-        let mut history = workload::run(World::new(plan.clone()), store).await;
+        let mut history = workload::run(World::new(plan.clone()), store()).await;
         #[cfg(feature = "serde")]
         {
-            let (world, store) = (
-                World::new(plan.clone()),
-                MemoryStore::new(&plan.settings, 1 << 20),
-            );
-            rows::run(world.clone(), Arc::new(store)).await;
+            let world = World::new(plan.clone());
+            rows::run(world.clone(), store()).await;
             world.record(|rows, _| history.violations.append(&mut rows.violations));
         }
         history
@@ -89,9 +89,9 @@ fn setting(name: &str) -> Option<u64> {
     Some(number.unwrap_or_else(|_| panic!("{name} must be a number, not {text:?}")))
 }
 
-fn violations(seed: u64) -> Vec<Violation> {
+fn violations(draw: fn(u64) -> Plan, seed: u64) -> Vec<Violation> {
     panic::catch_unwind(|| {
-        let (plan, history) = simulate(seed);
+        let (plan, history) = play(draw(seed));
         if setting("SIM_SEED").is_some() {
             println!("{plan:?}\n{history}");
         }
@@ -102,15 +102,24 @@ fn violations(seed: u64) -> Vec<Violation> {
 
 #[test]
 fn every_seed_keeps_the_promises() {
+    check_seeds(Plan::draw, 1000);
+}
+
+#[test]
+fn a_cache_in_memory_keeps_the_promises() {
+    check_seeds(Plan::draw_in_memory, 400);
+}
+
+fn check_seeds(draw: fn(u64) -> Plan, count: u64) {
     let seeds = match setting("SIM_SEED") {
         Some(seed) => seed..=seed,
-        None => 1..=setting("SIM_SEEDS").unwrap_or(1000).max(1),
+        None => 1..=setting("SIM_SEEDS").unwrap_or(count).max(1),
     };
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let failures: BTreeMap<_, _> = thread::scope(|scope| {
         let share = |first| {
             let seeds = seeds.clone().skip(first).step_by(threads);
-            let runs = seeds.map(|seed| (seed, violations(seed)));
+            let runs = seeds.map(move |seed| (seed, violations(draw, seed)));
             scope.spawn(|| Vec::from_iter(runs.filter(|(_, found)| !found.is_empty())))
         };
         let shares: Vec<_> = (0..threads).map(share).collect();

@@ -137,6 +137,8 @@ pub(super) struct Plan {
     pub hang_ups: f64,
     /// Whether every policy has `stale_if_unverified`.
     pub takes_unverified: bool,
+    /// Whether the fleet is one cache with the store of `Cache::memory()`.
+    pub is_in_memory: bool,
     /// Whether a request looks into the store before it joins a queue.
     pub glances: bool,
 }
@@ -220,6 +222,26 @@ impl Plan {
             hang_ups: pick(rng, &[0.0, 0.1, 0.4]),
             glances: seed.is_multiple_of(3),
             takes_unverified: rng.u8(..4) == 0,
+            is_in_memory: false,
+        }
+    }
+
+    /// The seed's load on one cache in memory, where nothing comes between it and its store.
+    pub fn draw_in_memory(seed: u64) -> Self {
+        use Step::*;
+        let mut plan = Self::draw(seed);
+        plan.local_tiers.truncate(1);
+        if !plan.local_tiers[0] {
+            plan.settings.local_capacity = 0;
+        }
+        (plan.menu).retain(|step| !matches!(step, Pause | Lag | Outage | Lose(_) | Crash));
+        Self {
+            latency: 0,
+            slack: ms(2),
+            lost_rings: 0.0,
+            failed_calls: 0.0,
+            is_in_memory: true,
+            ..plan
         }
     }
 

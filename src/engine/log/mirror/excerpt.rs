@@ -13,6 +13,21 @@ use crate::{
 /// An excerpt holds two generations of this many tags. Older entries are checked in the store.
 pub(super) const GENERATION: usize = 50_000;
 
+/// A soft invalidation has a tag of its own, so that it never takes a hard one's place in the log.
+/// That is the usual tag with these bytes at its start.
+const SOFT: &[u8] = b"soft";
+
+impl Tag {
+    pub fn soft(mut self) -> Self {
+        self.0[..SOFT.len()].copy_from_slice(SOFT);
+        self
+    }
+
+    fn is_soft(self) -> bool {
+        self.0.starts_with(SOFT)
+    }
+}
+
 pub(super) struct Excerpt {
     /// All records up to here are applied.
     pub stamp: Stamp,
@@ -21,6 +36,8 @@ pub(super) struct Excerpt {
     pub from: Position,
     /// No tag at all was invalidated after this position.
     latest: Position,
+    /// Nor softly after this one, which spares most checks the look-up of the soft tags.
+    latest_soft: Position,
     young: Map<Tag, Position>,
     old: Map<Tag, Position>,
     /// The log's position when `young` was last emptied.
@@ -28,8 +45,10 @@ pub(super) struct Excerpt {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(in crate::engine::log) enum Verdict {
     Valid,
+    /// Valid, but expired by a soft invalidation.
+    Expired,
     Invalid,
     /// Either the entry or this process is behind; a sync tells which.
     OtherEpoch,
@@ -45,6 +64,7 @@ impl Excerpt {
             horizon: 0,
             from: head.position,
             latest: head.position,
+            latest_soft: head.position,
             young: Map::with_hasher(hasher(seed)),
             old: Map::with_hasher(hasher(seed)),
             young_from: head.position,
@@ -53,21 +73,22 @@ impl Excerpt {
 
     /// Judges an entry with these `tags` that was last known to be valid at `position`.
     pub fn judge(&self, position: Position, tags: &[Tag]) -> Verdict {
-        if position < self.horizon {
+        let mut unknown = Vec::new();
+        let mut is_later = |tag: Tag| {
+            let last = self.last(&tag);
+            if last.is_none() && position < self.from {
+                unknown.push(tag);
+            }
+            last > Some(position)
+        };
+        if position < self.horizon || tags.iter().any(|&tag| is_later(tag)) {
             return Verdict::Invalid;
         }
-        let mut unknown = Vec::new();
-        for tag in tags {
-            match self.last(tag) {
-                Some(last) if last > position => return Verdict::Invalid,
-                None if position < self.from => unknown.push(*tag),
-                _ => {}
-            }
-        }
-        if unknown.is_empty() {
-            Verdict::Valid
-        } else {
-            Verdict::Unknown(unknown)
+        let is_expired = position < self.latest_soft && tags.iter().any(|tag| is_later(tag.soft()));
+        match (unknown.is_empty(), is_expired) {
+            (false, _) => Verdict::Unknown(unknown),
+            (true, true) => Verdict::Expired,
+            (true, false) => Verdict::Valid,
         }
     }
 
@@ -76,6 +97,9 @@ impl Excerpt {
         for &(record, position) in records {
             if let Record::Invalidated(tag) = record {
                 (self.stamp.position, self.latest) = (position, position);
+                if tag.is_soft() {
+                    self.latest_soft = position;
+                }
                 self.insert(tag, position);
             }
         }
@@ -86,7 +110,7 @@ impl Excerpt {
     pub fn condemn(&mut self, tags: impl Iterator<Item = Tag>) {
         for tag in tags {
             self.young.insert(tag, Position::MAX);
-            self.latest = Position::MAX;
+            (self.latest, self.latest_soft) = (Position::MAX, Position::MAX);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use super::{Log, Moment, Verdict};
+use super::{Mirror, Moment, Verdict};
 use crate::{
     engine::{clock::Time, entry::Entry},
     policy::Policy,
@@ -35,17 +35,7 @@ impl Arrival {
     }
 }
 
-impl Log {
-    /// Whether every invalidation that has returned `Ok` anywhere is in the mirror.
-    pub fn is_trusted(&self) -> bool {
-        self.clock.now() < self.trusted_until.get()
-    }
-
-    /// Whether the window has run out and a recent sync has failed.
-    pub fn is_cut_off(&self) -> bool {
-        (self.trusted_until.get()..self.cut_off_until.get()).contains(&self.clock.now())
-    }
-
+impl Mirror {
     /// Whether a request that came at `now` may be answered with `entry`, without asking anyone.
     #[inline]
     pub fn allows(&self, entry: &Entry, now: Time) -> bool {
@@ -54,11 +44,11 @@ impl Log {
         let informed = now < self.trusted_until.get()
             || (now < self.cut_off_until.get()
                 && now <= self.outage_ends(entry, self.contact.get()));
-        informed && self.is_valid(entry)
+        informed && self.is_current(entry)
     }
 
     /// The arrival of a request that comes now; `None` if it has to wait for a sync first.
-    pub fn arrival(&self) -> Option<Arrival> {
+    pub(in crate::engine::log) fn arrival(&self) -> Option<Arrival> {
         let time = self.clock.now();
         (time < self.trusted_until.get().max(self.cut_off_until.get()))
             .then(|| self.arrival_at(time))
@@ -81,21 +71,21 @@ impl Log {
         }
     }
 
-    /// The arrival of a request whose sync never ended. It accepts only entries that this process
-    /// fills from now on.
-    pub fn arrival_without_sync(&self, time: Time) -> Arrival {
+    /// The arrival of a request whose sync never ended. It accepts only entries whose fill begins
+    /// from now on.
+    pub(in crate::engine::log) fn arrival_without_sync(&self, time: Time) -> Arrival {
         Arrival {
             time,
             standing: Standing::Behind,
             is_nested: false,
-            moment: self.mirror.write().fence(),
+            moment: self.amend().fence(),
         }
     }
 
     /// Whether a request may be answered with `entry`, as far as invalidations go. A request that
     /// came before the fill began ignores later invalidations, so constant writes starve no reader.
     pub fn accepts(&self, arrival: &Arrival, entry: &Entry) -> bool {
-        let began_since = || self.mirror.read().began_since(entry, arrival.moment);
+        let began_since = || self.records().began_since(entry, arrival.moment);
         let outlasts = |contact| arrival.time <= self.outage_ends(entry, contact);
         match arrival.standing {
             Standing::Informed => self.is_valid(entry) || began_since(),
@@ -111,15 +101,20 @@ impl Log {
 
     /// When `entry` stops being fresh for a request; `None` if the request may not have it at all.
     pub fn expiry(&self, arrival: &Arrival, entry: &Entry, policy: &Policy) -> Option<Time> {
-        if self.accepts(arrival, entry) {
-            Some(entry.fresh_until)
-        } else if policy.takes_unverified() {
-            Some(
-                self.unverified_since(arrival, entry)?
-                    .min(entry.fresh_until),
-            )
-        } else {
-            None
+        let mut expiry = entry.fresh_until;
+        if !self.accepts(arrival, entry) {
+            let since = self.unverified_since(arrival, entry);
+            expiry = expiry.min(since.filter(|_| policy.takes_unverified())?);
+        }
+        if self.is_current(entry) || self.records().began_since(entry, arrival.moment) {
+            return Some(expiry);
+        }
+        match self.records().expired_at(entry) {
+            // What the outer fill built from it would count as newer than the soft invalidation.
+            Some(_) if arrival.is_nested => None,
+            // The log's clock may be ahead of this process's.
+            Some(expired) => Some(expiry.min(expired).min(arrival.time)),
+            None => Some(expiry),
         }
     }
 
@@ -134,7 +129,7 @@ impl Log {
             // The outer fill is stamped in the new log, so its result would pass as verified.
             _ if arrival.is_nested => None,
             _ => {
-                let loss = self.mirror.read().check_lost(entry).ok()?;
+                let loss = self.records().check_lost(entry).ok()?;
                 Some(loss.noticed.min(self.outage_ends(entry, loss.contact)))
             }
         }
@@ -142,40 +137,53 @@ impl Log {
 
     /// Whether the mirror forbids serving `entry` under `policy`, even as stale or unverified.
     pub fn rules_out(&self, entry: &Entry, policy: &Policy) -> bool {
-        let is_unverified = || self.mirror.read().check_lost(entry).is_ok();
+        let is_unverified = || self.records().check_lost(entry).is_ok();
         !(self.is_valid(entry) || (policy.takes_unverified() && is_unverified()))
     }
 
     /// Whether the log no longer reaches back to when this copy of the entry was last checked.
     pub fn has_outrun(&self, entry: &Entry) -> bool {
-        self.mirror.read().has_outrun(entry)
+        self.records().has_outrun(entry)
     }
 
-    #[inline]
+    /// Whether no invalidation has ended the entry. A soft one may have made it expire.
     pub fn is_valid(&self, entry: &Entry) -> bool {
-        entry.checked.load(Ordering::Relaxed) == self.version.load(Ordering::Acquire)
-            || self.check(entry) == Verdict::Valid
+        matches!(self.check(entry), Verdict::Valid | Verdict::Expired)
+    }
+
+    /// Whether no invalidation has reached the entry, not even a soft one.
+    #[inline]
+    pub fn is_current(&self, entry: &Entry) -> bool {
+        matches!(self.check(entry), Verdict::Valid)
     }
 
     /// As [`check`](Self::check), but it also names the tags that a policy which takes unverified
     /// entries has to ask about.
-    pub fn check_for(&self, entry: &Entry, policy: &Policy) -> Verdict {
+    pub(in crate::engine::log) fn check_for(&self, entry: &Entry, policy: &Policy) -> Verdict {
         match self.check(entry) {
             Verdict::Invalid if policy.takes_unverified() => {
-                let lost = self.mirror.read().check_lost(entry);
+                let lost = self.records().check_lost(entry);
                 lost.err().unwrap_or(Verdict::Invalid)
             }
             verdict => verdict,
         }
     }
 
+    #[inline]
     fn check(&self, entry: &Entry) -> Verdict {
-        let mirror = self.mirror.read();
-        let verdict = mirror.check(entry);
+        match entry.checked.load(Ordering::Relaxed) == self.version.load(Ordering::Acquire) {
+            true => Verdict::Valid,
+            false => self.check_anew(entry),
+        }
+    }
+
+    fn check_anew(&self, entry: &Entry) -> Verdict {
+        let records = self.records();
+        let verdict = records.check(entry);
         if verdict == Verdict::Valid {
             let version = self.version.load(Ordering::Acquire);
             entry.checked.store(version, Ordering::Relaxed);
-            if entry.published.load(Ordering::Relaxed) < mirror.midpoint {
+            if entry.published.load(Ordering::Relaxed) < records.midpoint {
                 self.restamps.add(entry);
             }
         }

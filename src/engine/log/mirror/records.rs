@@ -1,39 +1,34 @@
-//! The recent part of the log, and this process's own invalidations that are not in it yet.
+//! The invalidations that this process knows of, and what they mean for an entry.
 
-use std::{collections::VecDeque, mem};
+use std::{collections::VecDeque, mem, time::Duration};
 
-use super::excerpt::{Excerpt, Verdict};
-use crate::{
-    engine::{
-        clock::Time,
-        entry::{Entry, inherited::ANY_TAG},
-        random::{Map, hasher},
-    },
-    store::{Epoch, Position, Record, Stamp, Tag},
+use super::{
+    excerpt::{Excerpt, Verdict},
+    pending::Pending,
 };
-
-/// How many tags of its own invalidations a process keeps in an outage. More become one `clear`.
-const MAX_OWN: usize = 10_000;
+use crate::{
+    engine::{clock::Time, entry::Entry},
+    store::{Epoch, Position, Record, Stamp, Tag, View},
+};
 
 /// How many lost logs are remembered. One failover may lose two, if it goes there and back.
 const MAX_LOST: usize = 2;
+/// Redis counts time in whole milliseconds.
+const ROUNDING: Duration = Duration::from_millis(1);
 
-pub(super) struct Mirror {
+pub(in crate::engine::log) struct Records {
     log: Excerpt,
+    pub pending: Pending,
     /// The middle of the store's log. An entry with an older stamp is due to be restamped.
     pub midpoint: Position,
+    /// The time of the log's position zero, or a little later. Positions count microseconds.
+    pub epoch_began: Time,
     retired: Epoch,
     /// What was known of the logs before this one, oldest first.
     lost: VecDeque<(Excerpt, Loss)>,
     /// Counts the calls of `forget_log`. Until the next sync, this serves as the position.
     forgotten: Position,
     seed: u64,
-
-    /// Numbers this process's own invalidations, which take effect before the log has them.
-    serial: u64,
-    own: Map<Tag, u64>,
-    /// The serial of an own `clear`, or zero.
-    own_clear: u64,
 }
 
 /// The invalidations that the process knew at some time. A fill records one when it begins, and a
@@ -43,64 +38,51 @@ pub(crate) struct Moment {
     pub stamp: Stamp,
     pub serial: u64,
     /// Whether some of this process's invalidations up to `serial` were not covered by `stamp` yet.
-    ahead_of_log: bool,
-}
-
-impl Moment {
-    pub(super) fn at(stamp: Stamp, serial: u64) -> Self {
-        Self {
-            stamp,
-            serial,
-            ahead_of_log: false,
-        }
-    }
+    pub(in crate::engine::log) ahead_of_log: bool,
 }
 
 /// How this process saw an epoch end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Loss {
+pub(in crate::engine::log) struct Loss {
     /// The process's last successful sync in that epoch.
     pub contact: Time,
     pub noticed: Time,
 }
 
-/// Own invalidations on their way to the log.
-pub(super) struct Unsent {
-    pub records: Vec<Record>,
-    pub clear: bool,
-    pub serial: u64,
-}
-
-impl Mirror {
+impl Records {
     pub fn new(seed: u64) -> Self {
         Self {
             log: Excerpt::starting_at(Stamp::default(), seed),
+            pending: Pending::new(seed),
             midpoint: 0,
+            epoch_began: Time::DAWN,
             retired: Epoch::NONE,
             lost: VecDeque::new(),
             forgotten: 0,
             seed,
-            serial: 0,
-            own: Map::with_hasher(hasher(seed)),
-            own_clear: 0,
         }
     }
 
-    pub fn seen(&self) -> (Stamp, Epoch) {
-        (self.log.stamp, self.retired)
+    pub fn view(&self, next: Epoch) -> View {
+        let (seen, retired) = (self.log.stamp, self.retired);
+        View {
+            seen,
+            retired,
+            next,
+        }
     }
 
     pub fn moment(&self) -> Moment {
         Moment {
             stamp: self.log.stamp,
-            serial: self.serial,
-            ahead_of_log: self.own_clear > 0 || !self.own.is_empty(),
+            serial: self.pending.serial,
+            ahead_of_log: !self.pending.is_empty(),
         }
     }
 
-    /// A moment for which `began_since` holds only for fills that this process begins from now on.
+    /// A moment for which `began_since` holds only for fills that begin from now on.
     pub fn fence(&mut self) -> Moment {
-        self.serial += 1;
+        self.pending.serial += 1;
         Moment {
             ahead_of_log: true,
             ..self.moment()
@@ -119,14 +101,27 @@ impl Mirror {
                 Verdict::OtherEpoch
             };
         }
-        if self.has_own_after(entry.serial, &entry.head.tags) {
-            return Verdict::Invalid;
-        }
-        let verdict = self.log.judge(position, &entry.head.tags);
+        let verdict = match self.pending.is_empty() {
+            true => self.log.judge(position, &entry.head.tags),
+            false => self.judge(position, self.serial_of(entry), &entry.head.tags),
+        };
         if verdict == Verdict::Valid {
             entry.advance(self.log.stamp.position);
         }
         verdict
+    }
+
+    fn judge(&self, position: Position, serial: u64, tags: &[Tag]) -> Verdict {
+        match self.log.judge(position, tags) {
+            _ if self.pending.ends(serial, tags) => Verdict::Invalid,
+            Verdict::Valid if self.pending.expires(serial, tags).is_some() => Verdict::Expired,
+            verdict => verdict,
+        }
+    }
+
+    /// The last invalidation of this process that the entry's fill is known to have begun after.
+    fn serial_of(&self, entry: &Entry) -> u64 {
+        entry.serial.max(self.pending.serial_at(entry.stamp()))
     }
 
     /// Judges an entry from a lost log, and gives that log's loss if no invalidation of the entry
@@ -138,11 +133,12 @@ impl Mirror {
         // A lost log cannot be asked, so a tag that its excerpt cannot judge counts as invalidated.
         let passes = its_log.judge(position, tags) == Verdict::Valid
             && logs.all(|(log, _)| log.judge(0, tags) == Verdict::Valid);
-        if !passes || self.has_own_after(entry.serial, &entry.head.tags) {
+        if !passes || self.pending.reaches(entry.serial, tags) {
             return Err(Verdict::Invalid);
         }
         match self.log.judge(0, tags) {
             Verdict::Valid => Ok(*loss),
+            Verdict::Expired => Err(Verdict::Invalid),
             verdict => Err(verdict),
         }
     }
@@ -164,7 +160,7 @@ impl Mirror {
             stamp.epoch == self.log.stamp.epoch
                 && ![stamp.epoch, moment.stamp.epoch].contains(&Epoch::NONE)
         };
-        in_log && (!moment.ahead_of_log || entry.serial >= moment.serial)
+        in_log && (!moment.ahead_of_log || self.serial_of(entry) >= moment.serial)
     }
 
     /// Advances to `head`. `records` are all the records up to there, or `None` to skip them.
@@ -182,15 +178,16 @@ impl Mirror {
             None => self.log = Excerpt::starting_at(head, self.seed),
         }
         self.log.horizon = horizon;
+        self.confirm_applied();
     }
 
     /// Moves the present excerpt to `lost`. Called before the first page of a new epoch is applied.
     pub fn lose_log(&mut self, loss: Loss) {
         let empty = Excerpt::starting_at(self.log.stamp, self.seed);
         let mut log = mem::replace(&mut self.log, empty);
-        // Own invalidations may have gone into the lost log, and then the new one never has them.
-        log.condemn(self.own.keys().copied());
-        if self.own_clear > 0 {
+        // Pending invalidations may have gone into the lost log, and then the new one never has them.
+        log.condemn(self.pending.tags());
+        if self.pending.ends(0, &[]) {
             log.horizon = Position::MAX;
         }
         if self.lost.len() == MAX_LOST {
@@ -223,78 +220,57 @@ impl Mirror {
         }
     }
 
-    /// Applies an invalidation made by this process, and gives its serial.
-    pub fn invalidate(&mut self, tags: &[Tag], clear: bool) -> u64 {
-        self.serial += 1;
-        self.own.extend(tags.iter().map(|&tag| (tag, self.serial)));
-        if clear {
-            self.own_clear = self.serial;
-        }
-        self.serial
-    }
-
-    /// The own invalidations after the serial `sent`, if there are any.
-    pub fn unsent(&self, sent: u64) -> Option<Unsent> {
-        let unsent = self.own.iter().filter(|&(_, &serial)| serial > sent);
-        (self.serial > sent).then(|| Unsent {
-            records: unsent.map(|(&tag, _)| Record::Invalidated(tag)).collect(),
-            clear: self.own_clear > sent,
-            serial: self.serial,
-        })
-    }
-
-    pub fn overflows(&self) -> bool {
-        self.own.len() > MAX_OWN
-    }
-
-    pub fn collapse_own(&mut self) {
-        self.own.clear();
-        self.invalidate(&[], true);
-    }
-
-    /// Forgets the own invalidations up to `serial`, once the mirror has them from the log.
-    pub fn confirm(&mut self, serial: u64) {
-        self.own.retain(|_, own| *own > serial);
-        self.own.shrink_to(2 * self.own.len() + 64);
-        if self.own_clear <= serial {
-            self.own_clear = 0;
-        }
-    }
-
-    /// The position from which the mirror knows every invalidation, and the `tags` that it has no
-    /// record of.
-    pub fn unknown(&self, tags: &[Tag]) -> (Position, Vec<Tag>) {
-        let unknown = tags.iter().filter(|tag| self.log.last(tag).is_none());
-        (self.log.from, unknown.copied().collect())
-    }
-
-    /// For each of `tags`, and for `clear`, the latest position at which it may have been
-    /// invalidated.
-    pub fn positions(&self, tags: &[Tag]) -> impl Iterator<Item = Position> {
-        let positions = tags
-            .iter()
-            .map(|tag| self.log.last(tag).unwrap_or(self.log.from));
-        positions.chain([self.log.horizon])
+    /// Forgets the pending invalidations that the excerpt has by now.
+    pub fn confirm_applied(&mut self) {
+        self.pending.confirm(self.pending.serial_at(self.log.stamp));
     }
 
     /// Whether any of `tags` is known to have been invalidated after `moment`, or may have been.
     pub fn has_any_since(&self, moment: Moment, tags: &[Tag]) -> bool {
         moment.stamp.epoch != self.log.stamp.epoch
-            || self.log.judge(moment.stamp.position, tags) != Verdict::Valid
-            || self.has_own_after(moment.serial, tags)
+            || self.judge(moment.stamp.position, moment.serial, tags) != Verdict::Valid
     }
 
-    /// Whether an own invalidation after `serial`, which is not in the mirror yet, covers any of
-    /// `tags`.
-    pub fn has_own_after(&self, serial: u64, tags: &[Tag]) -> bool {
-        serial < self.own_clear || tags.iter().any(|tag| self.own_serial(tag) > Some(serial))
+    /// When a soft invalidation made the entry expire, if one is known.
+    pub fn expired_at(&self, entry: &Entry) -> Option<Time> {
+        let (Stamp { epoch, position }, tags) = (entry.stamp(), &entry.head.tags);
+        let logged = tags.iter().filter_map(|tag| self.log.last(&tag.soft()));
+        let later = logged.filter(|&last| epoch == self.log.stamp.epoch && last > position);
+        let pending = self.pending.expires(self.serial_of(entry), tags);
+        later.map(|at| self.time_of(at)).chain(pending).min()
     }
 
-    fn own_serial(&self, tag: &Tag) -> Option<u64> {
-        match *tag {
-            ANY_TAG => (!self.own.is_empty()).then_some(self.serial),
-            _ => self.own.get(tag).copied(),
+    /// A stamp that precedes every invalidation made since `time`.
+    pub fn stamp_at(&self, time: Time) -> Stamp {
+        let age = time.since(self.time_of(0)).as_micros() as Position;
+        Stamp {
+            position: self.log.stamp.position.min(age),
+            ..self.log.stamp
         }
+    }
+
+    /// Those of `tags` that may have been invalidated after `since` without a record here.
+    pub fn unknown_since(&self, since: Time, tags: &[Tag]) -> Vec<Tag> {
+        let has_gap = self.log.from > 0 && self.time_of(self.log.from) > since;
+        let unknown = (tags.iter()).filter(|tag| has_gap && self.log.last(tag).is_none());
+        unknown.copied().collect()
+    }
+
+    /// The earliest time after `since` at which one of `tags`, or everything, may have been
+    /// invalidated last. A pending invalidation counts as made at `now`.
+    pub fn first_since(&self, since: Time, now: Time, tags: &[Tag]) -> Option<Time> {
+        let last = |tag| self.log.last(tag).unwrap_or(self.log.from);
+        let positions = tags.iter().map(last).chain([self.log.horizon]);
+        // A log that was lost may have had any invalidation just before the new one began.
+        let positions = positions.filter(|&at| at > 0 || self.retired != Epoch::NONE);
+        let times = positions.map(|at| self.time_of(at));
+        let pending = self.pending.ends(0, tags).then_some(now);
+        times.filter(|&time| time > since).chain(pending).min()
+    }
+
+    /// When the record at `position` was made, or a little later.
+    fn time_of(&self, position: Position) -> Time {
+        self.epoch_began + Duration::from_micros(position) + ROUNDING
     }
 }
 

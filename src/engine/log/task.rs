@@ -2,11 +2,12 @@
 //! process's invalidations, and renews the stamps of entries in the store.
 
 use std::{
-    future::poll_fn,
+    future::{pending, poll_fn},
     mem,
+    ops::ControlFlow,
     pin::pin,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -21,31 +22,31 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::Log;
+use super::{appender::Appender, follower::Follower};
 use crate::{
     observe::Meter,
     policy::FOREVER,
     settings::Settings,
-    store::{Doorbell, Ring, Store},
+    store::{Doorbell, Ring},
 };
 
 pub(super) const STALLED: &str = "the cache's background task is not running: the runtime that first used the cache is idle or blocked";
 
-pub(super) struct Background {
-    chores: Arc<Chores>,
+pub(super) struct Task {
+    work: Arc<Work>,
     /// The longest that a healthy task goes unpolled while somebody waits for it.
     patience: Duration,
-    running: Mutex<Option<Task>>,
+    /// Dropping the sender stops the task. That also happens with the cache's last handle.
+    running: Mutex<Option<(oneshot::Sender<()>, JoinHandle<()>)>>,
 }
 
-/// What the task works with.
-struct Chores {
-    store: Arc<dyn Store>,
-    log: Arc<Log>,
+struct Work {
+    follower: Arc<Follower>,
+    appender: Arc<Appender>,
     /// Wakes the requests that wait for a lease.
-    doorbell: Doorbell,
+    doorbell: OnceLock<Doorbell>,
     meter: Arc<Meter>,
-    quiet_after: Duration,
+    settings: Settings,
     /// Notified by each use of the cache that needs the task.
     needed: Notify,
     /// How often the task has been polled, which tells a slow runtime from one that is not running.
@@ -54,34 +55,20 @@ struct Chores {
     turn: tokio::sync::Mutex<()>,
 }
 
-/// Why the task has left the fleet.
-#[derive(PartialEq, Eq)]
-enum Departure {
-    Stopped,
-    Idle,
-}
-
-struct Task {
-    /// Dropping this stops the task. That also happens when the cache's last handle is dropped.
-    stop: oneshot::Sender<()>,
-    task: JoinHandle<()>,
-}
-
-impl Background {
+impl Task {
     pub fn new(
         settings: &Settings,
-        store: Arc<dyn Store>,
-        log: Arc<Log>,
-        doorbell: Doorbell,
+        follower: Arc<Follower>,
+        appender: Arc<Appender>,
         meter: Arc<Meter>,
     ) -> Self {
         Self {
-            chores: Arc::new(Chores {
-                store,
-                log,
-                doorbell,
+            work: Arc::new(Work {
+                follower,
+                appender,
+                doorbell: OnceLock::new(),
                 meter,
-                quiet_after: settings.quiet_after.min(FOREVER),
+                settings: settings.clone(),
                 needed: Notify::new(),
                 polls: AtomicU64::new(0),
                 turn: tokio::sync::Mutex::default(),
@@ -91,37 +78,41 @@ impl Background {
         }
     }
 
+    pub fn set_doorbell(&self, doorbell: Doorbell) {
+        let _ = self.work.doorbell.set(doorbell);
+    }
+
     /// Starts the task on first use, and again after a shutdown or the end of its runtime. Wakes it
     /// if it has gone quiet.
     pub fn start(&self) {
         let mut running = self.running.lock();
-        if running.as_ref().is_some_and(|it| !it.task.is_finished()) {
+        if running.as_ref().is_some_and(|(_, it)| !it.is_finished()) {
             return self.note_use();
         }
         let Ok(runtime) = Handle::try_current() else {
             return;
         };
-        let ((stop, stopped), chores) = (oneshot::channel(), self.chores.clone());
+        let ((stop, stopped), work) = (oneshot::channel(), self.work.clone());
         let task = runtime.spawn(async move {
-            let _turn = chores.turn.lock().await;
-            let mut run = pin!(chores.run(stopped));
+            let _turn = work.turn.lock().await;
+            let mut run = pin!(work.run(stopped));
             poll_fn(|cx| {
-                chores.polls.fetch_add(1, Relaxed);
+                work.polls.fetch_add(1, Relaxed);
                 run.as_mut().poll(cx)
             })
             .await;
         });
-        *running = Some(Task { stop, task });
+        *running = Some((stop, task));
     }
 
     /// Keeps a running task from going quiet, or wakes it if it has.
     pub fn note_use(&self) {
-        self.chores.needed.notify_one();
+        self.work.needed.notify_one();
     }
 
     pub async fn stop(&self) {
         let running = self.running.lock().take();
-        if let Some(Task { stop, task }) = running {
+        if let Some((stop, task)) = running {
             drop(stop);
             let _ = task.await;
         }
@@ -143,9 +134,9 @@ impl Background {
                 return Some(outcome);
             }
             self.start();
-            let polls = self.chores.polls.load(Relaxed);
+            let polls = self.work.polls.load(Relaxed);
             let signalled = timeout(self.patience, signalled).await;
-            let silent = signalled.is_err() && self.chores.polls.load(Relaxed) == polls;
+            let silent = signalled.is_err() && self.work.polls.load(Relaxed) == polls;
             silences = if silent { silences + 1 } else { 0 };
         }
         tracing::error!("{STALLED}");
@@ -153,10 +144,10 @@ impl Background {
     }
 }
 
-impl Chores {
-    async fn run(&self, stopped: oneshot::Receiver<()>) {
+impl Work {
+    async fn run(self: &Arc<Self>, stopped: oneshot::Receiver<()>) {
         let stopped = stopped.shared();
-        while self.work_until(stopped.clone()).await == Departure::Idle {
+        while self.take_part(stopped.clone()).await.is_continue() {
             // A stop also runs the loop once more, to send an invalidation made just before it.
             tokio::select! {
                 biased;
@@ -167,47 +158,60 @@ impl Chores {
     }
 
     /// Takes part in the fleet until the cache is `stopped` or idle, and then leaves it.
-    async fn work_until(&self, stopped: impl Future) -> Departure {
-        let (log, bell, doorbell) = (&self.log, self.log.clone(), self.doorbell.clone());
-        let mut upkeep = self.store.run(Arc::new(move |ring| {
-            if matches!(ring, Ring::Released { .. } | Ring::Missed) {
-                doorbell(ring.clone());
-            }
-            bell.ring(ring);
-        }));
+    async fn take_part(self: &Arc<Self>, stopped: impl Future) -> ControlFlow<()> {
+        let (follower, this) = (&*self.follower, self.clone());
+        let (store, restamps) = (&*follower.store, &follower.mirror.restamps);
+        let rings = store.run(Arc::new(move |ring| this.hear(ring)));
         let work = async {
-            let departure = tokio::select! {
+            tokio::select! {
                 biased;
-                _ = stopped => Departure::Stopped,
-                never = log.follow() => match never {},
-                never = log.acknowledge() => match never {},
-                never = log.append() => match never {},
-                never = log.restamp() => match never {},
-                () = self.idle() => Departure::Idle,
-            };
-            match departure {
-                Departure::Stopped => log.leave().await,
-                Departure::Idle => log.step_out().await,
+                _ = stopped => {
+                    self.appender.flush().await;
+                    follower.stop().await;
+                    ControlFlow::Break(())
+                }
+                never = follower.run() => match never {},
+                never = self.appender.run() => match never {},
+                never = restamps.run(store, self.settings.window) => match never {},
+                () = self.idle() => ControlFlow::Continue(follower.leave().await),
             }
-            departure
         };
         tokio::select! {
             biased;
-            never = &mut upkeep => match never {},
-            departure = work => departure,
+            never = rings => match never {},
+            flow = work => flow,
+        }
+    }
+
+    fn hear(&self, ring: Ring) {
+        if let (Ring::Released { .. } | Ring::Missed, Some(doorbell)) = (&ring, self.doorbell.get())
+        {
+            doorbell(ring.clone());
+        }
+        match ring {
+            Ring::Appended(growth) => self.follower.hear(growth),
+            Ring::Reached(reached) => self.appender.hear(reached),
+            Ring::Missed => {
+                self.follower.hear(None);
+                self.appender.hear(None);
+            }
+            Ring::Released { .. } => {}
         }
     }
 
     /// Ends once the cache has not been used for `quiet_after`, and has nothing left to send.
     async fn idle(&self) {
         const LOOKS: u32 = 4;
+        if self.settings.quiet_after >= FOREVER || !self.follower.store.is_shared() {
+            return pending().await;
+        }
         let (mut hits, mut idle_looks) = (self.meter.quick_hits(), 0);
         while idle_looks < LOOKS {
-            sleep(self.quiet_after / LOOKS).await;
+            sleep(self.settings.quiet_after / LOOKS).await;
             // A local hit is spared `note_use`, and shows in the counts instead.
             let before = mem::replace(&mut hits, self.meter.quick_hits());
             let was_needed = self.needed.notified().now_or_never().is_some();
-            let is_used = was_needed || hits != before || self.log.is_appending();
+            let is_used = was_needed || hits != before || self.appender.is_busy();
             idle_looks = if is_used { 0 } else { idle_looks + 1 };
         }
     }
