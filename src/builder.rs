@@ -214,9 +214,7 @@ impl CacheBuilder {
 fn assemble(settings: Settings, store: impl Store, meter: Arc<Meter>) -> Cache {
     // The standard library keys its hashers from the operating system's randomness.
     let seed = RandomState::new().hash_one(std::process::id());
-    Cache {
-        engine: Engine::new(settings, Arc::new(store), meter, seed),
-    }
+    Cache::of(Engine::new(settings, Arc::new(store), meter, seed))
 }
 
 impl fmt::Debug for CacheBuilder {

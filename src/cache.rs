@@ -9,6 +9,7 @@ use crate::{
     guard::Guard,
     invalidation::Invalidation,
     observe::Stats,
+    tenant::{Tenant, WHOLE_TENANT},
 };
 
 /// A handle to a cache, in memory or on Redis. Build one per process and clone it, which is cheap.
@@ -22,9 +23,15 @@ use crate::{
 #[derive(Clone)]
 pub struct Cache {
     pub(crate) engine: Arc<Engine>,
+    pub(crate) tenant: Option<Tenant>,
 }
 
 impl Cache {
+    pub(crate) fn of(engine: Arc<Engine>) -> Self {
+        let tenant = None;
+        Self { engine, tenant }
+    }
+
     /// A cache in this process's memory, with the default settings.
     pub fn memory() -> Self {
         CacheBuilder::default().build_in_memory()
@@ -49,6 +56,19 @@ impl Cache {
         CacheBuilder::default()
     }
 
+    /// A cheap view of this cache for one [tenant](crate::manual::tenants), whose name is any text.
+    ///
+    /// What is stored through the view is the tenant's own, and an invalidation through it reaches
+    /// only that. One through the cache reaches every tenant. Stats, guards and shutdown are the
+    /// whole cache's.
+    #[must_use]
+    pub fn tenant(&self, name: impl AsRef<str>) -> Self {
+        Self {
+            engine: self.engine.clone(),
+            tenant: Some(Tenant(name.as_ref().into())),
+        }
+    }
+
     /// Invalidates several paths, keys and tags in every process. Call it after the write is
     /// committed.
     ///
@@ -62,7 +82,8 @@ impl Cache {
     /// Redis did not confirm it. It applies in this process all the same, and is sent again when
     /// Redis is back, if this process still runs then.
     pub async fn invalidate(&self, what: Invalidation) -> Result<(), StoreError> {
-        self.engine.invalidate(&what.tags, false).await
+        let records = what.records(self.tenant.as_ref());
+        self.engine.invalidate(&records, false).await
     }
 
     /// [Invalidates](Self::invalidate) every host, query, variant and user of an HTTP path, or
@@ -94,13 +115,20 @@ impl Cache {
         self.invalidate(Invalidation::new().tag(tag)).await
     }
 
-    /// [Invalidates](Self::invalidate) every entry of the namespace. Guards stay as they are.
+    /// [Invalidates](Self::invalidate) every entry of the namespace, or through a
+    /// [view](Self::tenant) those of its tenant. Guards stay as they are.
     ///
     /// # Errors
     ///
     /// As for [`invalidate`](Self::invalidate).
     pub async fn clear(&self) -> Result<(), StoreError> {
-        self.engine.invalidate(&[], true).await
+        match self.tenant {
+            Some(_) => {
+                self.invalidate(Invalidation::new().with([WHOLE_TENANT]))
+                    .await
+            }
+            None => self.engine.invalidate(&[], true).await,
+        }
     }
 
     /// The [`Guard`] of this name in the namespace. All handles to it share one copy in this process,

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::{engine::key_tag, spelling, store::Tag};
+use crate::{engine::key_tag, spelling, store::Tag, tenant::Tenant};
 
-/// Paths, keys and tags for [`Cache::invalidate`](crate::Cache::invalidate).
+/// Paths, prefixes, keys and tags for [`Cache::invalidate`](crate::Cache::invalidate).
 ///
 /// ```
 /// # use tower_cache_aside::{Cache, Invalidation};
@@ -16,7 +16,8 @@ use crate::{engine::key_tag, spelling, store::Tag};
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Invalidation {
-    pub(crate) tags: Vec<Tag>,
+    tags: Vec<Tag>,
+    is_soft: bool,
 }
 
 impl Invalidation {
@@ -26,8 +27,16 @@ impl Invalidation {
     }
 
     /// Adds a path, percent-encoded or not. A scheme, host, query or final slash is ignored.
+    ///
+    /// If it ends in `*`, the segments before the last are also a [`prefix`](Self::prefix).
     pub fn path(self, path: impl AsRef<str>) -> Self {
         self.with(spelling::purged_path(path.as_ref()))
+    }
+
+    /// Adds a path and all below it: `/teas` reaches `/teas/green/7`, but not `/teaspoons`. It is
+    /// spelled as freely as a [`path`](Self::path), and costs no more.
+    pub fn prefix(self, prefix: impl AsRef<str>) -> Self {
+        self.with(spelling::purged_prefix(prefix.as_ref()))
     }
 
     /// Adds a key.
@@ -45,9 +54,24 @@ impl Invalidation {
         tags.into_iter().fold(self, Self::tag)
     }
 
-    fn with(mut self, tags: impl IntoIterator<Item = Tag>) -> Self {
+    /// Makes the whole invalidation [soft](crate::manual::invalidation#soft-invalidations): its
+    /// entries expire, and their policy says whether they are served while they are refreshed.
+    pub fn soft(mut self) -> Self {
+        self.is_soft = true;
+        self
+    }
+
+    pub(crate) fn with(mut self, tags: impl IntoIterator<Item = Tag>) -> Self {
         self.tags.extend(tags);
         self
+    }
+
+    /// What goes into the log, for one tenant or for all.
+    pub(crate) fn records(&self, tenant: Option<&Tenant>) -> Vec<Tag> {
+        let confine = tenant.map(Tenant::confine);
+        let confined = |&tag| confine.as_ref().map_or(tag, |confine| confine(tag));
+        let softened = |tag: Tag| if self.is_soft { tag.soft() } else { tag };
+        self.tags.iter().map(confined).map(softened).collect()
     }
 }
 
@@ -55,6 +79,7 @@ impl fmt::Debug for Invalidation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Invalidation")
             .field("len", &self.tags.len())
+            .field("soft", &self.is_soft)
             .finish()
     }
 }

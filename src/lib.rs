@@ -59,6 +59,7 @@ mod service;
 mod settings;
 mod spelling;
 mod store;
+mod tenant;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "serde")]

@@ -20,7 +20,7 @@ use crate::{cache::Cache, future::ResponseFuture, http::BoxError};
 ///
 /// | Route | Answer |
 /// | --- | --- |
-/// | `POST /invalidate?path=…&key=…&tag=…` | 204 once [the invalidation is final](Cache::invalidate). Each parameter may be repeated, or sent in a form body |
+/// | `POST /invalidate?path=…&prefix=…&key=…&tag=…` | 204 once [the invalidation is final](Cache::invalidate). Each parameter may be repeated, or sent in a form body. `soft=true` makes it [soft](crate::Invalidation::soft), `tenant=…` confines it to a [tenant](Cache::tenant), and `all=true` names all of that tenant's entries |
 /// | `GET /stats` | This process's [`Stats`](crate::Stats) as JSON, with times in seconds |
 /// | `GET /health` | 200 if [Redis is healthy](Cache::health) |
 ///
@@ -40,7 +40,8 @@ pub struct Admin {
 }
 
 impl Cache {
-    /// A tower service that invalidates, and tells stats and health. [`Admin`] has its routes.
+    /// A tower service that invalidates, and tells stats and health. [`Admin`] has its routes. That of
+    /// a [view](Self::tenant) invalidates only its tenant's entries.
     ///
     /// Needs the feature `admin`.
     pub fn admin(&self) -> Admin {
@@ -80,8 +81,7 @@ where
     let reads = matches!(head.method, Method::GET | Method::HEAD);
     match head.uri.path().trim_end_matches('/') {
         "/invalidate" if head.method == Method::POST => {
-            let what = purge::read(&head, body, cache.engine.settings.body_timeout).await?;
-            cache.invalidate(what).await?;
+            purge::run(cache, &head, body).await?;
             Ok(reply::empty(StatusCode::NO_CONTENT))
         }
         "/stats" if reads => {

@@ -14,6 +14,9 @@ pub(super) struct Arguments {
     pub action: Action,
     #[command(flatten)]
     pub connection: Connection,
+    /// Confine a purge to this tenant, or ask what its purges would reach
+    #[arg(long, global = true, value_name = "NAME", value_parser = not_blank)]
+    pub tenant: Option<String>,
     /// Print JSON, one object a line
     #[arg(long, global = true)]
     pub json: bool,
@@ -53,17 +56,21 @@ pub(super) enum Action {
     /// Invalidate entries, and return once no process serves them
     ///
     /// With nothing named, it reads lines from standard input and purges them as they come:
-    /// "path /shops/7", "tag shop:7" or "key shop:7". A path or a URL may also stand alone.
+    /// "path /shops/7", "prefix /shops", "tag shop:7" or "key shop:7". A path or a URL may also
+    /// stand alone.
     Purge {
         #[command(flatten)]
         targets: Targets,
-        /// Every entry of the namespace
+        /// Every entry of the namespace, or of the tenant
         #[arg(long, conflicts_with = "Targets")]
         all: bool,
+        /// Make the entries expire, so that their policy may serve them during their refresh
+        #[arg(long)]
+        soft: bool,
     },
     /// Show the processes, how far each lags, and how full and how old the log is
     Status,
-    /// Describe an entry, and say whether a purge of a path, tag or key would reach it
+    /// Describe an entry, and say whether a purge of a path, prefix, tag or key would reach it
     Inspect {
         /// The key that Cache-Status or a debug event gives, or the entry's key in Redis
         #[arg(value_parser = key_hash)]
@@ -80,6 +87,9 @@ pub(super) struct Targets {
     /// A path or URL, or a gRPC method; may be repeated
     #[arg(long, value_parser = not_blank)]
     path: Vec<String>,
+    /// A path and all below it; may be repeated
+    #[arg(long, value_parser = not_blank)]
+    prefix: Vec<String>,
     /// A tag; may be repeated
     #[arg(long, value_parser = not_blank)]
     tag: Vec<String>,
@@ -97,16 +107,18 @@ pub(super) struct Target {
 #[derive(Clone, Copy)]
 pub(super) enum TargetKind {
     Path,
+    Prefix,
     Tag,
     Key,
 }
 
 impl TargetKind {
-    pub const ALL: [Self; 3] = [Self::Path, Self::Tag, Self::Key];
+    pub const ALL: [Self; 4] = [Self::Path, Self::Prefix, Self::Tag, Self::Key];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Path => "path",
+            Self::Prefix => "prefix",
             Self::Tag => "tag",
             Self::Key => "key",
         }
@@ -117,6 +129,7 @@ impl Target {
     pub fn add_to(&self, what: Invalidation) -> Invalidation {
         match self.kind {
             TargetKind::Path => what.path(&self.text),
+            TargetKind::Prefix => what.prefix(&self.text),
             TargetKind::Tag => what.tag(&self.text),
             TargetKind::Key => what.key(&self.text),
         }
@@ -125,9 +138,10 @@ impl Target {
 
 impl Targets {
     pub fn list(&self) -> Vec<Target> {
-        let kinds = TargetKind::ALL
-            .into_iter()
-            .zip([&self.path, &self.tag, &self.key]);
+        let kinds =
+            TargetKind::ALL
+                .into_iter()
+                .zip([&self.path, &self.prefix, &self.tag, &self.key]);
         let targets = kinds
             .flat_map(|(kind, texts)| texts.iter().cloned().map(move |text| Target { kind, text }));
         targets.collect()

@@ -15,6 +15,7 @@ use crate::{
     error::StoreError,
     invalidation::Invalidation,
     store::KeyHash,
+    tenant::{Tenant, WHOLE_TENANT},
 };
 
 pub(super) async fn run(
@@ -34,7 +35,13 @@ pub(super) async fn run(
         }
         Inspected::Entry(entry) => {
             let invalid = why_invalid(namespace, &entry).await?;
-            describe(&entry, invalid, &targets.list(), output);
+            describe(
+                &entry,
+                invalid,
+                namespace.cache.tenant.as_ref(),
+                &targets.list(),
+                output,
+            );
         }
     }
     Ok(())
@@ -75,6 +82,7 @@ async fn why_invalid(
 fn describe(
     entry: &Description,
     invalid: Option<(&str, String)>,
+    tenant: Option<&Tenant>,
     targets: &[Target],
     output: Output,
 ) {
@@ -84,13 +92,19 @@ fn describe(
         Kind::Error => ("error", None),
         Kind::Pass(reason) => ("pass_marker", Some(reason.name())),
     };
-    let carries = |target: &Target| {
-        let purged = target.add_to(Invalidation::new()).tags;
-        purged.iter().any(|tag| entry.tags.contains(tag))
+    let reaches = |what: Invalidation| {
+        what.records(tenant)
+            .iter()
+            .any(|it| entry.tags.contains(it))
     };
-    let carried = targets
-        .iter()
-        .map(|it| json!({ (it.kind.name()): it.text, "carried": carries(it) }));
+    let whole = Invalidation::new().with([WHOLE_TENANT]);
+    let mut asked = Vec::from_iter(tenant.map(|tenant| ("tenant", &*tenant.0, reaches(whole))));
+    asked.extend(targets.iter().map(|it| {
+        let is_carried = reaches(it.add_to(Invalidation::new()));
+        (it.kind.name(), &*it.text, is_carried)
+    }));
+    let carried =
+        (asked.iter()).map(|&(kind, text, carried)| json!({ kind: text, "carried": carried }));
     let object = json!({
         "kind": kind,
         "reason": reason,
@@ -132,9 +146,9 @@ fn describe(
             .iter()
             .map(|names| ("varies by", names.to_string())),
     );
-    rows.extend(targets.iter().map(|target| {
-        let label = if carries(target) { "carries" } else { "lacks" };
-        (label, format!("{} {}", target.kind.name(), target.text))
+    rows.extend(asked.iter().map(|&(kind, text, is_carried)| {
+        let label = if is_carried { "carries" } else { "lacks" };
+        (label, format!("{kind} {text}"))
     }));
     output.print(&object, table(&rows));
 }

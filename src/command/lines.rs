@@ -63,8 +63,12 @@ fn parse(line: &[u8]) -> Result<Target, String> {
         (Some(kind), "") => return Err(format!("names no {}", kind.name())),
         (Some(kind), text) => (kind, text),
         (None, _) if word.starts_with('/') || word.contains("://") => (TargetKind::Path, line),
-        (None, _) => return Err("does not start with path, tag or key".to_owned()),
+        (None, _) => return Err("does not start with path, prefix, tag or key".to_owned()),
     };
+    // Such as lines that end in a bare carriage return, which would be read as one.
+    if let Some(control) = text.chars().find(|it| it.is_control()) {
+        return Err(format!("has the control character {control:?}"));
+    }
     Ok(Target {
         kind,
         text: text.to_owned(),

@@ -39,13 +39,18 @@ pub fn run_command() -> ExitCode {
 }
 
 fn run(arguments: Arguments, output: Output) -> Result<(), Failure> {
-    let namespace = Namespace::open(arguments.connection)?;
+    let mut namespace = Namespace::open(arguments.connection)?;
+    if let Some(tenant) = arguments.tenant {
+        namespace.cache = namespace.cache.tenant(tenant);
+    }
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
     runtime.map_err(Failure::other)?.block_on(async {
         match arguments.action {
-            Action::Purge { targets, all } => purge::run(&namespace, &targets, all, output).await,
+            Action::Purge { targets, all, soft } => {
+                purge::run(&namespace, &targets, all, soft, output).await
+            }
             Action::Status => status::run(&namespace, output).await,
             Action::Inspect { entry, targets } => {
                 inspect::run(&namespace, entry, &targets, output).await
@@ -83,7 +88,7 @@ impl Namespace {
         let store = Arc::new(RedisStore::new(&url, dial, &settings, meter.clone())?);
         let engine = Engine::new(settings, store.clone(), meter, fastrand::u64(..));
         Ok(Self {
-            cache: Cache { engine },
+            cache: Cache::of(engine),
             store,
         })
     }

@@ -10,7 +10,7 @@ use super::{
     lines::{self, Line},
     output::{self, Failure, Output},
 };
-use crate::{error::StoreError, invalidation::Invalidation};
+use crate::{error::StoreError, invalidation::Invalidation, tenant::WHOLE_TENANT};
 
 /// The most lines that share one wait for the fleet.
 const BATCH: usize = 1000;
@@ -19,37 +19,56 @@ pub(super) async fn run(
     namespace: &Namespace,
     targets: &Targets,
     all: bool,
+    soft: bool,
     output: Output,
 ) -> Result<(), Failure> {
     let targets = targets.list();
     let from_lines = targets.is_empty() && !all;
     if from_lines && io::stdin().is_terminal() {
-        let usage = "give --path, --tag, --key or --all, or pipe lines to standard input";
+        let usage = "give --path, --prefix, --tag, --key or --all, or pipe lines to standard input";
         return Err(Failure::Usage(usage.into()));
     }
+    if all && soft && namespace.cache.tenant.is_none() {
+        let usage = "--all with --soft needs --tenant; --prefix / names every page";
+        return Err(Failure::Usage(usage.into()));
+    }
+    let start = match soft {
+        true => Invalidation::new().soft(),
+        false => Invalidation::new(),
+    };
     let log = namespace.store.status().await?;
     if log.is_none_or(|log| log.processes.is_empty()) {
         namespace.warn_of_disuse();
     }
     if all {
-        namespace.cache.clear().await?;
+        match soft {
+            true => {
+                namespace
+                    .cache
+                    .invalidate(start.with([WHOLE_TENANT]))
+                    .await?
+            }
+            false => namespace.cache.clear().await?,
+        }
         output.print(&json!({ "purged": "all" }), "purged all");
     } else if from_lines {
-        purge_lines(namespace, output).await?;
+        purge_lines(namespace, &start, output).await?;
     } else {
-        purge(namespace, &targets, output).await?;
+        purge(namespace, &start, &targets, output).await?;
     }
     Ok(())
 }
 
+/// Adds `targets` to the empty invalidation `start`, which is soft or not, and makes it.
 async fn purge(
     namespace: &Namespace,
+    start: &Invalidation,
     targets: &[Target],
     output: Output,
 ) -> Result<(), StoreError> {
     let what = targets
         .iter()
-        .fold(Invalidation::new(), |what, target| target.add_to(what));
+        .fold(start.clone(), |what, target| target.add_to(what));
     namespace.cache.invalidate(what).await?;
     let count = targets.len();
     output.print(&json!({ "purged": count }), format_args!("purged {count}"));
@@ -58,7 +77,11 @@ async fn purge(
 
 /// Purges what has arrived without waiting for more, since the input may never end. A bad line does
 /// not hold up the good ones.
-async fn purge_lines(namespace: &Namespace, output: Output) -> Result<(), Failure> {
+async fn purge_lines(
+    namespace: &Namespace,
+    start: &Invalidation,
+    output: Output,
+) -> Result<(), Failure> {
     let (mut input, mut arrived) = (lines::read(BATCH), Vec::new());
     let (mut purged, mut refused) = (0, 0);
     while input.recv_many(&mut arrived, BATCH).await > 0 {
@@ -79,7 +102,7 @@ async fn purge_lines(namespace: &Namespace, output: Output) -> Result<(), Failur
                     format_args!("{error}; nothing from line {first} on is confirmed"),
                 )
             };
-            purge(namespace, &targets, output)
+            purge(namespace, start, &targets, output)
                 .await
                 .map_err(unconfirmed)?;
             purged += targets.len();

@@ -32,8 +32,13 @@ fn pair() -> [Cache; 2] {
         ..Settings::default()
     };
     let store = Arc::new(MemoryStore::new(&settings, 1 << 20));
-    [1, 2].map(|seed| Cache {
-        engine: Engine::new(settings.clone(), store.clone(), Meter::new("test"), seed),
+    [1, 2].map(|seed| {
+        Cache::of(Engine::new(
+            settings.clone(),
+            store.clone(),
+            Meter::new("test"),
+            seed,
+        ))
     })
 }
 

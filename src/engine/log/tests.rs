@@ -10,8 +10,13 @@ use crate::{
 fn pair() -> [Cache; 2] {
     let settings = Settings::default();
     let store = std::sync::Arc::new(MemoryStore::new(&settings, 1 << 20));
-    [1, 2].map(|seed| Cache {
-        engine: Engine::new(settings.clone(), store.clone(), Meter::new("test"), seed),
+    [1, 2].map(|seed| {
+        Cache::of(Engine::new(
+            settings.clone(),
+            store.clone(),
+            Meter::new("test"),
+            seed,
+        ))
     })
 }
 

@@ -127,7 +127,7 @@ impl Process {
         }
         let (meter, seed) = (Meter::new(&settings.namespace), link.world.rng().u64(..));
         let engine = Engine::new(settings, Arc::new(link.clone()), meter, seed);
-        let cache = Cache { engine };
+        let cache = Cache::of(engine);
         let guard = cache.guard("rows", 100, 0.01).unwrap();
         let layers = Route::ALL.map(|route| {
             let policy = match plan.terms(route).policy {
