@@ -145,6 +145,11 @@ impl Cache {
         Guard::new(&self.engine, name, capacity, error_rate)
     }
 
+    /// The [namespace](CacheBuilder::namespace) that this cache was built with.
+    pub fn namespace(&self) -> &str {
+        &self.engine.settings.namespace
+    }
+
     /// Turns the cache off or on in this process. While it is off, every request goes straight to
     /// the origin, past the cap and the guards. Invalidations go on, so turning it on is safe.
     pub fn set_enabled(&self, enabled: bool) {

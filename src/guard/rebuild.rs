@@ -68,7 +68,10 @@ async fn swap_in(
             return Err(lost());
         }
     }
-    let mut cursor = header.began.position.saturating_sub(GRACE);
+    // A filter that admits everything lacks no earlier addition, however many were forgotten.
+    let is_full = bits.iter().all(|&byte| byte == u8::MAX);
+    let grace = if is_full { 0 } else { GRACE };
+    let mut cursor = header.began.position.saturating_sub(grace);
     loop {
         match engine
             .store
