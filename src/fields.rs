@@ -60,6 +60,18 @@ pub(crate) fn unquoted(text: &[u8]) -> &[u8] {
     }
 }
 
+/// The name and value of `name=value`.
+pub(crate) fn parameter(text: &[u8]) -> (&[u8], &[u8]) {
+    let mut halves = text.splitn(2, |&byte| byte == b'=');
+    let name = halves.next().unwrap_or_default().trim_ascii();
+    (name, unquoted(halves.next().unwrap_or_default()))
+}
+
+/// What a media type or a preference is without its parameters.
+pub(crate) fn essence(text: &[u8]) -> &[u8] {
+    unquoted(text.split(|&byte| byte == b';').next().unwrap_or_default())
+}
+
 /// A number too large to count with is as large as can be.
 pub(crate) fn number(text: &[u8]) -> Option<u64> {
     let digits = Some(unquoted(text)).filter(|digits| !digits.is_empty())?;
@@ -75,12 +87,7 @@ pub(crate) fn seconds(text: &[u8]) -> Option<Duration> {
     number(text).map(Duration::from_secs)
 }
 
-/// Whether a `Content-Type` is `essence`, whatever its parameters.
-pub(crate) fn is_type(value: &HeaderValue, essence: &str) -> bool {
-    let own = value
-        .as_bytes()
-        .split(|&byte| byte == b';')
-        .next()
-        .unwrap_or_default();
-    own.trim_ascii().eq_ignore_ascii_case(essence.as_bytes())
+/// Whether a `Content-Type` is `kind`, whatever its parameters.
+pub(crate) fn is_type(value: &HeaderValue, kind: &str) -> bool {
+    essence(value.as_bytes()).eq_ignore_ascii_case(kind.as_bytes())
 }

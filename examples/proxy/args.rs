@@ -78,6 +78,9 @@ pub struct Args {
     /// A query parameter to ignore, or the start of its name and *
     #[arg(long, value_name = "PATTERN")]
     ignore_query: Vec<String>,
+    /// Replace a request header with the offer that it prefers, as in accept-language=en,de
+    #[arg(long, value_name = "HEADER=OFFER,OFFER", value_parser = offers)]
+    negotiate: Vec<(HeaderName, String)>,
     /// Give responses an ETag
     #[arg(long)]
     etag: bool,
@@ -118,7 +121,11 @@ impl Args {
     pub fn layer(&self, cache: &Cache) -> CacheLayer {
         let sessions = Some(&self.session_cookie).filter(|names| !names.is_empty());
         let targeted = HeaderName::from_static("cdn-cache-control");
-        CacheLayer::new(cache, self.policy())
+        let mut layer = CacheLayer::new(cache, self.policy());
+        for (header, offers) in &self.negotiate {
+            layer = layer.negotiate(header.clone(), offers.split(','));
+        }
+        layer
             .set(sessions, CacheLayer::session_cookies)
             .ignore_query(&self.ignore_query)
             .set(self.dry_run.then_some(()), |layer, ()| layer.dry_run())
@@ -157,6 +164,14 @@ trait Set: Sized {
 }
 
 impl<B> Set for B {}
+
+fn offers(text: &str) -> Result<(HeaderName, String), &'static str> {
+    let parsed = text.split_once('=').and_then(|(header, offers)| {
+        let is_whole = offers.split(',').all(|offer| !offer.trim().is_empty());
+        is_whole.then_some((header.trim().parse().ok()?, offers.to_owned()))
+    });
+    parsed.ok_or("it must be a header and its offers, as in accept-language=en,de")
+}
 
 fn fraction(text: &str) -> Result<f64, &'static str> {
     let number = text.trim().parse().ok();

@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 const MONTHS: [&str; 12] = [
     "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
 ];
+const DAYS: &str = "monday tuesday wednesday thursday friday saturday sunday";
 
 /// The date on the first line of a field.
 pub(super) fn get(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
@@ -16,6 +17,20 @@ pub(super) fn get(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
 
 pub(super) fn now() -> Option<HeaderValue> {
     httpdate::fmt_http_date(SystemTime::now()).try_into().ok()
+}
+
+/// Whether it has the shape of one of HTTP's three formats, in any letter case.
+pub(super) fn is_legal(date: &HeaderValue) -> bool {
+    let mut text = date.as_bytes().trim_ascii().to_ascii_lowercase();
+    (text.iter_mut().filter(|it| it.is_ascii_digit())).for_each(|digit| *digit = b'0');
+    let text = String::from_utf8_lossy(&text);
+    let text = (MONTHS.iter()).fold(text.into_owned(), |text, name| text.replace(name, "M"));
+    let is_day = |day: &str| match (text.strip_prefix(day), text.strip_prefix(&day[..3])) {
+        (Some(rest), _) => rest == ", 00-M-00 00:00:00 gmt",
+        (_, Some(", 00 M 0000 00:00:00 gmt")) => true,
+        (_, rest) => matches!(rest, Some(" M 00 00:00:00 0000" | " M  0 00:00:00 0000")),
+    };
+    DAYS.split(' ').any(is_day)
 }
 
 /// Takes any case, spacing, quotes or weekday, a day of one digit, `UTC` or an offset for `GMT`,

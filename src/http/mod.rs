@@ -17,7 +17,7 @@ use http::{Request, Response};
 use http_body::Body;
 use tower_service::Service;
 
-use self::request::ignored::Ignored;
+use self::request::{ignored::Ignored, negotiation::Negotiation};
 pub(crate) use self::{
     body::BoxError,
     request::{
@@ -76,6 +76,7 @@ type Classifier = Arc<dyn Fn(&http::response::Parts, &[u8]) -> Directive + Send 
 pub struct Http {
     pub(crate) common: CommonOptions,
     pub(crate) ignored: Ignored,
+    pub(crate) negotiation: Negotiation,
     pub(crate) rules: Rules,
     pub(crate) key_fn: Option<FromParts>,
     pub(crate) query_params: Option<Vec<Pattern>>,
@@ -91,6 +92,7 @@ impl Http {
         Self {
             common: CommonOptions::default(),
             ignored: Ignored::default(),
+            negotiation: Negotiation::default(),
             rules: Rules::DEFAULT,
             key_fn: None,
             query_params: None,

@@ -22,16 +22,14 @@ pub(crate) type Answer<E> = ResponseFuture<Response<ResponseBody>, E>;
 #[inline]
 pub(crate) fn call<S: InnerService<B>, B: Body + Send + 'static>(
     bound: &Arc<Bound<S, impl HttpProtocol>>,
-    request: Request<B>,
+    mut request: Request<B>,
 ) -> Answer<S::Error> {
+    (bound.binding.protocol.http().negotiation).choose(request.headers_mut());
     if matches!(*request.method(), Method::GET | Method::HEAD) {
         return read(bound, request, None);
     }
     let (parts, body) = request.into_parts();
-    match write::is_write(&parts.method) {
-        true => write(bound, parts, body),
-        false => pass(bound, parts, body, Reason::Method),
-    }
+    forward(bound, parts, body)
 }
 
 /// `content` is the body of a POST or QUERY that was found to be a read.
@@ -72,12 +70,13 @@ pub(super) fn read<S: InnerService<B>, B: Body + Send + 'static>(
     binding.pipeline().serve(&mut key, read, bound)
 }
 
-pub(super) fn write<S: InnerService<B>, B: Body + Send + 'static>(
+/// Sends on a request that is no read, and invalidates if its method makes it a write.
+pub(super) fn forward<S: InnerService<B>, B: Body + Send + 'static>(
     bound: &Arc<Bound<S, impl HttpProtocol>>,
     parts: Parts,
     body: B,
 ) -> Answer<S::Error> {
-    if !bound.binding.protocol.http().invalidates_on_write {
+    if !(bound.binding.protocol.http().invalidates_on_write && write::is_write(&parts.method)) {
         return pass(bound, parts, body, Reason::Method);
     }
     let bound = bound.clone();
@@ -122,6 +121,7 @@ fn passed(
     mut response: Response<impl Body<Error: Into<BoxError>> + Send + 'static>,
     reason: Reason,
 ) -> Response<ResponseBody> {
+    binding.protocol.add_vary(response.headers_mut());
     cache_status::append(response.headers_mut(), cache_status::bypassed(reason));
     if binding.protocol.common().explains.is_some() {
         explain::attach(

@@ -58,6 +58,31 @@ impl<P: HttpProtocol> CacheLayer<P> {
         self.with_http(|http| http.ignored.params.extend(patterns))
     }
 
+    /// Picks the offer that the client prefers by `header`, such as `Accept`, `Accept-Encoding` or
+    /// `Accept-Language`, so that there is one entry for each offer however clients spell their wishes.
+    ///
+    /// The choice replaces the header in every request, is part of the key, and is named in the
+    /// response's `Vary`. Ties go to the earlier offer. With no match it is `identity` for an
+    /// encoding, and else the first offer. A language also matches a longer or a shorter tag.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE};
+    /// # use tower_cache_aside::{Cache, CacheLayer, Policy};
+    /// # let layer = CacheLayer::new(&Cache::memory(), Policy::mutex(Duration::from_secs(60)));
+    /// let layer = layer
+    ///     .negotiate(ACCEPT_ENCODING, ["br", "gzip"])
+    ///     .negotiate(ACCEPT_LANGUAGE, ["en", "de"]);
+    /// ```
+    pub fn negotiate(
+        self,
+        header: HeaderName,
+        offers: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        self.key_header(header.clone())
+            .with_http(|http| http.negotiation.offer(header, offers))
+    }
+
     /// Gives a stored 2xx without an `ETag` a strong one, which is a hash of its body and so the
     /// same in every process and after every refill.
     ///
@@ -79,7 +104,7 @@ impl<P: HttpProtocol> CacheLayer<P> {
     /// Follows RFC 9111's rules for a shared cache, for a proxy or a client whose origin states its
     /// own. Any status with a stated lifetime is stored, `no-cache` is stored and
     /// [revalidated](Policy::revalidate_for) on each use, `must-understand` is heeded, `s-maxage`
-    /// forbids stale answers, and `Date` counts towards the age.
+    /// forbids stale answers, `Date` counts towards the age, and a misspelled lifetime is none.
     ///
     /// Credentials, `Set-Cookie` and `private` are treated as without it.
     pub fn rfc9111(self) -> Self {

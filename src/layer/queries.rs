@@ -16,10 +16,13 @@ impl CacheLayer<Queries> {
     /// whose head and body `is_read` accepts.
     ///
     /// Such a read is keyed by its method, content type, encoding and body too, and invalidates
-    /// nothing. Any other POST or QUERY is a write, and so is one whose body breaks off or outlasts
-    /// the [body timeout](crate::CacheBuilder::body_timeout). One whose body is past
-    /// [`max_request`](Self::max_request) goes past the cache and invalidates nothing. The service
-    /// gets each body intact, as a [`RequestBody`](crate::RequestBody).
+    /// nothing. Any other POST is a write, and so is one whose body breaks off or outlasts the
+    /// [body timeout](crate::CacheBuilder::body_timeout). A QUERY is never a write. The service gets
+    /// each body intact, as a [`RequestBody`](crate::RequestBody).
+    ///
+    /// `is_read` gives a `bool` or an `Option<bool>`. With `None`, as for a body that does not parse,
+    /// the request goes past the cache and invalidates nothing. So does one whose body is past
+    /// [`max_request`](Self::max_request).
     ///
     /// ```
     /// # use std::time::Duration;
@@ -31,14 +34,14 @@ impl CacheLayer<Queries> {
     ///     .route("/search", post(async |terms: String| format!("results for {terms}")))
     ///     .route_layer(cached);
     /// ```
-    pub fn queries(
+    pub fn queries<R: Into<Option<bool>>>(
         cache: &Cache,
         policy: Policy,
-        is_read: impl Fn(&request::Parts, &[u8]) -> bool + Send + Sync + 'static,
+        is_read: impl Fn(&request::Parts, &[u8]) -> R + Send + Sync + 'static,
     ) -> Self {
         let queries = Queries {
             http: Http::new(),
-            is_read: Arc::new(is_read),
+            is_read: Arc::new(move |head, body| is_read(head, body).into()),
             max_request: MAX_REQUEST,
         };
         Self::bind(cache, policy, "http", queries)

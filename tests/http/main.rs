@@ -24,6 +24,7 @@ mod invalidation;
 mod keys;
 mod layers;
 mod mixed;
+mod negotiation;
 mod queries;
 mod ranges;
 mod refresh;

@@ -84,7 +84,7 @@ async fn a_content_type_is_the_same_in_any_spelling() {
 
 #[tokio::test(start_paused = true)]
 async fn anything_else_is_a_write() {
-    for (text, body) in [("POST /", "add tea"), ("QUERY /", "add"), ("PUT /", "find")] {
+    for (text, body) in [("POST /", "add tea"), ("PUT /", "find")] {
         let (client, _) = site(layer(MUTEX), [reply("200")]);
         send(&client, "POST /", "find").await;
         assert_eq!(send(&client, text, body).await, "200 #2 fwd=method");
@@ -92,6 +92,34 @@ async fn anything_else_is_a_write() {
             send(&client, "POST /", "find").await.cache_status(),
             INVALIDATED
         );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_query_that_is_refused_or_slow_invalidates_nothing() {
+    let (client, _) = site(layer(MUTEX), [reply("200")]);
+    client.ask("/").await;
+    assert_eq!(send(&client, "QUERY /", "add").await, "200 #2 fwd=method");
+    let slow = stream::once(sleep(secs(5))).map(|()| Ok::<_, Infallible>("find"));
+    let slow = request("QUERY /").map(|_| Body::from_stream(slow));
+    assert_eq!(client.send(slow).await, "200 #3 fwd=method");
+    assert_eq!(client.ask("/").await, "200 #1 hit");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_function_may_say_that_a_body_is_neither_a_read_nor_a_write() {
+    let is_read = |_: &Parts, body: &[u8]| (body != b"typo").then(|| body == b"find");
+    let layer = CacheLayer::queries(&Cache::memory(), MUTEX, is_read);
+    let (client, _) = site(layer, [reply("200")]);
+    for (body, answer) in [
+        ("find", "200 #1 fwd=uri-miss"),
+        ("typo", "200 #2 fwd=method"),
+        ("typo", "200 #3 fwd=method"),
+        ("find", "200 #1 hit"),
+        ("add", "200 #4 fwd=method"),
+        ("find", "200 #5 fwd=miss; detail=invalidated"),
+    ] {
+        assert_eq!(send(&client, "POST /", body).await, answer);
     }
 }
 

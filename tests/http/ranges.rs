@@ -1,5 +1,8 @@
 //! Byte ranges, answered from an entry.
 
+use tower::Layer;
+use tower_http::compression::CompressionLayer;
+
 use crate::harness::{Step::*, *};
 
 const MODIFIED: &str = "Sun, 06 Nov 1994 08:49:37 GMT";
@@ -127,4 +130,58 @@ async fn a_range_refreshes_the_whole_entry() {
     sleep(secs(1)).await;
     assert!(app.origin.last_headers().is_empty());
     assert_eq!(app.ask("/").await, WHOLE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_compressed_download_is_resumed_only_with_the_bytes_that_it_began_with() {
+    let (gzip, plain) = (
+        "accept-encoding: gzip",
+        "accept-encoding: gzip;q=0, identity",
+    );
+    for (is_outside, head, accepts, status) in [
+        (true, "200", gzip, 200),
+        (true, "200 | etag: \"a\"", gzip, 200),
+        (true, "200", plain, 206),
+        (false, "200", gzip, 206),
+        (false, "200 | etag: \"a\"", gzip, 200),
+    ] {
+        let (cached, zipped) = (
+            CacheLayer::new(&Cache::memory(), MUTEX).etag(),
+            CompressionLayer::new(),
+        );
+        let origin = Origin::new([reply(head).body([Filler(500)])]);
+        let client = match is_outside {
+            true => Client::new(zipped.layer(cached.layer(origin))),
+            false => Client::new(cached.layer(zipped.layer(origin))),
+        };
+        client.ask(&format!("/ | {accepts}")).await;
+        let first = client.ask(&format!("/ | {accepts}")).await;
+        let etag = first.header("etag").unwrap();
+        let rest = format!("/ | {accepts} | range: bytes=9- | if-range: {etag}");
+        let rest = client.ask(&rest).await;
+        assert_eq!(rest.head.status, status, "{is_outside} {head} {accepts}");
+        assert_eq!(rest.body, first.body[if status == 206 { 9 } else { 0 }..]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_416_has_none_of_the_entrys_lifetimes() {
+    let lifetimes = "cache-control: max-age=60 | cdn-cache-control: max-age=60 | own: max-age=60 \
+        | surrogate-control: max-age=60 | expires: 0 | age: 1";
+    let app = warm(&format!(
+        "200 | {lifetimes} | access-control-allow-origin: *"
+    ))
+    .await;
+    let refused = app.ask("/ | range: bytes=10-").await;
+    let mut names = Vec::from_iter(refused.head.headers.keys().map(|name| name.as_str()));
+    names.sort_unstable();
+    assert_eq!(
+        names,
+        [
+            "access-control-allow-origin",
+            "cache-status",
+            "content-length",
+            "content-range"
+        ]
+    );
 }

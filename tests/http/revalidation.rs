@@ -225,3 +225,48 @@ async fn an_entry_that_is_only_kept_for_revalidation_makes_way_for_a_marker() {
     app.herd(10, "/").await;
     assert_eq!(began.elapsed(), LATENCY);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_304_adds_to_vary_and_takes_nothing_away() {
+    let first = reply(&format!("{TAGGED} | vary: origin, team"));
+    let script = [
+        first,
+        unchanged("vary: Origin, lang"),
+        unchanged("vary: lang"),
+        reply("200"),
+    ];
+    let app = App::new(KEPT, script);
+    app.ask("/ | team: red").await;
+    for _ in 0..2 {
+        sleep(TTL).await;
+        let renewed = app.ask("/ | team: red").await;
+        assert_eq!(renewed, RENEWED);
+        assert_eq!(renewed.lines("vary"), ["origin, team", "lang"]);
+    }
+    assert_eq!(app.ask("/ | team: blue").await.body, b"#4");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_304_renews_only_the_body_that_its_validators_name() {
+    let (own, older) = (MODIFIED, "Sat, 05 Nov 1994 08:49:37 GMT");
+    for (etags, modified, renews) in [
+        (["a: b", "a: b"], older, false),
+        (["a: b", "a: b"], &own.to_uppercase(), true),
+        (["etag: W/\"a\"", "etag: W/\"a\""], older, false),
+        (["etag: \"a\"", "a: b"], older, false),
+        (["etag: \"a\"", "etag: \"a\""], older, true),
+        (["a: b", "etag: \"a\""], own, true),
+        (["a: b", "etag: \"a\""], "", false),
+    ] {
+        let first = reply(&format!("200 | last-modified: {own} | {}", etags[0]));
+        let second = unchanged(&format!("last-modified: {modified} | {}", etags[1]));
+        let app = expired(KEPT, [first, second, reply("200")]).await;
+        let is_for_keeping = app.ask("/").await.header("cache-control").is_none();
+        let is_kept = app.ask("/").await.body == b"#1";
+        assert_eq!(
+            [is_for_keeping, is_kept],
+            [renews; 2],
+            "{etags:?} {modified}"
+        );
+    }
+}

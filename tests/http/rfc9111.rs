@@ -145,7 +145,13 @@ async fn s4_2_1_the_lifetime_is_s_maxage_then_max_age_then_expires() {
         ),
         (format!("cache-control: max-age=5 | {expires}"), 5),
         (expires.into(), 9),
-        (expires.to_uppercase().replace("GMT", "UTC"), 9),
+        (expires.to_uppercase(), 9),
+        ("cache-control: max-age=\"5\"".into(), 5),
+        ("cache-control: max-age='5'".into(), 0),
+        ("cache-control: max-age=5.0".into(), 0),
+        ("cache-control: max-age=5 years".into(), 0),
+        ("cache-control: max-age =5".into(), 0),
+        ("cache-control: max-age= 5".into(), 0),
         ("cache-control: max-age=soon".into(), 0),
         ("cache-control: max-age=-5".into(), 0),
         (
@@ -157,6 +163,51 @@ async fn s4_2_1_the_lifetime_is_s_maxage_then_max_age_then_expires() {
     ] {
         let fields = format!("{fields} | date: {}", date(3600));
         assert_eq!(fresh_for(&fields).await, fresh, "{fields}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn s5_3_an_expires_in_none_of_the_three_formats_is_in_the_past() {
+    for (expires, is_legal) in [
+        ("sat, 01 JAN 2050 00:00:09 gmt", true),
+        ("Saturday, 01-Jan-50 00:00:09 GMT", true),
+        ("Sat Jan  1 00:00:09 2050", true),
+        ("Sat, 01 Jan 2050 00:00:09 UTC", false),
+        ("Sat, 01 Jan 50 00:00:09 GMT", false),
+        ("Sat 01 Jan 2050 00:00:09 GMT", false),
+        ("Sat, 01  Jan 2050 00:00:09 GMT", false),
+        ("Sat, 01-Jan-2050 00:00:09 GMT", false),
+        ("Sat, 01 Jan 2050 0:00:09 GMT", false),
+        (
+            "Sat Jan  1 00:00:09 2050 | expires: Sat Jan  1 00:00:09 2050",
+            false,
+        ),
+    ] {
+        let fields = format!("date: Sat, 01 Jan 2050 00:00:00 GMT | expires: {expires}");
+        let fresh = if is_legal { 9 } else { 0 };
+        assert_eq!(fresh_for(&fields).await, fresh, "{expires}");
+        let by_default = App::new(MUTEX, [reply(&format!("200 | {fields}"))]);
+        assert_eq!(by_default.lifetime().await.0, 9, "{expires}");
+    }
+}
+
+/// RFC 9213, section 2.2.
+#[tokio::test(start_paused = true)]
+async fn a_targeted_header_is_a_structured_field_or_is_ignored() {
+    for (cdn, fresh) in [
+        ("Max-Age=5, other=(a b)", 5),
+        ("max-age=5, &&&", 9),
+        ("max-age = 5", 9),
+        ("max-age=\"5\"", 9),
+        ("max-age=5.0", 9),
+    ] {
+        let head = format!(
+            "200 | cache-control: max-age=9 | cdn: {cdn} | date: {}",
+            date(60)
+        );
+        let options = |layer: CacheLayer| layer.rfc9111().targeted_header("cdn".parse().unwrap());
+        let app = App::with(options, [reply(&head)]);
+        assert_eq!(app.lifetime().await.0, fresh, "{cdn}");
     }
 }
 

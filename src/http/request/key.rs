@@ -197,9 +197,7 @@ fn add_content(key: &mut Key, parts: &Parts, content: &[u8]) {
 
 /// Case counts only in the value of a parameter other than `charset`, such as a boundary.
 fn add_type_piece(key: &mut Key, piece: &[u8]) {
-    let mut halves = piece.splitn(2, |&byte| byte == b'=');
-    let name = halves.next().unwrap_or_default().trim_ascii();
-    let value = fields::unquoted(halves.next().unwrap_or_default());
+    let (name, value) = fields::parameter(piece);
     key.mark(b';');
     key.extend_lowercase(name);
     key.mark(b'=');

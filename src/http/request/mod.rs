@@ -4,6 +4,7 @@ pub(super) mod body;
 pub(super) mod ignored;
 pub(super) mod key;
 mod location;
+pub(super) mod negotiation;
 pub(super) mod options;
 pub(crate) mod queries;
 pub(super) mod read;

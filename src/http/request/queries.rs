@@ -13,7 +13,7 @@ use crate::{
     pipeline::Bound,
 };
 
-type IsRead = Arc<dyn Fn(&Parts, &[u8]) -> bool + Send + Sync>;
+type IsRead = Arc<dyn Fn(&Parts, &[u8]) -> Option<bool> + Send + Sync>;
 
 /// The protocol of [`CacheLayer::queries`](crate::CacheLayer::queries): HTTP, with reads by POST
 /// and QUERY.
@@ -47,7 +47,8 @@ pub(crate) fn call<S: InnerService<RequestBody>>(
     if request.method() != Method::POST && request.method() != "QUERY" {
         return serve::call(bound, request);
     }
-    let (bound, (parts, body)) = (bound.clone(), request.into_parts());
+    let (bound, (mut parts, body)) = (bound.clone(), request.into_parts());
+    (bound.binding.protocol.http.negotiation).choose(&mut parts.headers);
     ResponseFuture::running(async move {
         let (queries, settings) = (&bound.binding.protocol, &bound.binding.engine.settings);
         let fits = |len: u64| match len <= queries.max_request as u64 {
@@ -62,16 +63,23 @@ pub(crate) fn call<S: InnerService<RequestBody>>(
             }
             Err(reason) => Err((reason, body)),
         };
-        let answer = match read {
-            Ok(content) if (queries.is_read)(&parts, &content) => {
-                let body = RequestBody::whole(content.clone());
-                serve::read(&bound, Request::from_parts(parts, body), Some(&content))
+        let (is_read, body) = match read {
+            Ok(content) => match (queries.is_read)(&parts, &content) {
+                Some(true) => {
+                    let request = Request::from_parts(parts, RequestBody::whole(content.clone()));
+                    return serve::read(&bound, request, Some(&content)).await;
+                }
+                is_read => (is_read, RequestBody::whole(content)),
+            },
+            Err((reason @ Reason::RequestTooBig, body)) => {
+                return serve::pass(&bound, parts, body, reason).await;
             }
-            Ok(content) => serve::write(&bound, parts, RequestBody::whole(content)),
-            Err((reason @ Reason::RequestTooBig, body)) => serve::pass(&bound, parts, body, reason),
             // Slow or torn, so nobody can say that it is no write.
-            Err((_, body)) => serve::write(&bound, parts, body),
+            Err((_, body)) => (Some(false), body),
         };
-        answer.await
+        match is_read {
+            Some(_) => serve::forward(&bound, parts, body).await,
+            None => serve::pass(&bound, parts, body, Reason::Method).await,
+        }
     })
 }

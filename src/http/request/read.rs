@@ -148,7 +148,8 @@ fn respond(
     if let Some(conditions) = conditions {
         conditional::apply(conditions, &mut response);
         if !head_only {
-            range::apply(conditions, &stored.body, &mut response);
+            let generated_etag = stored.flags.generated_etag;
+            range::apply(conditions, &stored.body, generated_etag, &mut response);
         }
     }
     response

@@ -6,9 +6,10 @@ use std::{
 };
 
 use http::{
-    HeaderMap, HeaderName,
+    HeaderMap, HeaderName, HeaderValue,
     header::{AGE, CACHE_CONTROL, DATE, EXPIRES},
 };
+use sfv::{BareItem, Dictionary, ListEntry, Parser};
 
 use crate::{engine::Declared, fields, http::date};
 
@@ -25,8 +26,6 @@ pub(crate) struct CacheControl {
     stale_while_revalidate: Option<Duration>,
     stale_if_error: Option<Duration>,
     public: bool,
-    /// Read from a header for this cache alone, which takes the place of `Expires` too.
-    is_targeted: bool,
 }
 
 impl CacheControl {
@@ -34,22 +33,55 @@ impl CacheControl {
         Self::read(fields::list(headers, CACHE_CONTROL).flat_map(directives))
     }
 
-    /// A field of RFC 9213; `None` unless it has a directive that this cache knows.
-    pub fn targeted(headers: &HeaderMap, name: &HeaderName) -> Option<Self> {
-        let all = fields::list(headers, name).flat_map(directives);
-        // `?0` is how a structured field says false.
-        let control = Self::read(all.filter(|&(_, argument)| argument != b"?0"));
-        (control != Self::default()).then_some(Self {
-            is_targeted: true,
-            ..control
-        })
+    /// Whether any line of the field says `private`, however broken the rest is.
+    pub fn is_private(headers: &HeaderMap, name: &HeaderName) -> bool {
+        Self::read(fields::list(headers, name).flat_map(directives)).private
     }
 
-    fn read<'a>(directives: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Self {
+    /// With `Expires` in place of a missing `max-age`. If `strict`, a lifetime counts as zero
+    /// unless it is spelled as the RFC has it.
+    pub fn of_response(headers: &HeaderMap, strict: bool) -> Self {
+        let mut control = Self::read(fields::list(headers, CACHE_CONTROL).flat_map(|member| {
+            let counts = !strict || has_plain_number(member);
+            directives(member).map(move |(name, seconds)| (name, seconds.filter(|_| counts)))
+        }));
+        control.max_age = control.max_age.or_else(|| expires_in(headers, strict));
+        control
+    }
+
+    /// A field of RFC 9213; `None` unless it parses and has a directive that this cache knows.
+    /// Only if `strict` do stray spaces, semicolons and quotes around a number matter.
+    pub fn targeted(headers: &HeaderMap, name: &HeaderName, strict: bool) -> Option<Self> {
+        let lines = headers.get_all(name).iter().map(HeaderValue::as_bytes);
+        let members: Vec<_> = match strict {
+            true => lines.collect(),
+            false => lines.flat_map(|line| fields::split(line, b",;")).collect(),
+        };
+        let mut text = members.join(&b',').to_ascii_lowercase();
+        text.retain(|byte| strict || !byte.is_ascii_whitespace());
+        let members: Dictionary = Parser::new(&text).parse().ok()?;
+        let control = Self::read(members.iter().filter_map(|(name, member)| {
+            let ListEntry::Item(item) = member else {
+                return None;
+            };
+            let seconds = match &item.bare_item {
+                BareItem::Boolean(false) => return None,
+                BareItem::Integer(number) => u64::try_from(*number).ok().map(Duration::from_secs),
+                BareItem::String(text) if !strict => fields::seconds(text.as_str().as_bytes()),
+                _ => None,
+            };
+            let is_lifetime = matches!(name.as_str(), "max-age" | "s-maxage");
+            (seconds.is_some() || !is_lifetime || !strict)
+                .then_some((name.as_str().as_bytes(), seconds))
+        }));
+        (control != Self::default()).then_some(control)
+    }
+
+    fn read<'a>(directives: impl Iterator<Item = (&'a [u8], Option<Duration>)>) -> Self {
         let mut control = Self::default();
-        for (name, argument) in directives {
+        for (name, seconds) in directives {
             // An unreadable number counts as zero, and of two the smaller wins.
-            let seconds = fields::seconds(argument).unwrap_or_default();
+            let seconds = seconds.unwrap_or_default();
             let least = |span: &mut Option<Duration>| {
                 *span = Some(span.map_or(seconds, |span| span.min(seconds)))
             };
@@ -76,10 +108,7 @@ impl CacheControl {
     }
 
     pub fn declared(&self, headers: &HeaderMap) -> Declared {
-        let lifetime = self
-            .s_maxage
-            .or(self.max_age)
-            .or_else(|| expires_in(headers).filter(|_| !self.is_targeted));
+        let lifetime = self.s_maxage.or(self.max_age);
         let never_stale = self.must_revalidate.then_some(Duration::ZERO);
         let age = age(headers);
         // A response that comes stale has used up that much of its stale limits.
@@ -94,15 +123,15 @@ impl CacheControl {
     }
 }
 
-/// The names and arguments in one member of the list. There should be one, but a semicolon or a
+/// The names and numbers in one member of the list. There should be one, but a semicolon or a
 /// space in place of a comma, or quotes around the whole field, must not hide a `private`.
-fn directives(mut text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+fn directives(mut text: &[u8]) -> impl Iterator<Item = (&[u8], Option<Duration>)> {
     let in_name = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
     iter::from_fn(move || {
         take_while(&mut text, |byte| !in_name(byte));
         let name = Some(take_while(&mut text, in_name)).filter(|name| !name.is_empty())?;
         let Some(rest) = text.trim_ascii_start().strip_prefix(b"=") else {
-            return Some((name, &[][..]));
+            return Some((name, None));
         };
         text = rest.trim_ascii_start();
         let opening = take_while(&mut text, |byte| matches!(byte, b'"' | b'\''));
@@ -110,8 +139,18 @@ fn directives(mut text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
             b"\"" if text.contains(&b'"') => b"\"",
             _ => b" \t,;\"'",
         };
-        Some((name, take_while(&mut text, |byte| !ends.contains(&byte))))
+        let argument = take_while(&mut text, |byte| !ends.contains(&byte));
+        Some((name, fields::seconds(argument)))
     })
+}
+
+/// Whether it is `name=60` or `name="60"`, and nothing else.
+fn has_plain_number(member: &[u8]) -> bool {
+    let mut halves = member.splitn(2, |&byte| byte == b'=');
+    let (name, argument) = (halves.next(), halves.next().unwrap_or_default());
+    let ([b'"', digits @ .., b'"'] | digits) = argument;
+    name.is_some_and(|name| HeaderName::from_bytes(name).is_ok())
+        && digits.iter().all(u8::is_ascii_digit)
 }
 
 fn take_while<'a>(text: &mut &'a [u8], wanted: impl Fn(u8) -> bool) -> &'a [u8] {
@@ -130,9 +169,11 @@ pub(crate) fn age(headers: &HeaderMap) -> Duration {
 }
 
 /// Counted from the response's own `Date`, so that both times come from one clock.
-fn expires_in(headers: &HeaderMap) -> Option<Duration> {
-    headers.get(EXPIRES)?;
-    let expires = date::get(headers, EXPIRES);
+fn expires_in(headers: &HeaderMap, strict: bool) -> Option<Duration> {
+    let mut lines = headers.get_all(EXPIRES).iter();
+    let (first, second) = (lines.next()?, lines.next());
+    let counts = !strict || (second.is_none() && date::is_legal(first));
+    let expires = date::get(headers, EXPIRES).filter(|_| counts);
     let sent = date::get(headers, DATE).unwrap_or_else(SystemTime::now);
     Some(
         expires

@@ -65,6 +65,7 @@ where
             Ok(response) => response.map(ResponseBody::stream),
             Err(error) => return responder.send(Err(error), ticket.fail().await),
         };
+        protocol.add_vary(response.headers_mut());
         let unchanged = asked.filter(|_| response.status() == StatusCode::NOT_MODIFIED);
         let caller = Caller {
             responder,

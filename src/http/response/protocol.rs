@@ -24,6 +24,9 @@ pub(crate) trait Protocol: Send + Sync + 'static {
     /// to check the leader's own response against, if it is conditional.
     fn detach(&self, request: &mut HeaderMap) -> Option<HeaderMap>;
 
+    /// Names in a response's `Vary` the request headers that the layer itself has chosen by.
+    fn add_vary(&self, _response: &mut HeaderMap) {}
+
     /// What the head says, and whether the rest of the response can change that.
     fn class_at_head(&self, head: &Parts, directive: &Directive) -> (Class, Certainty);
 
@@ -56,6 +59,12 @@ impl<P: HttpProtocol> Protocol for P {
 
     fn detach(&self, request: &mut HeaderMap) -> Option<HeaderMap> {
         conditional::take_conditions(request)
+    }
+
+    fn add_vary(&self, response: &mut HeaderMap) {
+        for name in self.http().negotiation.names() {
+            storable::add_vary(response, name.as_ref());
+        }
     }
 
     fn class_at_head(&self, head: &Parts, directive: &Directive) -> (Class, Certainty) {

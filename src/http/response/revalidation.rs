@@ -3,17 +3,21 @@
 use std::{sync::Arc, time::Duration};
 
 use http::{
-    HeaderMap, Method, Response,
-    header::{AGE, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED},
+    HeaderMap, HeaderValue, Method, Response,
+    header::{
+        AGE, CACHE_CONTROL, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, VARY,
+    },
     response::Parts,
 };
 
+use super::storable;
 use crate::{
     directive::Directive,
     engine::{Entry, Served, Source, Ticket},
     http::{
         ResponseBody,
         cache_status::CACHE_STATUS,
+        date,
         stored::{self, Stored, conditional},
     },
 };
@@ -71,10 +75,11 @@ impl Revalidation {
         let (mut head, body) = self.response.into_parts();
         ticket.tags.also(self.entry.tags());
         head.extensions = unchanged.extensions;
-        let etags = head.headers.get(ETAG).zip(unchanged.headers.get(ETAG));
-        if etags.is_some_and(|(own, new)| !conditional::is_weak_match(own, new)) {
+        if !is_about(&unchanged.headers, &head.headers) {
             // The request cannot be sent twice. Without the entry, the next one fetches it whole.
             head.extensions.insert(Directive::new().skip());
+            let no_store = HeaderValue::from_static("no-store");
+            let _ = head.headers.try_append(CACHE_CONTROL, no_store);
             return Response::from_parts(head, body);
         }
         let has_etag = head.headers.contains_key(ETAG);
@@ -85,12 +90,31 @@ impl Revalidation {
                 _ => true,
             })
             .collect();
-        for (name, _) in &updates {
+        // The body still depends on all that it did, though a 304 often names less of that.
+        for (name, _) in updates.iter().filter(|(name, _)| *name != VARY) {
             head.headers.remove(*name);
         }
         for (name, value) in updates {
-            let _ = head.headers.try_append(name, value.clone());
+            if name == VARY {
+                storable::add_vary(&mut head.headers, value.as_bytes());
+            } else {
+                let _ = head.headers.try_append(name, value.clone());
+            }
         }
         Response::from_parts(head, body)
+    }
+}
+
+/// Whether a 304 is about the stored body. An origin that was rolled back, say, also finds its
+/// older body "not modified since".
+fn is_about(unchanged: &HeaderMap, stored: &HeaderMap) -> bool {
+    let modified = |headers| date::get(headers, LAST_MODIFIED);
+    let dates = modified(unchanged).zip(modified(stored));
+    let same_date = dates.map(|(new, own)| new == own);
+    match (unchanged.get(ETAG), stored.get(ETAG)) {
+        (Some(new), Some(own)) if conditional::is_strong_match(new, own) => true,
+        (Some(new), Some(own)) => conditional::is_weak_match(new, own) && same_date != Some(false),
+        (Some(_), None) => same_date == Some(true),
+        (None, _) => same_date != Some(false),
     }
 }

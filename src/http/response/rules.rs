@@ -41,14 +41,20 @@ impl Rules {
 
     /// The directives that hold for this cache.
     pub(crate) fn control(&self, head: &Parts, can_revalidate: bool) -> CacheControl {
-        let mut control = CacheControl::parse(&head.headers);
-        let targeted = |name| CacheControl::targeted(&head.headers, name);
-        if let Some(mut targeted) = self.targeted.iter().find_map(targeted) {
+        let (headers, strict) = (&head.headers, self.rfc9111);
+        let mut control = CacheControl::of_response(headers, strict);
+        let targeted = |name| CacheControl::targeted(headers, name, strict);
+        let is_private = |name| !strict && CacheControl::is_private(headers, name);
+        match self.targeted.iter().find_map(targeted) {
             // A blanket header from a middleware must not share a page that is for one user.
-            targeted.private |= control.private;
-            control = targeted;
+            Some(mut targeted) => {
+                targeted.private |= control.private;
+                control = targeted;
+            }
+            // Nor must a typing error.
+            None => control.private |= self.targeted.iter().any(is_private),
         }
-        if self.rfc9111 {
+        if strict {
             control.must_revalidate |= control.s_maxage.is_some();
             if control.must_understand {
                 control.no_store = head.status.canonical_reason().is_none();

@@ -1,7 +1,7 @@
 //! Which responses may be stored or shared, and on what terms.
 
 use http::{
-    HeaderMap, HeaderName, StatusCode,
+    HeaderMap, HeaderName, HeaderValue, StatusCode,
     header::{CONTENT_TYPE, SET_COOKIE, VARY},
 };
 
@@ -57,7 +57,7 @@ pub(crate) fn check_shareable(
         .map_or(Ok(()), |(_, reason)| Err(reason))
 }
 
-fn is_endless(content_type: &http::HeaderValue) -> bool {
+fn is_endless(content_type: &HeaderValue) -> bool {
     ["text/event-stream", "multipart/x-mixed-replace"]
         .iter()
         .any(|essence| fields::is_type(content_type, essence))
@@ -79,6 +79,17 @@ pub(crate) fn vary(headers: &HeaderMap) -> Result<Option<Box<str>>, Reason> {
     names.sort_unstable();
     names.dedup();
     Ok((!names.is_empty()).then(|| names.join(",").into()))
+}
+
+/// Adds those of the comma-separated `names` that `Vary` lacks.
+pub(crate) fn add_vary(headers: &mut HeaderMap, names: &[u8]) {
+    for name in fields::members(names) {
+        if !fields::list(headers, VARY).any(|own| own.eq_ignore_ascii_case(name))
+            && let Ok(name) = HeaderValue::from_bytes(name)
+        {
+            let _ = headers.try_append(VARY, name);
+        }
+    }
 }
 
 /// CDNs differ on whether a space separates tags or is part of one, so both readings count.

@@ -68,6 +68,11 @@ pub(crate) fn is_weak_match(etag: &HeaderValue, other: &HeaderValue) -> bool {
     opaque(etag.as_bytes()) == opaque(other.as_bytes())
 }
 
+pub(crate) fn is_strong_match(etag: &HeaderValue, other: &HeaderValue) -> bool {
+    let is_weak = |it: &HeaderValue| matches!(it.as_bytes().trim_ascii(), [b'W' | b'w', b'/', ..]);
+    is_weak_match(etag, other) && !is_weak(etag) && !is_weak(other)
+}
+
 /// The part of an entity tag that a weak comparison looks at.
 fn opaque(etag: &[u8]) -> &[u8] {
     match etag.trim_ascii() {

@@ -1,19 +1,20 @@
 //! Byte ranges and `If-Range`, answered from a whole response.
 
-use std::ops::Range;
+use std::{mem, ops::Range};
 
 use bytes::{BufMut, Bytes};
 use http::{
     HeaderMap, HeaderValue, Response, StatusCode,
     header::{
-        ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE,
-        CONTENT_TYPE, DATE, ETAG, EXPIRES, IF_RANGE, LAST_MODIFIED, RANGE, TRAILER,
+        ACCEPT_ENCODING, ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE,
+        CONTENT_TYPE, DATE, ETAG, IF_RANGE, LAST_MODIFIED, RANGE, TRAILER,
     },
 };
 
+use super::conditional::is_strong_match;
 use crate::{
     fields,
-    http::{ResponseBody, date},
+    http::{ResponseBody, date, request::negotiation::Preference},
 };
 
 /// More than this get the whole response, so that no request makes an answer much larger than it.
@@ -32,10 +33,18 @@ fn without_unit(text: &[u8]) -> Option<&[u8]> {
 
 /// Cuts a 200 with `body` down to what the request asks for. A range that cannot be read, or whose
 /// condition fails, leaves it whole.
-pub(crate) fn apply(request: &HeaderMap, body: &Bytes, response: &mut Response<ResponseBody>) {
+pub(crate) fn apply(
+    request: &HeaderMap,
+    body: &Bytes,
+    generated_etag: bool,
+    response: &mut Response<ResponseBody>,
+) {
     let refuses = fields::list(response.headers(), ACCEPT_RANGES)
         .any(|unit| unit.eq_ignore_ascii_case(b"none"));
-    if response.status() != StatusCode::OK || refuses || !is_current(request, response.headers()) {
+    if response.status() != StatusCode::OK
+        || refuses
+        || !is_current(request, response.headers(), generated_etag)
+    {
         return;
     }
     let Some(ranges) = ranges(request, body.len()) else {
@@ -46,10 +55,13 @@ pub(crate) fn apply(request: &HeaderMap, body: &Bytes, response: &mut Response<R
     let headers = response.headers_mut();
     let (status, name, value, part) = match &ranges[..] {
         [] => {
-            // They describe the resource, and would have a cache downstream store this error.
-            for name in [CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, EXPIRES] {
-                headers.remove(name);
-            }
+            // Any other field may be a lifetime, which would have a cache downstream store this.
+            let own = mem::take(headers);
+            let kept = own.iter().filter(|(name, _)| match name.as_str() {
+                "accept-ranges" | "cache-status" | "etag" | "vary" => true,
+                name => name.starts_with("access-control-"),
+            });
+            headers.extend(kept.map(|(name, value)| (name.clone(), value.clone())));
             let (status, whole) = (StatusCode::RANGE_NOT_SATISFIABLE, body.len());
             (
                 status,
@@ -97,21 +109,28 @@ pub(crate) fn apply(request: &HeaderMap, body: &Bytes, response: &mut Response<R
     }
 }
 
-/// Whether the client's other parts are of this very body. Only a strong validator can tell.
-fn is_current(request: &HeaderMap, response: &HeaderMap) -> bool {
+/// Whether the client's other parts are of these very bytes. Only a strong validator can tell.
+fn is_current(request: &HeaderMap, response: &HeaderMap, generated_etag: bool) -> bool {
     let Some(condition) = request.get(IF_RANGE) else {
         return true;
     };
-    if let Some(known) = date::get(request, IF_RANGE) {
-        // Within the second of a change, another may follow under the same date.
-        return date::get(response, LAST_MODIFIED) == Some(known)
-            && date::get(response, DATE).is_some_and(|sent| sent > known);
+    let same_etag = (response.get(ETAG)).is_some_and(|own| is_strong_match(condition, own));
+    if takes_a_coding(request) {
+        // Compression leaves validators as they are, inside the cache and outside. So only a hash
+        // of bytes that were compressed already says which bytes this client got.
+        return same_etag && generated_etag && response.contains_key(CONTENT_ENCODING);
     }
-    let strong = |etag: &HeaderValue| match etag.as_bytes().trim_ascii() {
-        [b'W' | b'w', b'/', ..] => None,
-        etag => Some(fields::unquoted(etag).to_vec()),
-    };
-    strong(condition).is_some_and(|known| response.get(ETAG).and_then(strong) == Some(known))
+    // Within the second of a change, another may follow under the same date.
+    same_etag
+        || date::get(request, IF_RANGE).is_some_and(|known| {
+            date::get(response, LAST_MODIFIED) == Some(known)
+                && date::get(response, DATE) > Some(known)
+        })
+}
+
+pub(crate) fn takes_a_coding(request: &HeaderMap) -> bool {
+    let mut codings = fields::list(request, ACCEPT_ENCODING).filter_map(Preference::parse);
+    codings.any(|it| it.weight > 0 && !it.range.eq_ignore_ascii_case(b"identity"))
 }
 
 /// The ranges that a body of `len` bytes satisfies; `None` if it should be sent whole.

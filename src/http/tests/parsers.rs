@@ -138,7 +138,10 @@ proptest! {
     }
 
     #[test]
-    fn hostile_fields_give_results_no_larger_than_they_are(lines in vec(hostile_line(), 1..4)) {
+    fn hostile_fields_give_results_no_larger_than_they_are(
+        lines in vec(hostile_line(), 1..4),
+        strict: bool,
+    ) {
         let len: usize = lines.iter().map(|line| line.len() + 1).sum();
         let names = [
             AGE, CACHE_CONTROL, CONTENT_TYPE, DATE, ETAG, EXPIRES, IF_MODIFIED_SINCE, LAST_MODIFIED,
@@ -152,8 +155,10 @@ proptest! {
         if let Ok(Some(names)) = storable::vary(&all) {
             prop_assert!(names.len() < len);
         }
-        let ttl = CacheControl::parse(&all).declared(&all).ttl;
+        let ttl = CacheControl::of_response(&all, strict).declared(&all).ttl;
         prop_assert!(ttl.is_some(), "an unreadable `Expires` is in the past");
+        let targeted = CacheControl::targeted(&all, &CACHE_CONTROL, strict);
+        prop_assert_ne!(targeted, Some(CacheControl::default()));
         let mut tags = Tags::default();
         storable::add_tags(&mut tags, &all);
         prop_assert!(tags.check().is_ok());
@@ -174,7 +179,8 @@ proptest! {
     ) {
         let body = bytes::Bytes::from(vec![0; len]);
         let mut response = Response::new(ResponseBody::whole(body.clone(), None));
-        range::apply(&headers(RANGE, &[format!("bytes={spec}")]), &body, &mut response);
+        let request = headers(RANGE, &[format!("bytes={spec}")]);
+        range::apply(&request, &body, false, &mut response);
         let sent = http_body::Body::size_hint(response.body()).lower();
         let is_whole = response.status() == StatusCode::OK && sent == len as u64;
         let says = |name| response.headers().contains_key(name);
