@@ -25,6 +25,7 @@ mod keys;
 mod layers;
 mod mixed;
 mod negotiation;
+mod purges;
 mod queries;
 mod ranges;
 mod refresh;

@@ -30,6 +30,8 @@ async fn a_purge_reaches_the_other_processes() {
         ("/c++", "/invalidate?path=/c++", ""),
         ("/a%20b", "/invalidate?path=/a+b", ""),
         ("/caf%E9", "/invalidate?path=/caf%E9", ""),
+        ("/teas/7", "/invalidate?prefix=/teas&soft=false", ""),
+        ("/cups/7", "/invalidate?path=/cups/*&soft=True", ""),
     ] {
         site.show("old");
         assert_eq!(site.get(&layer, path).await, "old");
@@ -62,6 +64,29 @@ async fn a_refused_request_says_why_and_changes_nothing() {
         ("POST", "/invalidate?key=k&tags=a", "", 400, "`tags`"),
         ("POST", "/invalidate?key=k&tag=+", "", 400, "`tag` is empty"),
         ("POST", "/invalidate?key=%FF", "", 400, "UTF-8"),
+        (
+            "POST",
+            "/invalidate?key=k&soft=maybe",
+            "",
+            400,
+            "true or false",
+        ),
+        ("POST", "/invalidate?all=true", "", 400, "needs a `tenant`"),
+        (
+            "POST",
+            "/invalidate?tenant=a&all=false",
+            "",
+            400,
+            "name a path",
+        ),
+        ("POST", "/invalidate?tenant=&all=true", "", 400, "is empty"),
+        (
+            "POST",
+            "/invalidate?tenant=a&tenant=b",
+            "",
+            400,
+            "one tenant",
+        ),
         ("POST", "/invalidate", &many, 413, "1000"),
         ("POST", "/invalidate", &long, 413, "65536"),
         ("GET", "/health?deep=1", "", 400, "`deep`"),

@@ -23,6 +23,8 @@ async fn no_process_serves_what_was_purged() {
         ("/a", &["--path", "https://shop.example/a?x=1"][..]),
         ("/b", &["--tag", "other", "--tag", "Shops"]),
         ("/c", &["--all"]),
+        ("/teas/7", &["--prefix", "/teas"]),
+        ("/cups/7", &["--path", "/cups/*", "--soft"]),
     ] {
         site.show("old");
         all_show(path, "old").await;
@@ -83,6 +85,7 @@ async fn lines_are_purged_as_they_come() {
         ("/b", "\n /b\r\n"),
         ("/c", "TAG\tshops\n"),
         ("/d", "tag=shops\n"),
+        ("/teas/7", "prefix /teas\n"),
     ] {
         site.show("old");
         assert_eq!(site.get(&layer, path).await, "old");
@@ -108,6 +111,7 @@ async fn a_bad_line_is_named_and_holds_up_no_other() {
     let input = [
         b"key first\nshops\ntag\n\xff\n",
         long.as_bytes(),
+        b"/a\r/b\r\npath /a\t/b\n",
         b"key the last",
     ]
     .concat();
@@ -118,7 +122,9 @@ async fn a_bad_line_is_named_and_holds_up_no_other() {
         "line 3 names no tag",
         "line 4 is not UTF-8",
         "line 5 is longer",
-        "4 of the lines",
+        "line 6 has the control character '\\r'",
+        "line 7 has the control character '\\t'",
+        "6 of the lines",
     ] {
         assert!(ran.err.contains(problem), "{ran:?}");
     }
@@ -170,6 +176,8 @@ async fn a_failure_has_an_exit_code_and_its_cause() {
     for args in [
         &["purge", "--tag", " "][..],
         &["purge", "--all", "--tag", "t"],
+        &["purge", "--all", "--soft"],
+        &["purge", "--all", "--tenant", ""],
         &["inspect", "abc"],
     ] {
         assert_eq!(run(&redis.url(), args).await.code, 2, "{args:?}");

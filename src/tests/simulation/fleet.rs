@@ -165,18 +165,28 @@ impl Process {
     }
 
     pub async fn invalidate(&self, target: Target) {
+        self.invalidate_as(target, false).await;
+    }
+
+    pub async fn invalidate_as(&self, target: Target, is_soft: bool) {
         let (world, cache) = (&self.link.world, &self.cache);
         let called = world.moment();
+        let what = match is_soft {
+            true => crate::Invalidation::new().soft(),
+            false => crate::Invalidation::new(),
+        };
         let result = match target {
-            Target::Path(resource) => cache.invalidate_path(resource.path()).await,
-            Target::Key(resource) => cache.invalidate_key(resource.key()).await,
-            Target::Tag(tag) => cache.invalidate_tag(format!("tag-{tag}")).await,
+            Target::Path(resource) => cache.invalidate(what.path(resource.path())).await,
+            Target::Key(resource) => cache.invalidate(what.key(resource.key())).await,
+            Target::Tag(tag) => cache.invalidate(what.tag(format!("tag-{tag}"))).await,
+            Target::Prefix(route) => cache.invalidate(what.prefix(format!("{route:?}"))).await,
             Target::All => cache.clear().await,
         };
         world.record(|history, returned| {
             history.invalidations.push(Invalidation {
                 process: self.link.process,
                 target,
+                is_soft,
                 called,
                 returned,
                 settled: result.is_ok().then_some(returned),

@@ -142,6 +142,8 @@ pub(super) enum Target {
     Path(Resource),
     Key(Resource),
     Tag(u8),
+    /// All the resources of a route.
+    Prefix(Route),
     All,
 }
 
@@ -150,6 +152,7 @@ impl Target {
         match self {
             Self::Path(resource) | Self::Key(resource) => resource == fill.query.resource,
             Self::Tag(tag) => tag == fill.tag,
+            Self::Prefix(route) => route == fill.query.resource.route,
             Self::All => true,
         }
     }
@@ -159,6 +162,7 @@ impl Target {
 pub(super) struct Invalidation {
     pub process: usize,
     pub target: Target,
+    pub is_soft: bool,
     pub called: Moment,
     pub returned: Moment,
     /// From when it binds the whole fleet: its return with `Ok`, or else its replay.

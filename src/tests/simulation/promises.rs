@@ -82,7 +82,10 @@ fn missed_invalidation(
     read: &Read,
     fill: &Fill,
 ) -> Option<Violation> {
-    let invalidations = history.invalidations.iter();
+    // After a soft one, the old value may be served, but not as fresh. A page that goes past the
+    // cache reads its parts as any client does.
+    let is_stale = read.status.ends_with("detail=stale") || read.status.contains("fwd=bypass");
+    let invalidations = (history.invalidations.iter()).filter(|it| !(it.is_soft && is_stale));
     let mut later = invalidations.filter(|it| {
         let mut sources = history.sources(fill);
         sources.any(|source| source.began < it.called && it.target.covers(source))

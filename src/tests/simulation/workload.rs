@@ -260,13 +260,15 @@ async fn download(process: Arc<Process>) {
 async fn invalidate(process: Arc<Process>, fleet: Fleet, resource: Resource) {
     let world = &process.link.world;
     process.link.awake().await;
-    let target = match pick(&mut world.rng(), &[0, 1, 2, 2, 3, 3, 3, 4]) {
+    let target = match pick(&mut world.rng(), &[0, 1, 2, 2, 3, 3, 3, 4, 5]) {
         tag @ 0..2 => Target::Tag(tag),
         3 if resource.route == Route::Keyed => Target::Key(resource),
         2 | 3 => Target::Path(resource),
+        4 => Target::Prefix(resource.route),
         _ => Target::All,
     };
-    process.invalidate(target).await;
+    let is_soft = target != Target::All && world.chance(0.3);
+    process.invalidate_as(target, is_soft).await;
     join_all([any(&fleet), any(&fleet)].map(|reader| read(reader, resource))).await;
 }
 
@@ -280,6 +282,7 @@ async fn put(process: Arc<Process>, resource: Resource) {
         history.invalidations.push(Invalidation {
             process: process.link.process,
             target: Target::Path(resource),
+            is_soft: false,
             called,
             returned,
             settled: None,
