@@ -61,9 +61,7 @@ impl CacheBuilder {
     /// `valkey` may stand for `redis`. With the feature `tls`, each of the first three may start with
     /// `rediss` instead, and end in `#insecure` to accept any certificate. TLS makes ring the
     /// process's default rustls provider, unless one was installed before [`build`](Self::build).
-    ///
-    /// The caches of a process talk to Redis from one I/O thread. It starts on first use, and ends
-    /// with the last of them.
+    /// `tls-no-provider` [leaves that choice to you](crate::manual::redis#tls).
     ///
     /// Needs the feature `redis`.
     #[cfg(feature = "redis")]
@@ -72,13 +70,12 @@ impl CacheBuilder {
         self
     }
 
-    /// Asks `provider` for a user name and password whenever a connection to Redis is made, for
-    /// credentials that expire or rotate. They replace those in the URL; sentinels keep their own. An
-    /// empty name is the default user.
+    /// Asks `provider` for a user name and password, for credentials that expire or rotate. They
+    /// replace those in the URL; sentinels keep their own. An empty name is the default user.
     ///
-    /// The future runs on the shared I/O thread, so it must not block. It gets 10 s, but calls that
-    /// wait for the connection fail after `redis_timeout`, so keep a token until it is due. An error
-    /// is logged, and the provider is asked again.
+    /// It is asked for the first connection, once a minute, and whenever Redis refuses its last
+    /// answer. It gets 10 s, and calls wait for it for eight times `redis_timeout`. An error is
+    /// logged, and the provider is asked again.
     ///
     /// Needs the feature `redis`.
     ///
@@ -109,8 +106,8 @@ impl CacheBuilder {
     /// Trusts these PEM certificates for `rediss://`, in place of the system's. Each is an authority,
     /// or a server's own certificate, which is then accepted whatever names and dates it holds.
     ///
-    /// Needs the feature `tls`.
-    #[cfg(feature = "tls")]
+    /// Needs the feature `tls` or `tls-no-provider`.
+    #[cfg(feature = "tls-no-provider")]
     pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.dial.pem.ca = Some(pem.into());
         self
@@ -118,8 +115,8 @@ impl CacheBuilder {
 
     /// Shows Redis this PEM certificate chain, with its private key.
     ///
-    /// Needs the feature `tls`.
-    #[cfg(feature = "tls")]
+    /// Needs the feature `tls` or `tls-no-provider`.
+    #[cfg(feature = "tls-no-provider")]
     pub fn tls_identity(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
         self.dial.pem.identity = Some((chain.into(), key.into()));
         self

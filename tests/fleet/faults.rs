@@ -126,7 +126,7 @@ async fn a_missing_acl_right() {
         "~* &* +@all -@scripting",
         "~* &* +@all -zadd",
         "~* &* +@all -set",
-        "~* &* +@all -get",
+        "~* &* +@all -getrange",
         "~other:* &* +@all",
         "~* +@all",
         "~* &* +@all -subscribe",

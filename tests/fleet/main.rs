@@ -25,8 +25,10 @@ mod log;
 mod outage;
 mod overload;
 mod pubsub;
+mod reconnect;
 mod register;
 mod retention;
+mod runtimes;
 mod sentinel;
 #[cfg(feature = "tls")]
 mod tls;

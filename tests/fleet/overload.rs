@@ -12,6 +12,8 @@ use std::{
 
 use futures_util::future::join_all;
 use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::UnixStream,
     task::{JoinSet, yield_now},
     time::sleep,
 };
@@ -28,6 +30,19 @@ fn hog(tasks: usize, block: Duration) -> JoinSet<()> {
         }
     };
     (0..tasks).map(|_| hog()).collect()
+}
+
+/// Pairs of sockets that pass a byte back and forth, so that half of them are ready at any time.
+/// Each byte blocks a worker for `block`.
+fn chatter(pairs: usize, block: Duration) -> JoinSet<()> {
+    let echo = move |mut socket: UnixStream| async move {
+        while socket.write_u8(0).await.is_ok() && socket.read_u8().await.is_ok() {
+            thread::sleep(block);
+        }
+    };
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let pair = |_| <[_; 2]>::from(UnixStream::pair().unwrap());
+    (0..pairs).flat_map(pair).map(echo).collect()
 }
 
 fn assert_redis_is_not_blamed(cache: &Cache, logs: &Logs) {
@@ -68,13 +83,13 @@ async fn write(cache: Cache, row: Arc<Row>) {
     row.stopped.store(true, SeqCst);
 }
 
-async fn no_read_is_stale(tasks: usize, block: Duration) {
+async fn no_read_is_stale(hog: impl FnOnce() -> JoinSet<()>) {
     let (logs, redis) = (Logs::capture(), RedisServer::start().await);
     let [busy] = fleet(Cache::builder().redis(redis.url()));
     let (writer, row) = (Process::start(settings(redis.url())), Arc::<Row>::default());
     assert_eq!(get(&busy, "k", 0).await, 0);
 
-    let hogs = hog(tasks, block);
+    let hogs = hog();
     let readers: JoinSet<_> = (0..4).map(|_| read(busy.clone(), row.clone())).collect();
     writer.run(|cache| write(cache, row)).await;
     drop(hogs);
@@ -84,12 +99,12 @@ async fn no_read_is_stale(tasks: usize, block: Duration) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_read_is_stale_beside_tasks_that_block_for_long() {
-    no_read_is_stale(40, ms(20)).await;
+    no_read_is_stale(|| hog(40, ms(20))).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_read_is_stale_beside_many_tasks_that_block() {
-    no_read_is_stale(200, ms(5)).await;
+    no_read_is_stale(|| hog(200, ms(5))).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -129,5 +144,25 @@ async fn a_runtime_that_is_blocked_during_its_calls_gets_their_answers() {
         }
     };
     assert_eq!(tokio::join!(get(&a, "k", 2), block).0, 1);
+    assert_redis_is_not_blamed(&a, &logs);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_read_is_stale_beside_thousands_of_ready_sockets() {
+    no_read_is_stale(|| chatter(2000, Duration::from_micros(200))).await;
+}
+
+/// The caller is on a thread of its own here, so its timers fire while the connection's task queues.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_caller_that_runs_sooner_than_the_runtimes_tasks_gets_its_answers() {
+    let (logs, redis) = (Logs::capture(), RedisServer::start().await);
+    let [a] = fleet(Cache::builder().redis(redis.url()).local_capacity(0));
+    assert!(load_text(&cache(redis.url()), "k", 300_000).await);
+    assert_eq!(get(&a, "k", 1).await, 1);
+
+    let _chatter = chatter(2000, Duration::from_micros(200));
+    // This one has to dial the connection for downloads.
+    assert!(!load_text(&a, "k", 300_000).await);
+    assert_eq!(get(&a, "k", 2).await, 1);
     assert_redis_is_not_blamed(&a, &logs);
 }

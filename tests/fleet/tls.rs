@@ -136,3 +136,61 @@ async fn a_primary_that_a_sentinel_announces_is_certified_for_its_address_or_the
         }
     }
 }
+
+#[tokio::test]
+async fn a_certificate_of_version_1_is_accepted_unchecked_or_else_explained() {
+    // Made by `openssl x509 -req` without extensions, for this test alone.
+    let certificate = include_str!("../fixtures/x509-v1.crt");
+    let key = include_str!("../fixtures/x509-v1.key");
+    let identity = |_: &_| Identity {
+        certificate: certificate.into(),
+        key: key.into(),
+    };
+    for version in ["TLSv1.2", "TLSv1.3"] {
+        let tls = TlsServer::start_showing(identity, &["--tls-protocols", version]).await;
+        assert_refused(&tls, settings(tls.url()).tls_ca(certificate), "-extfile").await;
+        warm(&fleet::<2>(settings(tls.url() + "#insecure")), "k").await;
+
+        let own = settings(tls.url()).tls_identity(certificate, key).build();
+        assert!(own.unwrap_err().to_string().contains("-extfile"));
+    }
+}
+
+#[tokio::test]
+async fn root_certificates_that_are_missing_at_first_are_looked_for_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("roots.pem");
+    let empty = folder.path().to_str().unwrap();
+    if !is_alone(&[
+        ("SSL_CERT_FILE", file.to_str().unwrap()),
+        ("SSL_CERT_DIR", empty),
+    ]) {
+        return;
+    }
+    let (logs, tls) = (Logs::capture(), TlsServer::start().await);
+    let a = cache(tls.url());
+    until_breaker_opens(&a).await;
+    assert_warns_once(&logs, "no root certificates").await;
+
+    let file = std::env::var("SSL_CERT_FILE").unwrap();
+    std::fs::write(file, tls.authority().certificate()).unwrap();
+    until_in_touch(&a, &cache(tls.server().url())).await;
+}
+
+/// With a second provider switched on, an application's own `ClientConfig::builder()` panics.
+#[test]
+fn only_the_feature_tls_brings_a_provider() {
+    let brings_ring = |feature| {
+        let tree = std::process::Command::new(env!("CARGO"))
+            .args("tree --offline --edges normal --prefix none --no-default-features".split(' '))
+            .args(["--features", feature])
+            .output();
+        let tree = String::from_utf8(tree.unwrap().stdout).unwrap();
+        assert!(
+            tree.contains("\nrustls v") && !tree.contains("aws-lc"),
+            "{tree}"
+        );
+        tree.contains("\nring v")
+    };
+    assert!(brings_ring("tls") && !brings_ring("tls-no-provider"));
+}

@@ -97,6 +97,23 @@ async fn it_warns_of_a_harmful_policy_and_a_full_server() {
 }
 
 #[tokio::test]
+async fn a_policy_is_good_only_if_it_is_known_to_be() {
+    let redis = RedisServer::start_with(EVICTS).await;
+    let relay = Relay::to(redis.port()).await;
+    for policy in ["allkeys-lrm", "allkeys-new"] {
+        relay.rewrite("allkeys-lru", policy);
+        assert_finds(&relay.url(), 0, "warning eviction", "allkeys-lru").await;
+    }
+}
+
+#[tokio::test]
+async fn it_warns_of_a_cluster_that_one_lost_shard_would_stop() {
+    let args = [EVICTS, &["--cluster-require-full-coverage", "yes"]].concat();
+    let cluster = Cluster::start_with(false, &args).await;
+    assert_finds(&cluster.url(), 0, "warning coverage", "full-coverage to no").await;
+}
+
+#[tokio::test]
 async fn a_replica_fails() {
     let (primary, replica) = (RedisServer::start().await, RedisServer::start().await);
     replica

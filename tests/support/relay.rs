@@ -36,6 +36,7 @@ struct Link {
     upstream: u16,
     bytes_per_second: Option<u32>,
     rewrite: Option<[&'static str; 2]>,
+    handshake: Duration,
     accepted: u64,
     cut_below: u64,
     stranded_below: u64,
@@ -114,6 +115,12 @@ impl Relay {
             .send_modify(|link| link.bytes_per_second = Some(bytes_per_second));
     }
 
+    /// Spends `time` on each new connection, one after another and even if its client has left, as
+    /// Redis does on a TLS handshake.
+    pub fn slow_handshakes(&self, time: Duration) {
+        self.link.send_modify(|link| link.handshake = time);
+    }
+
     /// Replaces text, where one read holds all of it, with another of the same length.
     pub fn rewrite(&self, from: &'static str, to: &'static str) {
         self.link
@@ -139,6 +146,7 @@ async fn accept(listener: TcpListener, link: watch::Sender<Link>) {
     // Owned by this task, so that aborting it closes every connection.
     let mut connections = JoinSet::new();
     let free_at = Arc::new([(); 2].map(|()| Mutex::new(Instant::now())));
+    let mut greeted_at = Instant::now();
     loop {
         let (client, _) = listener.accept().await.expect("accept at the relay");
         let number = link.borrow().accepted;
@@ -149,7 +157,11 @@ async fn accept(listener: TcpListener, link: watch::Sender<Link>) {
                 link: link.subscribe(),
                 free_at: free_at.clone(),
             };
-            connections.spawn(connection.run(client));
+            greeted_at = greeted_at.max(Instant::now()) + link.borrow().handshake;
+            connections.spawn(async move {
+                sleep_until(greeted_at).await;
+                connection.run(client).await;
+            });
         }
         while connections.try_join_next().is_some() {}
     }

@@ -1,6 +1,9 @@
 //! Tries what the cache needs of a server, and says what to change.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::try_join_all;
 
@@ -66,7 +69,7 @@ impl Finding {
     /// `otherwise` is the advice if the server is up and the fault says no more than "refused".
     fn of_fault(subject: &'static str, fault: &Fault, otherwise: &str) -> Self {
         let advice = match fault.cause {
-            Cause::Unreachable | Cause::TimedOut => {
+            Cause::Unreachable | Cause::TimedOut | Cause::Slow(_) => {
                 "check the URL's host, port and TLS, and that the server is up"
             }
             Cause::Login => "correct the user name and password in the URL",
@@ -83,7 +86,7 @@ impl Finding {
 impl RedisStore {
     /// Checks each primary, then slots and pub/sub. Skips what an earlier failure makes impossible.
     pub async fn check(&self) -> Vec<Finding> {
-        let client = &*self.client;
+        let client = &self.client;
         let primaries = match client.primaries().await {
             Ok(primaries) => primaries,
             Err(fault) => {
@@ -108,7 +111,7 @@ impl RedisStore {
 
 /// Adds the findings for one server, and says whether it runs scripts.
 async fn check_server(
-    client: &Client,
+    client: &Arc<Client>,
     node: &Node,
     key: &str,
     findings: &mut Vec<Finding>,
@@ -133,6 +136,9 @@ async fn check_server(
         }
     }
     findings.push(eviction(node).await);
+    if client.topology.is_cluster() {
+        findings.push(coverage(node).await);
+    }
     tried.is_ok()
 }
 
@@ -156,15 +162,13 @@ async fn round_trip(node: &Node) -> Result<Finding, Fault> {
 
 /// Gives the commands that a script may not run, each with its error.
 async fn try_scripts(
-    client: &Client,
+    client: &Arc<Client>,
     node: &Node,
     key: &str,
 ) -> Result<Vec<(String, String)>, Fault> {
     let call = script::RIGHTS.call(&[key]);
     // Sent as text first, to test `EVAL` even on a server that has the script already.
-    node.links
-        .send(call.by_text(), Lane::Entries, false)
-        .await?;
+    node.run(call.clone().by_text(), Lane::Entries).await?;
     client.send(call, Lane::Entries).await
 }
 
@@ -210,20 +214,38 @@ async fn eviction(node: &Node) -> Finding {
     };
     let harm = match policy {
         "volatile-ttl" => "a full server evicts leases first, and then stops no stampede",
-        "allkeys-random" | "volatile-random" => {
+        "allkeys-random" | "volatile-random" | "allkeys-lrm" | "volatile-lrm" => {
             "a full server may evict the log, which invalidates every entry"
         }
         _ if field("maxmemory:") == Some("0") => {
             "without maxmemory, only their TTLs limit the entries"
         }
         "noeviction" => "a full server stores nothing new",
-        _ => return Finding::good("eviction", policy),
+        "allkeys-lru" | "allkeys-lfu" | "volatile-lru" | "volatile-lfu" => {
+            return Finding::good("eviction", policy);
+        }
+        _ => "this policy is not known to keep the log and the leases",
     };
     Finding::warning("eviction", format_args!("{policy}: {harm}"), BETTER)
 }
 
+async fn coverage(node: &Node) -> Finding {
+    const SETTING: &str = "cluster-require-full-coverage";
+    let reply = node.ask(&["CONFIG", "GET", SETTING]).await;
+    match reply.and_then(parse::<(String, String)>) {
+        Ok((_, value)) if value == "yes" => Finding::warning(
+            "coverage",
+            "when one shard is lost, the others stop serving too",
+            format!("set {SETTING} to no"),
+        ),
+        Ok(_) => Finding::good("coverage", "a lost shard leaves the others serving"),
+        // Most hosts refuse `CONFIG`, and a warning that nothing can end helps nobody.
+        Err(_) => Finding::good("coverage", format!("not known: see that {SETTING} is no")),
+    }
+}
+
 /// The log's scripts take four keys, which have to be on one server.
-async fn slots(client: &Client) -> Finding {
+async fn slots(client: &Arc<Client>) -> Finding {
     let missing = client.topology.missing_slots();
     if missing > 0 {
         let detail = format!("no server holds {missing} of them");
@@ -251,7 +273,7 @@ async fn slots(client: &Client) -> Finding {
     }
 }
 
-async fn pub_sub(client: &Client) -> Finding {
+async fn pub_sub(client: &Arc<Client>) -> Finding {
     match doorbell::try_out(client).await {
         Ok(()) => Finding::good("pub/sub", "a message came back"),
         Err(fault) => {

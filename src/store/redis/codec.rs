@@ -3,12 +3,9 @@
 use std::{str, time::Duration};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use redis::{FromRedisValue, Value};
+use redis::{FromRedisValue, RedisError, Value};
 
-use super::{
-    fault::{Cause, Fault},
-    net::number,
-};
+use super::fault::{Cause, Fault};
 use crate::store::{
     Epoch, Growth, KeyHash, Position, Record, Ring, Stamp, Tag,
     bitmap::{Fingerprint, GuardId, Header, Shape},
@@ -80,6 +77,14 @@ impl Keys {
 pub(super) fn parse<T: FromRedisValue>(value: Value) -> Result<T, Fault> {
     // The parser's message would quote the value, which may be somebody's cached data.
     T::from_redis_value(value).map_err(|_| Cause::Unexpected.into())
+}
+
+/// Turns a reply that is an error into one.
+pub(super) fn refusal(reply: Value) -> Result<Value, Fault> {
+    match reply {
+        Value::ServerError(error) => Err(RedisError::from(error).into()),
+        reply => Ok(reply),
+    }
 }
 
 fn push_hex<const N: usize>(text: &mut String, bytes: &[u8; N]) {
@@ -184,7 +189,7 @@ fn parse_reached(message: &[u8]) -> Option<Stamp> {
 }
 
 fn from_digits(text: &[u8]) -> Option<u64> {
-    number(text)?.try_into().ok()
+    str::from_utf8(text).ok()?.parse().ok()
 }
 
 pub(super) fn released(key: KeyHash, failed: bool) -> Vec<u8> {

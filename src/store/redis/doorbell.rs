@@ -19,7 +19,7 @@ use super::{
     client::Client,
     codec,
     fault::{Cause, Fault},
-    net::{Lane, Subscription},
+    net::{Lane, Subscription, within},
     node::Node,
     script,
 };
@@ -32,7 +32,7 @@ const MAX_REFUSED_PAUSE: Duration = Duration::from_secs(10);
 const CHECK_PAUSE: Duration = Duration::from_secs(1);
 const TEST_PAUSE: Duration = Duration::from_secs(30);
 
-pub(super) async fn listen(client: &Client, doorbell: &Doorbell) -> Infallible {
+pub(super) async fn listen(client: &Arc<Client>, doorbell: &Doorbell) -> Infallible {
     // The task that listened before may have been dropped with its runtime.
     client.polling.set_hears_rings(false);
     let mut pause = RETRY_PAUSE;
@@ -58,7 +58,7 @@ pub(super) async fn listen(client: &Client, doorbell: &Doorbell) -> Infallible {
 
 /// Subscribes, and ends once a test message has come back.
 #[cfg(feature = "cli")]
-pub(super) async fn try_out(client: &Client) -> Result<(), Fault> {
+pub(super) async fn try_out(client: &Arc<Client>) -> Result<(), Fault> {
     let node = choose(client).await.ok_or(Cause::Down)?;
     let test = TestRing::default();
     let _subscription = test.subscribe(client, &node, |_| {}).await?;
@@ -75,7 +75,7 @@ pub(super) async fn try_out(client: &Client) -> Result<(), Fault> {
 
 /// Picks the server to subscribe to: the log's, which publishes most. If its breaker is open any
 /// other will do, since a cluster relays every message.
-async fn choose(client: &Client) -> Option<Arc<Node>> {
+async fn choose(client: &Arc<Client>) -> Option<Arc<Node>> {
     let best = client.topology.locate(client.keys.log[0].as_bytes()).await;
     best.into_iter()
         .chain(client.topology.nodes())
@@ -84,7 +84,13 @@ async fn choose(client: &Client) -> Option<Arc<Node>> {
 
 /// Calls `doorbell` until the subscription is lost or fails its test, or the server is no longer a
 /// primary.
-async fn subscribe(client: &Client, node: &Arc<Node>, doorbell: &Doorbell) -> Result<(), Fault> {
+async fn subscribe(
+    client: &Arc<Client>,
+    node: &Arc<Node>,
+    doorbell: &Doorbell,
+) -> Result<(), Fault> {
+    // Dials take turns, and the log's connection is needed more than this one.
+    answers(node).await?;
     let test = TestRing::default();
     let ring = doorbell.clone();
     let subscription = test
@@ -112,9 +118,14 @@ async fn subscribe(client: &Client, node: &Arc<Node>, doorbell: &Doorbell) -> Re
 
 /// Tells a server without pub/sub from one that is failing. Some proxies refuse by hanging up.
 async fn blame(node: &Node, fault: Fault) -> Fault {
+    let failing = answers(node).await.err();
+    failing.unwrap_or_else(|| Fault::new(Cause::NoPubSub, fault))
+}
+
+async fn answers(node: &Node) -> Result<(), Fault> {
     match node.ask(&["PING"]).await {
-        Err(failing) if failing.cause.trips_breaker() => failing,
-        _ => Fault::new(Cause::NoPubSub, fault),
+        Err(failing) if failing.cause.trips_breaker() => Err(failing),
+        _ => Ok(()),
     }
 }
 
@@ -128,7 +139,7 @@ impl TestRing {
     /// Listens for this message, and gives the real rings to `ring`.
     async fn subscribe(
         &self,
-        client: &Client,
+        client: &Arc<Client>,
         node: &Node,
         ring: impl Fn(Ring) + Send + Sync + 'static,
     ) -> Result<Subscription, Fault> {
@@ -138,7 +149,7 @@ impl TestRing {
             None if message == codec::TEST_RING.as_bytes() => test.notify_one(),
             None => {}
         };
-        match Subscription::open(&node.links, client.keys.channel.clone(), hear).await? {
+        match Subscription::open(&node.links, &client.keys.channel, hear).await? {
             Ok(subscription) => Ok(subscription),
             Err(fault) => Err(blame(node, fault).await),
         }
@@ -146,7 +157,7 @@ impl TestRing {
 
     /// Sends a test, unless one has arrived since the last call. `false` means that it could not be
     /// sent, which says nothing about pub/sub.
-    async fn passes(&self, client: &Client, node: &Node) -> Result<bool, Fault> {
+    async fn passes(&self, client: &Arc<Client>, node: &Node) -> Result<bool, Fault> {
         if self.heard.notified().now_or_never().is_some() {
             return Ok(true);
         }
@@ -156,15 +167,14 @@ impl TestRing {
         }
     }
 
-    async fn send(&self, client: &Client) -> Result<(), Fault> {
+    async fn send(&self, client: &Arc<Client>) -> Result<(), Fault> {
         let call = script::TEST_RING.call(&client.keys.log[..1]);
         let call = call.arg(&client.keys.channel).arg(codec::TEST_RING);
         client.send(call, Lane::Entries).await
     }
 
     async fn arrival(&self, node: &Node) -> Result<(), Fault> {
-        let heard = self.heard.clone();
-        if Subscription::delivers(&node.links, async move { heard.notified().await }).await {
+        if let Some(()) = within(node.links.patience(), self.heard.notified()).await {
             return Ok(());
         }
         let lost = Fault::new(Cause::TimedOut, "a published message did not arrive");

@@ -19,6 +19,8 @@ pub(super) struct Fault {
 pub(super) enum Cause {
     Unreachable,
     TimedOut,
+    /// A dial is held up before it reaches the server. Holds the description.
+    Slow(&'static str),
     Login,
     NoCredentials,
     Crowded,
@@ -52,6 +54,7 @@ impl Cause {
             self,
             Self::Unreachable
                 | Self::TimedOut
+                | Self::Slow(_)
                 | Self::Login
                 | Self::NoCredentials
                 | Self::Crowded
@@ -70,15 +73,10 @@ impl Cause {
         )
     }
 
-    /// Whether the server would take the call's keys one at a time.
-    pub fn wants_fewer_keys(&self) -> bool {
-        matches!(self, Self::CrossSlot | Self::Migrating)
-    }
-
     pub fn kind(&self) -> StoreErrorKind {
         match self {
             Self::Unreachable => StoreErrorKind::Unreachable,
-            Self::TimedOut => StoreErrorKind::TimedOut,
+            Self::TimedOut | Self::Slow(_) => StoreErrorKind::TimedOut,
             Self::Login | Self::NoCredentials | Self::Forbidden => StoreErrorKind::Denied,
             Self::Crowded
             | Self::ReadOnly
@@ -101,6 +99,7 @@ impl Cause {
         match self {
             Self::Unreachable => "cannot be reached",
             Self::TimedOut => "timed out",
+            Self::Slow(description) => description,
             Self::Login => "refused the user name or password",
             Self::NoCredentials => "cannot be used, because the credentials provider failed",
             Self::Crowded => "has too many clients",

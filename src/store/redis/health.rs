@@ -22,7 +22,7 @@ impl Client {
         self.topology.primaries(keys).await
     }
 
-    pub async fn health(&self) -> Result<(), Fault> {
+    pub async fn health(self: &Arc<Self>) -> Result<(), Fault> {
         let primaries = self.primaries().await?;
         let asks = primaries
             .iter()
@@ -30,7 +30,7 @@ impl Client {
         try_join_all(asks).await.map(drop)
     }
 
-    pub async fn health_of(&self, node: &Node, key: &str) -> Result<(), Fault> {
+    async fn health_of(self: &Arc<Self>, node: &Node, key: &str) -> Result<(), Fault> {
         let call = script::HEALTH.call(&[key]);
         self.run::<()>(call, Lane::Entries, Urgency::Insist).await?;
         // Closes the breaker, or the next call could fail just after a report of good health.

@@ -1,6 +1,8 @@
 //! The store on Redis: standalone, Sentinel or Cluster. Most methods run one script of `scripts/`.
 
+mod batch;
 mod breaker;
+mod call;
 #[cfg(feature = "cli")]
 pub(crate) mod check;
 mod client;
@@ -34,12 +36,13 @@ use redis::FromRedisValue;
 
 pub(crate) use self::net::{Credentials, DialOptions};
 use self::{
+    call::Call,
     client::{Client, Urgency},
     codec::{HEADER_LEN, Keys, hex, millis},
     fault::{Cause, Fault},
     net::{Dialer, Lane},
-    reads::{Reads, Wanted},
-    script::{Call, Script},
+    reads::{Query, Reads},
+    script::Script,
     topology::Topology,
     url::Url,
     writes::{Write, release_call, renew_call},
@@ -61,7 +64,7 @@ type Scored = (Vec<u8>, f64);
 
 pub(crate) struct RedisStore {
     client: Arc<Client>,
-    reads: Arc<Reads>,
+    reads: Reads,
     lease: Duration,
     window: Duration,
     log_capacity: usize,
@@ -123,16 +126,12 @@ fn epoch(text: &str) -> Result<Epoch, StoreError> {
 
 impl EntryStore for RedisStore {
     fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read> {
-        Box::pin(async move {
-            Ok(self
-                .reads
-                .read(Wanted {
-                    key,
-                    rejected,
-                    lease,
-                })
-                .await?)
-        })
+        let query = Query {
+            key,
+            rejected,
+            lease,
+        };
+        Box::pin(async move { Ok(self.reads.read(query).await?) })
     }
 
     fn peek<'a>(&'a self, keys: &'a [KeyHash]) -> BoxFuture<'a, Vec<Result<Read, StoreError>>> {
@@ -174,10 +173,6 @@ impl EntryStore for RedisStore {
             release_call(&self.client.keys, key, token, failed),
             Lane::Entries,
         )
-    }
-
-    fn expects_entries(&self) -> bool {
-        self.reads.expects_entries()
     }
 }
 
@@ -356,6 +351,7 @@ impl Store for RedisStore {
         Box::pin(async move {
             tokio::select! {
                 never = self.client.topology.watch() => never,
+                never = self.client.topology.dialer.renew_credentials() => never,
                 never = self.client.probe(&doorbell) => never,
                 never = doorbell::listen(&self.client, &doorbell) => never,
             }

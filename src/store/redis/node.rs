@@ -5,16 +5,19 @@ use std::sync::Arc;
 use redis::Value;
 
 use super::{
+    batch::Batches,
     breaker::Breaker,
+    call::{Call, Packed},
+    codec::refusal,
     fault::{Cause, Fault, FaultLog},
-    net::{Dialer, Lane, Links, Request},
-    script::Call,
+    net::{Dialer, Lane, Links},
     url::Address,
 };
 
 pub(super) struct Node {
     pub address: Address,
-    pub links: Arc<Links>,
+    pub links: Links,
+    pub batches: Batches,
     pub breaker: Breaker,
     faults: FaultLog,
 }
@@ -24,25 +27,32 @@ impl Node {
         Arc::new(Self {
             links: Links::new(dialer.clone(), address.clone()),
             address,
+            batches: Batches::default(),
             breaker: Breaker::default(),
             faults: FaultLog::default(),
         })
     }
 
-    pub async fn run(&self, call: &Call, lane: Lane, asking: bool) -> Result<Value, Fault> {
-        match self.links.send(call.by_sha(), lane, asking).await {
-            Err(fault) if fault.cause == Cause::NoScript => {
-                tracing::info!(address = %self.address, "Redis lacks a script, which is sent again");
-                self.links.send(call.by_text(), lane, asking).await
-            }
-            result => result,
-        }
+    /// Makes one round trip, and gives each call's reply or refusal.
+    pub async fn send(
+        &self,
+        calls: &[Arc<Call>],
+        lane: Lane,
+        merges: bool,
+    ) -> Result<Vec<Value>, Fault> {
+        let packed = Packed::new(calls, merges);
+        Ok(packed.unpack(self.links.send(&packed.pipeline(), lane).await?))
+    }
+
+    /// Runs a call on this very server, past its breaker and uncounted.
+    pub async fn run(&self, call: Call, lane: Lane) -> Result<Value, Fault> {
+        let mut replies = self.send(&[Arc::new(call)], lane, false).await?;
+        refusal(replies.pop().unwrap_or(Value::Nil))
     }
 
     /// Sends a command that is about the server, not about a key.
     pub async fn ask(&self, words: &[&str]) -> Result<Value, Fault> {
-        let request = Request::of(redis::Cmd::new().arg(words));
-        self.links.send(request, Lane::Log, false).await
+        self.run(Call::plain(words), Lane::Log).await
     }
 
     pub fn report(&self, fault: &Fault) {
@@ -60,8 +70,8 @@ impl Node {
 
     /// Closes the breaker if the server takes a write. `DEL` is one that a full server takes too.
     pub async fn probe(&self) {
-        let delete = Request::of(redis::cmd("DEL").arg(self.breaker.probe_key()));
-        match self.links.send(delete, Lane::Entries, false).await {
+        let delete = Call::plain(&["DEL"]).arg(self.breaker.probe_key());
+        match self.run(delete, Lane::Entries).await {
             Err(fault) if fault.cause.trips_breaker() => self.report(&fault),
             _ => {
                 self.breaker.close();

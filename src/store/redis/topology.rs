@@ -27,7 +27,7 @@ type Shards = Vec<(RangeInclusive<u16>, Arc<Node>)>;
 
 pub(super) struct Topology {
     mode: Mode,
-    dialer: Dialer,
+    pub dialer: Dialer,
     /// Never empty. The one that answered last is first.
     seeds: Mutex<Vec<Arc<Node>>>,
     nodes: Mutex<HashMap<Address, Arc<Node>>>,

@@ -10,11 +10,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::sleep;
 
 use super::{
+    call::Call,
     client::Client,
     codec::{self, Keys, hex, millis},
     fault::{Cause, Fault},
     net::Lane,
-    script::{self, Call},
+    script,
 };
 use crate::store::{Claim, KeyHash, Lease, Name, Token};
 
@@ -125,13 +126,10 @@ impl Write<'_> {
         if let Err(fault) = &stored {
             // Draft and lease would expire anyway, but the draft is large and others wait for the
             // lease.
-            let mut calls = vec![Call::plain("UNLINK", &draft)];
+            self.client.send_blind(Call::plain(&["UNLINK", &draft]));
             if let (Claim::Lease(token), false) = (self.claim, fault.cause == Cause::Migrating) {
-                calls.push(release_call(&self.client.keys, self.key, token, false));
-            }
-            for call in calls {
-                let client = self.client.clone();
-                tokio::spawn(async move { client.send::<()>(call, Lane::Entries).await });
+                let release = release_call(&self.client.keys, self.key, token, false);
+                self.client.send_blind(release);
             }
         }
         stored

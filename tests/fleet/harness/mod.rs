@@ -8,10 +8,13 @@ mod protocol;
 
 use std::{
     convert::Infallible,
+    env,
+    process::Command,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
+    thread,
     time::Duration,
 };
 
@@ -169,4 +172,22 @@ pub async fn assert_warns_once(logs: &Logs, cause: &str) {
     };
     eventually(&format!("the log says {cause:?}"), async || warnings() > 0).await;
     assert_eq!(warnings(), 1, "warnings that say {cause:?}");
+}
+
+/// Runs the calling test again in a process of its own, with `variables` set, and fails if it does.
+/// Says whether this is that process.
+pub fn is_alone(variables: &[(&str, &str)]) -> bool {
+    const MARK: &str = "FLEET_TEST_IS_ALONE";
+    if env::var_os(MARK).is_some() {
+        return true;
+    }
+    let ran = Command::new(env::current_exe().unwrap())
+        .args(["--exact", thread::current().name().unwrap()])
+        .env(MARK, "1")
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&ran.stdout);
+    assert!(ran.status.success() && said.contains("1 passed"), "{said}");
+    false
 }

@@ -1,268 +1,179 @@
-//! One connection, which many calls share.
-//!
-//! A call to an idle connection is written by its caller, since waking the I/O thread would take
-//! about as long as a round trip on a fast network. Other calls queue, and the I/O thread writes
-//! them together. It also reads all replies, and keeps all deadlines.
+//! One connection, which many calls share, and the task that dials and then drives it.
 
 use std::{
-    collections::VecDeque,
-    convert::Infallible,
     future::poll_fn,
-    io,
-    pin::Pin,
-    sync::{Arc, Weak},
-    task::{Context, Poll, Waker, ready},
-    time::Duration,
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
-use bytes::{Buf, Bytes, BytesMut};
-use futures_util::task::AtomicWaker;
+use futures_util::{FutureExt, future::Shared, task::AtomicWaker};
 use parking_lot::Mutex;
+use redis::{AsyncConnectionConfig, Pipeline, Value, aio::MultiplexedConnection};
 use tokio::{
-    io::AsyncWrite,
-    sync::{Notify, oneshot},
+    runtime::{self, Handle},
+    sync::oneshot,
+    task::AbortHandle,
 };
 
 use super::{
-    Lane, Request,
-    deadline::{self, Deadline},
-    stream::{Replies, Sink, Stream},
-    thread::Task,
-    traffic::Lanes,
+    Lane,
+    deadline::{BYTES_PER_TIMEOUT, while_moving},
+    links::Server,
+    traffic::Silence,
 };
-use crate::store::redis::fault::{Cause, Fault};
-
-/// Queued calls are joined into one write until it has this many bytes.
-const WRITE: usize = 32 << 10;
+use crate::store::redis::{
+    fault::{Cause, Fault},
+    url::login,
+};
 
 /// Closes when it is dropped.
 pub(super) struct Connection {
-    /// Gone once the connection is lost, and with it the socket and every call.
-    shared: Weak<Shared>,
-    _task: Task<()>,
-}
-
-struct Shared {
+    server: Arc<Server>,
     lane: Lane,
-    traffic: Lanes,
-    calls: Mutex<Calls>,
-    /// Nobody waits for this lock. Whoever finds it taken leaves the writing to its holder.
-    writer: Mutex<Writer>,
-    writing_task: AtomicWaker,
-    needs_watching: Notify,
+    dialled: Shared<oneshot::Receiver<Result<MultiplexedConnection, Fault>>>,
+    silence: Arc<Mutex<Silence>>,
+    task: AbortHandle,
+    runtime: runtime::Id,
+    turns: Arc<Turns>,
 }
 
+/// How often the task has run. In a busy runtime it may wait far longer for a turn than its callers.
 #[derive(Default)]
-struct Calls {
-    unsent: VecDeque<Call>,
-    unanswered: VecDeque<Call>,
-    /// Whether the timer for the deadlines is running.
-    is_watched: bool,
+struct Turns {
+    count: AtomicU64,
+    waker: AtomicWaker,
 }
 
-struct Call {
-    request: Arc<Request>,
-    deadline: Deadline,
-    /// `None` after a timeout. The call keeps its place, since its reply may still come.
-    caller: Option<oneshot::Sender<Result<Bytes, Fault>>>,
-}
-
-struct Writer {
-    /// The first error stays. TLS may have kept the bytes of a write that failed, so a second try
-    /// could send a call twice.
-    sink: Result<Sink, Fault>,
-    unwritten: BytesMut,
+/// Why a call got no replies.
+pub(super) enum Failure {
+    /// A new connection would do no better.
+    Server(Fault),
+    Connection(Fault),
 }
 
 impl Connection {
-    /// Call it only from the I/O thread.
-    pub fn new(
-        Stream { replies, sink }: Stream,
-        lane: Lane,
-        traffic: Lanes,
-        timeout: Duration,
-    ) -> Self {
-        let (sink, unwritten) = (Ok(sink), BytesMut::new());
-        let shared = Arc::new(Shared {
-            lane,
-            traffic,
-            calls: Mutex::default(),
-            writer: Mutex::new(Writer { sink, unwritten }),
-            writing_task: AtomicWaker::new(),
-            needs_watching: Notify::new(),
-        });
+    /// Dials in a task, so that a handshake that outlasts its callers' deadlines is not wasted.
+    pub fn open(server: Arc<Server>, lane: Lane) -> Self {
+        let (report, dialled) = oneshot::channel();
+        let (silence, turns) = (
+            Arc::new(Mutex::new(Silence::begin())),
+            Arc::<Turns>::default(),
+        );
+        let mut life = Box::pin(live(server.clone(), lane, silence.clone(), report));
+        let counted = turns.clone();
+        let task = tokio::spawn(poll_fn(move |cx| {
+            counted.waker.register(cx.waker());
+            counted.count.fetch_add(1, Relaxed);
+            life.as_mut().poll(cx)
+        }));
         Self {
-            shared: Arc::downgrade(&shared),
-            _task: Task::spawn(shared.run(replies, timeout)),
+            server,
+            lane,
+            dialled: dialled.shared(),
+            silence,
+            task: task.abort_handle(),
+            runtime: Handle::current().id(),
+            turns,
         }
     }
 
-    /// Gives the bytes of the replies to `request`. Once written, it runs even if this future is
-    /// dropped or times out.
-    pub async fn call(&self, request: Arc<Request>) -> Result<Bytes, Fault> {
-        let lost = || Fault::new(Cause::Unreachable, "the connection was lost");
-        let (caller, reply) = oneshot::channel();
-        let shared = self.shared.upgrade();
-        shared.ok_or_else(lost)?.submit(request, caller);
-        reply.await.map_err(|_| lost())?
-    }
-}
-
-impl Shared {
-    fn submit(&self, request: Arc<Request>, caller: oneshot::Sender<Result<Bytes, Fault>>) {
-        let mut calls = self.calls.lock();
-        let writes_itself = calls.unanswered.is_empty();
-        calls.unsent.push_back(Call {
-            request,
-            deadline: Deadline::new(self.lane.most_timeouts()),
-            caller: Some(caller),
-        });
-        let was_watched = std::mem::replace(&mut calls.is_watched, true);
-        drop(calls);
-        // The task takes over whatever goes wrong here: it meets the same error, or waits until the
-        // socket has room.
-        let nobody = &mut Context::from_waker(Waker::noop());
-        let is_written = writes_itself && matches!(self.poll_write(nobody), Poll::Ready(Ok(_)));
-        if !is_written || !self.calls.lock().unsent.is_empty() {
-            self.writing_task.wake();
-        }
-        if !was_watched {
-            self.needs_watching.notify_one();
-        }
+    /// Whether the dial has failed, the server has hung up, or the task's runtime is gone.
+    pub fn has_ended(&self) -> bool {
+        self.task.is_finished()
     }
 
-    async fn run(self: Arc<Self>, replies: Replies, timeout: Duration) {
-        // Reading comes first, so that no call times out whose reply is there, and so that the
-        // places of answered calls are free for the write.
-        let Err(fault) = tokio::select! {
-            biased;
-            failed = self.read(replies) => failed,
-            failed = self.write() => failed,
-            never = self.watch(timeout) => Ok(never),
+    /// Once written, the commands run even if this future is dropped or times out.
+    pub async fn call(&self, commands: &Pipeline) -> Result<Vec<Value>, Failure> {
+        let mut connection = match self.dialled.peek() {
+            Some(Ok(Ok(connection))) => connection.clone(),
+            _ => Box::pin(self.until_dialled()).await?,
         };
-        let calls = &mut *self.calls.lock();
-        for call in calls.unanswered.iter_mut().chain(&mut calls.unsent) {
-            call.answer(Err(fault.clone()));
-        }
-    }
-
-    async fn read(&self, mut replies: Replies) -> Result<Infallible, Fault> {
-        loop {
-            replies.begun().await?;
-            let first = |it: &Call| (it.request.commands, it.request.bytes.len());
-            let (commands, len) = (self.calls.lock().unanswered.front().map(first))
-                .ok_or_else(|| Fault::new(Cause::Unreachable, "it sent a reply to no call"))?;
-            let reply = replies.next(commands).await?;
-            self.traffic.of(self.lane).add(len);
-            let call = self.calls.lock().unanswered.pop_front();
-            if let Some(mut call) = call {
-                call.answer(Ok(reply));
+        self.silence.lock().ask();
+        let replies = connection.send_packed_commands(commands, 0, commands.len());
+        let moved = || self.server.traffic.ahead_of(self.lane);
+        match self.wait(moved, || false, replies).await? {
+            Some(replies) => replies.map_err(|error| Failure::Connection(error.into())),
+            None if self.silence.lock().is_fatal(self.server.gate.patience()) => {
+                Err(Failure::Connection(Cause::TimedOut.into()))
             }
+            None => Err(Failure::Server(Cause::TimedOut.into())),
         }
     }
 
-    async fn write(&self) -> Result<Infallible, Fault> {
-        poll_fn(|cx| {
-            self.writing_task.register(cx.waker());
-            while ready!(self.poll_write(cx))? {}
-            Poll::Pending
-        })
-        .await
+    async fn until_dialled(&self) -> Result<MultiplexedConnection, Failure> {
+        let Server { gate, traffic, .. } = &*self.server;
+        // Dials take turns, so each one that ends earns those behind it a new timeout.
+        let moved = || traffic.ahead_of(self.lane) + gate.dials() * BYTES_PER_TIMEOUT;
+        let longest = (self.server.dialer.timeout).saturating_mul(Lane::Log.most_timeouts());
+        let is_excused = || gate.expects_credentials(longest);
+        self.turns.waker.wake();
+        match self.wait(moved, is_excused, self.dialled.clone()).await? {
+            Some(Ok(dialled)) => dialled.map_err(Failure::Server),
+            Some(Err(_)) => Err(stopped()),
+            None => Err(Failure::Server(gate.too_slow())),
+        }
     }
 
-    /// Writes the next calls that may be sent, and says whether there were any.
-    fn poll_write(&self, cx: &mut Context<'_>) -> Poll<Result<bool, Fault>> {
-        let Some(mut writer) = self.writer.try_lock() else {
-            return Poll::Pending;
+    /// Waits for what the task brings about, or gives `None` at the deadline. Time in which the
+    /// task got no turn is not the server's. But another runtime may never give it one again, so
+    /// there the connection is given up.
+    async fn wait<T>(
+        &self,
+        moved: impl Fn() -> u64,
+        is_excused: impl Fn() -> bool,
+        work: impl Future<Output = T>,
+    ) -> Result<Option<T>, Failure> {
+        let (mut seen, mut lags_elsewhere) = (self.turns.count.load(Relaxed), false);
+        let is_excused = || {
+            let lags = mem::replace(&mut seen, self.turns.count.load(Relaxed)) == seen;
+            self.turns.waker.wake();
+            let is_here = self.runtime == Handle::current().id();
+            lags_elsewhere |= lags && !is_here;
+            (lags && is_here) || is_excused()
         };
-        let Writer { sink, unwritten } = &mut *writer;
-        if unwritten.is_empty() {
-            self.calls.lock().send(self.lane, unwritten);
-        }
-        let has_calls = !unwritten.is_empty();
-        if let Ok(open) = sink
-            && let Err(error) = ready!(poll_write_all(open, cx, unwritten))
-        {
-            *sink = Err(error.into());
-        }
-        Poll::Ready(sink.as_ref().map(|_| has_calls).map_err(Fault::clone))
-    }
-
-    /// Keeps the deadlines of all calls with one timer, which runs only while calls wait.
-    async fn watch(&self, timeout: Duration) -> Infallible {
-        loop {
-            self.needs_watching.notified().await;
-            let moved = || self.traffic.ahead_of(self.lane);
-            self.calls.lock().step(moved());
-            loop {
-                deadline::pause(timeout).await;
-                // A caller that is stalled in its write holds up all calls, and Redis is not to blame.
-                if self.writer.is_locked() {
-                    continue;
-                }
-                let mut calls = self.calls.lock();
-                calls.is_watched = calls.step(moved());
-                if !calls.is_watched {
-                    break;
-                }
-            }
+        let (timeout, most) = (self.server.dialer.timeout, self.lane.most_timeouts());
+        match while_moving(timeout, most, moved, is_excused, work).await {
+            None if lags_elsewhere => Err(stopped()),
+            outcome => Ok(outcome),
         }
     }
 }
 
-impl Calls {
-    /// Moves the next calls into `bytes`.
-    fn send(&mut self, lane: Lane, bytes: &mut BytesMut) {
-        while bytes.len() < WRITE
-            && self.unanswered.len() < lane.most_calls()
-            && let Some(call) = self.unsent.pop_front()
-        {
-            if call.is_awaited() {
-                bytes.extend_from_slice(&call.request.bytes);
-                self.unanswered.push_back(call);
-            }
-        }
-    }
-
-    /// Takes each deadline one [step](Deadline::step), and says whether any call still waits.
-    fn step(&mut self, moved: u64) -> bool {
-        let mut waits = false;
-        for call in self.unanswered.iter_mut().chain(&mut self.unsent) {
-            if !call.deadline.step(moved) {
-                call.answer(Err(Cause::TimedOut.into()));
-            }
-            waits |= call.is_awaited();
-        }
-        self.unsent.retain(Call::is_awaited);
-        waits
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.task.abort();
     }
 }
 
-impl Call {
-    fn is_awaited(&self) -> bool {
-        self.caller.as_ref().is_some_and(|it| !it.is_closed())
-    }
-
-    fn answer(&mut self, reply: Result<Bytes, Fault>) {
-        if let Some(caller) = self.caller.take() {
-            let _ = caller.send(reply);
-        }
-    }
+fn stopped() -> Failure {
+    let detail = "the runtime that made the connection has stopped";
+    Failure::Connection(Fault::new(Cause::Unreachable, detail))
 }
 
-fn poll_write_all(
-    sink: &mut Sink,
-    cx: &mut Context<'_>,
-    bytes: &mut BytesMut,
-) -> Poll<io::Result<()>> {
-    while !bytes.is_empty() {
-        match ready!(Pin::new(&mut *sink).poll_write(cx, bytes))? {
-            0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-            written => bytes.advance(written),
-        }
+async fn live(
+    server: Arc<Server>,
+    lane: Lane,
+    silence: Arc<Mutex<Silence>>,
+    report: oneshot::Sender<Result<MultiplexedConnection, Fault>>,
+) {
+    let mut config = AsyncConnectionConfig::new().set_response_timeout(None);
+    if let Some(most) = lane.most_calls() {
+        config = config.set_concurrency_limit(most);
     }
-    Pin::new(sink).poll_flush(cx)
+    // The socket has logged in already.
+    let no_login = login("", "");
+    let connect = async {
+        let socket = (server.traffic.clone()).watch(server.dial().await?, lane, silence);
+        Ok(MultiplexedConnection::new_with_config(&no_login, socket, config).await?)
+    };
+    match connect.await {
+        Ok((connection, driver)) => {
+            let _ = report.send(Ok(connection));
+            driver.await;
+        }
+        Err(fault) => drop(report.send(Err(fault))),
+    }
 }
-
-#[cfg(test)]
-mod tests;

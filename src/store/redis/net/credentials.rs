@@ -1,18 +1,19 @@
-//! A user name and password that the application supplies for each new connection.
+//! A user name and password that the application supplies, and that may expire.
 
-use std::{fmt::Display, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{convert::Infallible, fmt::Display, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use parking_lot::Mutex;
 use redis::RedisConnectionInfo;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::store::redis::{
     fault::{Cause, Fault},
     url::login,
 };
 
-/// Fetching a token may take far longer than a call to Redis.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The clouds' SDKs give a new token some minutes before the old one expires.
+const RENEWAL: Duration = Duration::from_secs(60);
 
 type Provider = dyn Fn() -> BoxFuture<'static, Result<(String, String), String>> + Send + Sync;
 
@@ -29,15 +30,42 @@ impl Credentials {
         let provider = move || provider().map_err(|error| error.to_string()).boxed();
         Self(Arc::new(AssertUnwindSafe(Box::new(provider))))
     }
+}
 
-    /// The login to database `db`, as of now.
-    pub(super) async fn login(&self, db: i64) -> Result<RedisConnectionInfo, Fault> {
-        let ask = AssertUnwindSafe(async { (self.0.0)().await }).catch_unwind();
-        let (user, password) = timeout(PATIENCE, ask)
-            .await
-            .unwrap_or_else(|_| Ok(Err(format!("no answer in {PATIENCE:?}"))))
-            .unwrap_or_else(|_| Err("it panicked".to_owned()))
-            .map_err(|error| Fault::new(Cause::NoCredentials, error))?;
-        Ok(login(&user, &password).set_db(db))
+/// The provider's last answer, so that a connection that a host ends is replaced without a wait.
+pub(super) struct Tokens {
+    provider: Credentials,
+    last: Mutex<Option<(RedisConnectionInfo, Instant)>>,
+}
+
+impl Tokens {
+    pub fn new(provider: Credentials) -> Self {
+        let last = Mutex::default();
+        Self { provider, last }
+    }
+
+    pub fn at_hand(&self) -> Option<RedisConnectionInfo> {
+        let (token, fetched) = self.last.lock().clone()?;
+        (fetched.elapsed() < 2 * RENEWAL).then_some(token)
+    }
+
+    pub fn forget(&self) {
+        *self.last.lock() = None;
+    }
+
+    pub async fn fetch(&self) -> Result<RedisConnectionInfo, Fault> {
+        let answer = (self.provider.0.0)().await;
+        let (user, password) = answer.map_err(|error| Fault::new(Cause::NoCredentials, error))?;
+        let token = login(&user, &password);
+        *self.last.lock() = Some((token.clone(), Instant::now()));
+        Ok(token)
+    }
+
+    /// A failure is left for the next dial to meet and report.
+    pub async fn renew(&self) -> Infallible {
+        loop {
+            sleep(RENEWAL).await;
+            let _ = timeout(RENEWAL, AssertUnwindSafe(self.fetch()).catch_unwind()).await;
+        }
     }
 }

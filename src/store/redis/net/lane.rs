@@ -59,11 +59,11 @@ impl Lane {
 
     /// The most calls that are unanswered at once. Redis holds a copy of each value until it is
     /// sent.
-    pub(super) fn most_calls(self) -> usize {
+    pub(super) fn most_calls(self) -> Option<usize> {
         match self {
-            Self::MediumDownloads => 32,
-            Self::LargeDownloads => 4,
-            _ => usize::MAX,
+            Self::MediumDownloads => Some(32),
+            Self::LargeDownloads => Some(4),
+            _ => None,
         }
     }
 }

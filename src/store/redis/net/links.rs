@@ -1,18 +1,17 @@
 //! The connections to one server, each made on demand and made again once it is lost.
 
-use std::{sync::Arc, time::Instant};
+use std::{iter, sync::Arc, time::Duration};
 
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, Shared},
-};
 use parking_lot::Mutex;
-use redis::{RedisError, Value};
+use redis::{Pipeline, RedisError, Value};
 use tokio::sync::Notify;
 
 use super::{
-    Dialer, Lane, Request, connection::Connection, deadline::while_moving, resp, thread::Task,
-    traffic::Lanes,
+    Dialer, Lane,
+    connection::{Connection, Failure},
+    dialer::Socket,
+    gate::Gate,
+    traffic::Traffic,
 };
 use crate::store::redis::{
     fault::{Cause, Fault},
@@ -20,165 +19,98 @@ use crate::store::redis::{
 };
 
 pub(in crate::store::redis) struct Links {
-    pub(super) dialer: Dialer,
-    pub(super) address: Address,
-    slots: Mutex<[Slot; Lane::ALL.len()]>,
-    traffic: Lanes,
+    pub(super) server: Arc<Server>,
+    /// Calls that are under way keep a connection that is taken out of here, until they end.
+    connections: Mutex<[Option<Arc<Connection>>; Lane::ALL.len()]>,
+}
+
+/// What the connections to one server share.
+pub(super) struct Server {
+    address: Address,
+    pub dialer: Dialer,
+    pub gate: Gate,
+    pub traffic: Arc<Traffic>,
     /// Notified when the server turns out to be a replica. Its name may lead to a new primary by
     /// then.
-    pub(super) demoted: Notify,
+    pub demoted: Notify,
 }
 
-#[derive(Default)]
-struct Slot {
-    /// Counts the slot's connections, so that an old one's late failure does not close a newer one.
-    number: u64,
-    connecting: Option<Connecting>,
-    /// When a call first timed out, if none has been answered since.
-    silent_since: Option<Instant>,
+impl Server {
+    pub async fn dial(&self) -> Result<Box<dyn Socket>, Fault> {
+        let dial = self.dialer.dial(&self.address, &self.gate);
+        Box::pin(self.gate.pass(dial)).await
+    }
 }
-
-type Connecting = Shared<BoxFuture<'static, Result<Arc<Connection>, Fault>>>;
 
 impl Links {
-    pub fn new(dialer: Dialer, address: Address) -> Arc<Self> {
-        Arc::new(Self {
-            dialer,
+    pub fn new(dialer: Dialer, address: Address) -> Self {
+        let server = Arc::new(Server {
             address,
-            slots: Mutex::default(),
-            traffic: Lanes::default(),
+            gate: Gate::new(dialer.timeout),
+            dialer,
+            traffic: Arc::default(),
             demoted: Notify::new(),
-        })
-    }
-
-    /// Gives the reply of one command, or an array of those of several. An error of the first fails
-    /// all.
-    ///
-    /// `asking` is for a key whose slot is still on its way to the server.
-    pub async fn send(
-        self: &Arc<Self>,
-        mut request: Request,
-        lane: Lane,
-        asking: bool,
-    ) -> Result<Value, Fault> {
-        if asking {
-            request = Request::of(&redis::cmd("ASKING")).then(&request);
-        }
-        let request = Arc::new(request);
-        // Retried once, since only a call reveals that an idle connection was closed or its server
-        // demoted.
-        match self.attempt(&request, lane, asking).await? {
-            Err(fault) if fault.cause.ends_connection() => {
-                self.attempt(&request, lane, asking).await?
-            }
-            reply => reply,
-        }
-    }
-
-    /// The outer error is a failure to connect.
-    async fn attempt(
-        self: &Arc<Self>,
-        request: &Arc<Request>,
-        lane: Lane,
-        asking: bool,
-    ) -> Result<Result<Value, Fault>, Fault> {
-        let (number, connection) = match self.connected(lane) {
-            Some(connected) => connected,
-            None => Box::pin(self.connect(lane)).await?,
-        };
-        let sent = Instant::now();
-        let reply = connection.call(request.clone()).await;
-        let reply = reply.and_then(|bytes| parse(&bytes, request.commands, asking));
-
-        let mut slots = self.slots.lock();
-        let slot = &mut slots[lane as usize];
-        match reply.as_ref().map_err(|fault| &fault.cause) {
-            _ if slot.number != number => {}
-            Err(Cause::ReadOnly) => {
-                slots.iter_mut().for_each(Slot::close);
-                self.demoted.notify_waiters();
-            }
-            Err(cause) if cause.ends_connection() => slot.close(),
-            Err(Cause::TimedOut) => {
-                // A read that timed out is followed by the release of its lease, which must not
-                // overtake it. So its connection is given up only once a later call times out too.
-                let again = *slot.silent_since.get_or_insert_with(Instant::now) <= sent;
-                if again || lane != Lane::Entries {
-                    slot.close();
-                }
-            }
-            _ => slot.silent_since = None,
-        }
-        Ok(reply)
-    }
-
-    fn connected(&self, lane: Lane) -> Option<(u64, Arc<Connection>)> {
-        let slot = &self.slots.lock()[lane as usize];
-        let connection = slot.connecting.as_ref()?.peek()?.as_ref().ok()?;
-        Some((slot.number, connection.clone()))
-    }
-
-    async fn connect(self: &Arc<Self>, lane: Lane) -> Result<(u64, Arc<Connection>), Fault> {
-        let this = self.clone();
-        let connect = async move {
-            let (timeout, most) = (this.dialer.timeout, lane.most_timeouts());
-            let (number, connecting) = this.connecting(lane);
-            let moved = || this.traffic.ahead_of(lane);
-            Ok((
-                number,
-                while_moving(timeout, most, moved, connecting).await?,
-            ))
-        };
-        self.dialer.thread.run(connect).await
-    }
-
-    fn connecting(self: &Arc<Self>, lane: Lane) -> (u64, Connecting) {
-        let slot = &mut self.slots.lock()[lane as usize];
-        let number = slot.number;
-        let connecting = slot.connecting.get_or_insert_with(|| {
-            let (dialer, address) = (self.dialer.clone(), self.address.clone());
-            let (links, traffic) = (Arc::downgrade(self), self.traffic.clone());
-            // A task of its own, so that a handshake that outlasts its callers' deadlines
-            // completes.
-            let task = Task::spawn(async move {
-                let connected = dialer.dial(&address, traffic.of(lane).clone()).await;
-                if let (Err(_), Some(links)) = (&connected, links.upgrade()) {
-                    let slot = &mut links.slots.lock()[lane as usize];
-                    if slot.number == number {
-                        slot.close();
-                    }
-                }
-                Ok(Arc::new(Connection::new(
-                    connected?,
-                    lane,
-                    traffic,
-                    dialer.timeout,
-                )))
-            });
-            async { task.await? }.boxed().shared()
         });
-        (number, connecting.clone())
+        let connections = Mutex::default();
+        Self {
+            server,
+            connections,
+        }
+    }
+
+    /// Gives a reply for each command. Only a call reveals that a connection is dead or its server
+    /// demoted, so it is then repeated on a new one, once.
+    pub async fn send(&self, commands: &Pipeline, lane: Lane) -> Result<Vec<Value>, Fault> {
+        let mut is_repeat = false;
+        loop {
+            let connection = self.connection(lane);
+            let fault = match connection.call(commands).await {
+                Ok(replies) => match ends_connection(&replies) {
+                    Some(fault) => fault,
+                    None => return Ok(replies),
+                },
+                Err(Failure::Server(fault)) => return Err(fault),
+                Err(Failure::Connection(fault)) => fault,
+            };
+            self.close(&connection, lane, &fault);
+            if is_repeat {
+                self.server.gate.failed(&fault);
+                return Err(fault);
+            }
+            is_repeat = true;
+        }
+    }
+
+    fn connection(&self, lane: Lane) -> Arc<Connection> {
+        let connection = &mut self.connections.lock()[lane as usize];
+        connection.take_if(|it| it.has_ended());
+        let open = || Arc::new(Connection::open(self.server.clone(), lane));
+        connection.get_or_insert_with(open).clone()
+    }
+
+    /// An old connection's late failure closes no newer one.
+    fn close(&self, failed: &Arc<Connection>, lane: Lane, fault: &Fault) {
+        let mut connections = self.connections.lock();
+        let closed = connections[lane as usize].take_if(|it| Arc::ptr_eq(it, failed));
+        if closed.is_some() && fault.cause == Cause::ReadOnly {
+            connections.fill(None);
+            self.server.demoted.notify_waiters();
+        }
+    }
+
+    /// How long the server may take over what is no call, such as the delivery of a message.
+    pub fn patience(&self) -> Duration {
+        self.server.gate.patience()
     }
 }
 
-impl Slot {
-    /// Calls that are under way keep the old connection until they end.
-    fn close(&mut self) {
-        *self = Self {
-            number: self.number + 1,
-            ..Self::default()
+/// The first refusal that a new connection may not get. A script gives its own inside its reply.
+fn ends_connection(replies: &[Value]) -> Option<Fault> {
+    let inside = |reply| iter::once(reply).chain(Value::as_sequence(reply).unwrap_or_default());
+    replies.iter().flat_map(inside).find_map(|reply| {
+        let Value::ServerError(error) = reply else {
+            return None;
         };
-    }
-}
-
-fn parse(mut bytes: &[u8], commands: usize, asking: bool) -> Result<Value, Fault> {
-    if asking {
-        resp::value(&mut bytes)?;
-    }
-    let mut replies = resp::values(&mut bytes, commands - usize::from(asking))?;
-    match &replies[..] {
-        [Value::ServerError(error), ..] => Err(RedisError::from(error.clone()).into()),
-        [_] => Ok(replies.swap_remove(0)),
-        _ => Ok(Value::Array(replies)),
-    }
+        Some(Fault::from(RedisError::from(error.clone()))).filter(|it| it.cause.ends_connection())
+    })
 }

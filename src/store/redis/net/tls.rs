@@ -6,17 +6,19 @@ use std::{
 };
 
 use rustls::{
-    ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature},
+    crypto::{
+        CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+    },
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use tokio::net::TcpStream;
+use tokio::{net::TcpStream, task::spawn_blocking};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use crate::{error::ConfigError, store::redis::url::Url};
@@ -35,7 +37,7 @@ pub(super) struct Tls {
     provider: Arc<CryptoProvider>,
     /// From `tls_ca`: authorities, or servers' own certificates.
     trusted: Vec<CertificateDer<'static>>,
-    /// Made on first use, since building a cache reads no files.
+    /// Loaded by the first dial, since building a cache reads no files.
     roots: OnceLock<RootCertStore>,
     identity: Option<Arc<SingleCertAndKey>>,
     url_hosts: Vec<ServerName<'static>>,
@@ -60,19 +62,42 @@ impl Tls {
             let chain = certificates("tls_identity", chain)?;
             let key = PrivateKeyDer::from_pem_slice(key)
                 .map_err(|_| ConfigError::new("tls_identity", "it holds no PEM private key"))?;
-            let key = CertifiedKey::from_der(chain, key, &provider())
-                .map_err(|error| ConfigError::new("tls_identity", error))?;
+            let key = CertifiedKey::from_der(chain, key, &*provider()?)
+                .map_err(|error| ConfigError::new("tls_identity", explain(error)))?;
             identity = Some(Arc::new(key.into()));
         }
         let hosts = url.seeds.iter().filter_map(|seed| name(seed.host()?).ok());
-        Ok(url.tls.then(|| Self {
-            provider: provider(),
+        if !url.tls {
+            return Ok(None);
+        }
+        Ok(Some(Self {
+            provider: provider()?,
             trusted,
             roots: OnceLock::new(),
             identity,
             url_hosts: hosts.collect(),
             insecure: url.insecure,
         }))
+    }
+
+    /// If the system has no roots, the next dial looks again.
+    pub async fn load_roots(&self) -> io::Result<()> {
+        if self.insecure || self.roots.get().is_some() {
+            return Ok(());
+        }
+        let mut certificates = self.trusted.clone();
+        if certificates.is_empty() {
+            let system = spawn_blocking(rustls_native_certs::load_native_certs);
+            certificates = system.await?.certs;
+        }
+        if certificates.is_empty() {
+            let advice = "the system has no root certificates: install them, or use tls_ca";
+            return Err(io::Error::other(advice));
+        }
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates);
+        let _ = self.roots.set(roots);
+        Ok(())
     }
 
     pub async fn connect(
@@ -102,33 +127,36 @@ impl Tls {
         TlsConnector::from(Arc::new(config))
             .connect(indicated, stream)
             .await
+            .map_err(|error| io::Error::other(explain(error)))
     }
+}
 
-    fn roots(&self) -> &RootCertStore {
-        self.roots.get_or_init(|| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(match &self.trusted[..] {
-                [] => rustls_native_certs::load_native_certs().certs,
-                trusted => trusted.to_vec(),
-            });
-            roots
-        })
+fn explain(error: impl ToString) -> String {
+    let text = error.to_string();
+    if !text.contains("UnsupportedCertVersion") {
+        return text;
     }
+    "the certificate is X.509 v1, and rustls takes only v3. To make one, add \
+     `-extfile <(echo subjectAltName=DNS:your.host)` to `openssl x509 -req`"
+        .to_owned()
 }
 
 fn name(host: &str) -> io::Result<ServerName<'static>> {
     ServerName::try_from(host.to_owned()).map_err(io::Error::other)
 }
 
-/// The process's default provider, which is ring unless the application installed another before.
-fn provider() -> Arc<CryptoProvider> {
+/// The process's default provider. The feature `tls` makes that ring, unless there is one already.
+fn provider() -> Result<Arc<CryptoProvider>, ConfigError> {
+    #[cfg(feature = "tls")]
     #[allow(
         deprecated,
         reason = "ring builds without further tools, and an application can install another"
     )]
-    let ring = rustls::crypto::ring::default_provider;
-    let _ = ring().install_default();
-    CryptoProvider::get_default().map_or_else(|| Arc::new(ring()), Arc::clone)
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let problem = "rediss:// needs a rustls provider: call `install_default` on one first, \
+        or use the feature `tls` of tower-cache-aside";
+    let provider = CryptoProvider::get_default().cloned();
+    provider.ok_or_else(|| ConfigError::new("Redis URL", problem))
 }
 
 /// Accepts a certificate that is itself trusted, or that a trusted authority issued for any of
@@ -138,6 +166,20 @@ struct Verifier {
     tls: Arc<Tls>,
     /// Never empty.
     names: Vec<ServerName<'static>>,
+}
+
+impl Verifier {
+    /// Where any certificate will do, its signature proves nothing, and one of X.509 v1 could not
+    /// be read for the check.
+    fn signed(
+        &self,
+        verify: impl FnOnce(&WebPkiSupportedAlgorithms) -> Result<HandshakeSignatureValid, Error>,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        match self.tls.insecure {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => verify(&self.tls.provider.signature_verification_algorithms),
+        }
+    }
 }
 
 impl ServerCertVerifier for Verifier {
@@ -153,7 +195,7 @@ impl ServerCertVerifier for Verifier {
         if !tls.insecure && !tls.trusted.iter().any(|pinned| pinned == shown) {
             let shown = ParsedCertificate::try_from(shown)?;
             let algorithms = tls.provider.signature_verification_algorithms.all;
-            let roots = tls.roots();
+            let roots = tls.roots.get().ok_or(CertificateError::UnknownIssuer)?;
             verify_server_cert_signed_by_trust_anchor(
                 &shown,
                 roots,
@@ -175,8 +217,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let algorithms = &self.tls.provider.signature_verification_algorithms;
-        verify_tls12_signature(message, certificate, signed, algorithms)
+        self.signed(|known| verify_tls12_signature(message, certificate, signed, known))
     }
 
     fn verify_tls13_signature(
@@ -185,8 +226,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let algorithms = &self.tls.provider.signature_verification_algorithms;
-        verify_tls13_signature(message, certificate, signed, algorithms)
+        self.signed(|known| verify_tls13_signature(message, certificate, signed, known))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -1,27 +1,28 @@
 //! One call of `read.lua`, and what its reply says.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
-use redis::Value;
+use redis::Value::{self, BulkString, Int, SimpleString};
 
+use super::time_left;
 use crate::store::{
     KeyHash, Lease, Name, Read, Token,
     redis::{
-        codec::{self, Keys},
-        fault::{Cause, Fault},
-        script::{self, Call},
+        call::Call,
+        codec::{Keys, from_hex, hex, millis},
+        script,
     },
 };
 
 #[derive(Clone, Copy)]
-pub(in crate::store::redis) struct Wanted {
+pub(in crate::store::redis) struct Query {
     pub key: KeyHash,
     pub rejected: Option<Name>,
     pub lease: Option<Lease>,
 }
 
-/// What a call does about one read. Only a slot that is migrating needs the steps apart.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// What a call does about a read. Only a slot that is migrating needs the steps apart.
+#[derive(Clone, Copy)]
 pub(super) enum Step {
     /// The script gives the entry, or tries for the lease.
     Whole,
@@ -29,7 +30,31 @@ pub(super) enum Step {
     LeaseOnly,
 }
 
-pub(super) enum Found {
+impl Query {
+    pub(super) fn peek(key: KeyHash) -> Self {
+        Self {
+            key,
+            rejected: None,
+            lease: None,
+        }
+    }
+
+    /// For a value longer than `longest`, the script gives only its name and length.
+    pub(super) fn call(&self, keys: &Keys, step: Step, longest: usize) -> Call {
+        let [entry, lease] = &keys.entry(self.key);
+        let rejected = self.rejected.as_ref().map_or(&[][..], Name::as_bytes);
+        let (keys, rejected, lease) = match step {
+            Step::Whole => ([entry, lease], rejected, self.lease),
+            Step::EntryOnly => ([entry, entry], rejected, None),
+            Step::LeaseOnly => ([lease, lease], &b"*"[..], self.lease),
+        };
+        let lease = lease.map(|lease| (hex(lease.token.0), millis(lease.ttl)));
+        let call = script::READ.call(&keys).divisible().arg(rejected);
+        call.arg(lease.unwrap_or_default()).arg(longest)
+    }
+}
+
+pub(super) enum Answer {
     Read(Read),
     Large {
         name: Name,
@@ -38,63 +63,29 @@ pub(super) enum Found {
     },
 }
 
-pub(super) type Outcome = Result<Found, Fault>;
-
-/// Builds the call. For a value longer than `longest`, the script gives only its name and length.
-pub(super) fn call(keys: &Keys, reads: &[(Wanted, Step)], longest: usize) -> Call {
-    let keys_of = |(wanted, step): &(Wanted, Step)| match (step, keys.entry(wanted.key)) {
-        (Step::EntryOnly, [entry, _]) => [entry.clone(), entry],
-        (Step::LeaseOnly, [_, lease]) => [lease.clone(), lease],
-        (_, both) => both,
-    };
-    let keys: Vec<_> = reads.iter().map(keys_of).collect();
-    let mut call = script::READ.call(keys.as_flattened()).divisible();
-    for (wanted, step) in reads {
-        call = call.arg(match step {
-            Step::LeaseOnly => b"*",
-            _ => wanted.rejected.as_ref().map_or(&[][..], Name::as_bytes),
-        });
-        call = match wanted.lease.filter(|_| *step != Step::EntryOnly) {
-            Some(lease) => call
-                .arg(codec::hex(lease.token.0))
-                .arg(codec::millis(lease.ttl)),
-            None => call.arg("").arg(""),
+impl Answer {
+    pub fn parse(reply: Value) -> Option<Self> {
+        let mut items = match reply {
+            Int(0) => return Some(Self::Read(Read::Missing)),
+            Int(1) => return Some(Self::Read(Read::Granted)),
+            reply => reply.into_sequence().ok()?,
         };
-    }
-    call.arg(longest)
-}
-
-/// One outcome for each of the call's `reads`.
-pub(super) fn parse(reads: usize, reply: Value) -> Vec<Outcome> {
-    let mut items = reply.into_sequence().unwrap_or_default().into_iter();
-    Vec::from_iter((0..reads).map(|_| parse_one(items.next(), items.next())))
-}
-
-fn parse_one(what: Option<Value>, left: Option<Value>) -> Outcome {
-    let Some(Value::Int(left)) = left else {
-        return Err(Cause::Unexpected.into());
-    };
-    let left = u64::try_from(left).ok().map(Duration::from_millis);
-    Ok(Found::Read(match what {
-        Some(Value::BulkString(bytes)) => Read::Entry {
-            bytes: bytes.into(),
-            left,
-        },
-        Some(Value::Int(0)) => Read::Missing,
-        Some(Value::Int(1)) => Read::Granted,
-        Some(Value::Array(items)) => match &items[..] {
-            [Value::BulkString(name), Value::Int(len)] => {
-                let (name, len) = (Name::of(name), usize::try_from(*len).unwrap_or(0));
-                return Ok(Found::Large { name, len, left });
-            }
-            [Value::BulkString(holder)] => Read::Held {
-                holder: Token(codec::from_hex(holder).unwrap_or(0)),
-                // Redis rounds down, and a waiter that comes back early would have to ask again.
-                left: left.unwrap_or_default() + Duration::from_millis(1),
+        Some(match &mut items[..] {
+            [BulkString(value), Int(left)] => Self::Read(Read::Entry {
+                bytes: mem::take(value).into(),
+                left: time_left(*left),
+            }),
+            [BulkString(name), Int(left), Int(len)] => Self::Large {
+                name: Name::of(name),
+                len: usize::try_from(*len).ok()?,
+                left: time_left(*left),
             },
-            _ => return Err(Cause::Unexpected.into()),
-        },
-        Some(Value::ServerError(error)) => return Err(redis::RedisError::from(error).into()),
-        _ => return Err(Cause::Unexpected.into()),
-    }))
+            [SimpleString(_), Int(left), BulkString(holder)] => Self::Read(Read::Held {
+                holder: Token(from_hex(holder).unwrap_or(0)),
+                // Redis rounds down, and a waiter that comes back early would have to ask again.
+                left: time_left(*left)? + Duration::from_millis(1),
+            }),
+            _ => return None,
+        })
+    }
 }
