@@ -155,9 +155,12 @@ impl CacheBuilder {
         refresh_pool: usize;
         /// The origin cap: the fills that this process runs at once. Default: 512.
         max_origin_calls: usize;
-        /// How long callers wait before they are shed: at the origin cap, or for their turn once two
-        /// fills of their key have failed. Default: 1 s.
+        /// How long callers wait before they are shed: at the origin cap, or at least for their turn
+        /// once two fills of their key have failed. Default: 1 s.
         queue_wait: Duration;
+        /// Whether a route's fills wait in the cache when more of them would only wait at the origin.
+        /// That [pace](crate::manual::policies#pacing) needs no tuning, and sheds nobody. Default: on.
+        pacing: bool;
         /// How long Redis may leave a call unanswered. Time in which this process was too busy to look
         /// does not count, nor does time in which data was moving. Default: 250 ms.
         redis_timeout: Duration;

@@ -54,7 +54,6 @@ pub mod manual;
 mod observe;
 mod pipeline;
 mod policy;
-mod scratch;
 mod service;
 mod settings;
 mod spelling;
@@ -84,7 +83,7 @@ pub use self::{
     http::{Http, Queries, RequestBody, ResponseBody},
     invalidation::Invalidation,
     layer::CacheLayer,
-    observe::{Decision, Explanation, Stats},
+    observe::{Decision, Explanation, RouteStats, Stats},
     policy::Policy,
     service::CacheService,
 };

@@ -1,12 +1,14 @@
 //! The cache around plain functions.
 
+use futures_util::FutureExt;
+
 use crate::{
     cache::Cache,
     directive::Directive,
-    engine::Role,
+    engine::{Role, acquire},
     error::LoadError,
     keyed::{CacheValue, Loader, text_key, uncached},
-    pipeline::{Begun, Pipeline},
+    pipeline::{Begun, Pipeline, finish},
     policy::Policy,
     values::Values,
 };
@@ -158,6 +160,9 @@ impl Cache {
         .await
     }
 
+    /// Across an await this holds only the caller's own values and plain types. If it held a type
+    /// that is derived from the caller's, such as an associated one, the compiler could often not
+    /// prove the caller's future `Send`.
     #[inline]
     async fn load<T, E, F>(
         &self,
@@ -180,17 +185,12 @@ impl Cache {
             let load = uncached(pipeline, loader.key, async { (loader.load)().await });
             return Box::pin(load).await.map_err(LoadError::Origin);
         }
-        let pending = {
-            let mut key = text_key(loader.key);
-            match pipeline.begin(&mut key, loader, engine) {
-                Begun::Answered(answer) => return answer,
-                // Boxed, so that a hit does not pay for the size of the slow path.
-                Begun::Missed(loader) => {
-                    let key = key.clone();
-                    Box::pin(async move { pipeline.finish(&key, loader, engine).await })
-                }
-            }
+        let (mut lookup, loader) = match pipeline.begin(&mut text_key(loader.key), loader, engine) {
+            Begun::Answered(answer) => return answer,
+            Begun::Missed(lookup, loader) => (lookup, loader),
         };
-        pending.await
+        // Boxed, so that a hit does not pay for the size of the slow path.
+        let acquired = acquire(&mut lookup, &()).boxed().await;
+        finish(acquired, lookup, loader, engine).await
     }
 }

@@ -154,8 +154,8 @@ impl Policy {
     /// counted in [`Stats::mismatches`](crate::Stats::mismatches), and logged without its contents.
     ///
     /// An audit changes no entry, and runs only if the refresh pool has room. A process audits a key
-    /// at most once a window. `Values` is not audited, since its loaders cannot run in the
-    /// background. Clamped to 0 to 1. Default: 0, off.
+    /// at most once a window. The loader of a `Values` cannot run in the background, so the caller
+    /// of an audited row waits for it. Clamped to 0 to 1. Default: 0, off.
     pub const fn audit(mut self, fraction: f64) -> Self {
         self.audit = fraction.max(0.0).min(1.0);
         self

@@ -68,13 +68,20 @@ pub(super) fn stats(stats: Stats) -> Value {
     // The pattern has no `..`, so that a new field cannot be forgotten here.
     macro_rules! object {
         ($($plain:ident)*; $($time:ident)*) => {{
-            let Stats { $($plain,)* $($time,)* } = stats;
-            json!({ $((stringify!($plain)): $plain,)* $((stringify!($time)): $time.as_secs_f64(),)* })
+            let Stats { $($plain,)* $($time,)* routes } = stats;
+            let routes = routes.into_iter().map(|(name, it)| {
+                (name, json!({ "pace": it.pace, "running": it.running, "queued": it.queued }))
+            });
+            json!({
+                $((stringify!($plain)): $plain,)*
+                $((stringify!($time)): $time.as_secs_f64(),)*
+                "routes": Value::from_iter(routes),
+            })
         }};
     }
     object! {
-        local_hits shared_hits stale_hits coalesced absent_hits misses bypasses shed guard_rejections
-        fills failed_fills refreshes audits mismatches invalidations failed_invalidations
+        local_hits shared_hits stale_hits coalesced absent_hits misses bypasses shed shed_reasons
+        guard_rejections fills failed_fills refreshes audits mismatches invalidations failed_invalidations
         redis_calls redis_errors open_breakers local_entries local_bytes;
         fill_time redis_time
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::miss::cap::semaphore;
+use super::semaphore;
 
 pub(crate) struct Buffers {
     size: usize,

@@ -3,12 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
+    Engine,
     clock::Time,
     entry::{
         Entry, Kind, Payload,
         key::{Key, Selector},
     },
-    tiers::Tiers,
+    fill::context::FillContext,
 };
 use crate::{
     observe::{Count, Decision, Explanation, Meter},
@@ -35,6 +36,13 @@ pub(crate) enum Source {
 pub(crate) struct Served {
     pub source: Source,
     pub age: Duration,
+}
+
+/// What a request that has its answer may go to the origin for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FollowUp {
+    Refresh,
+    Audit,
 }
 
 /// An entry that a request may have.
@@ -77,38 +85,33 @@ impl Hit {
         }
     }
 
-    /// Draws whether this request should try to audit the entry.
+    /// Draws what this request should try to do about the entry, besides taking it.
     #[inline]
-    pub fn is_sampled(&self, policy: &Policy) -> bool {
-        policy.audits() && matches!(self.source, Source::Local | Source::Shared)
-    }
-
-    /// Whether this request should try to refresh the entry.
-    #[inline]
-    pub fn is_due(&self, policy: &Policy) -> bool {
+    pub fn follow_up(&self, policy: &Policy) -> Option<FollowUp> {
         let left = || self.entry.fresh_until.since(self.now);
         match self.source {
-            Source::Local | Source::Shared => policy.refreshes_early(left, self.entry.head.cost),
-            Source::Stale => true,
+            Source::Stale => Some(FollowUp::Refresh),
             // A fill has only just ended, well or not.
-            Source::Coalesced | Source::Fallback => false,
+            Source::Coalesced | Source::Fallback => None,
+            _ if policy.refreshes_early(left, self.entry.head.cost) => Some(FollowUp::Refresh),
+            _ => policy.audits().then_some(FollowUp::Audit),
         }
     }
-}
 
-#[cfg(feature = "serde")]
-impl Hit {
+    #[cfg(feature = "serde")]
     pub fn holds<V: Payload>(&self) -> bool {
         self.entry.value::<V>().is_some()
     }
-
-    /// Whether both are copies of one entry.
-    pub fn is_of(&self, other: &Self) -> bool {
-        self.entry.head.id == other.entry.head.id
-    }
 }
 
-impl Tiers {
+impl Engine {
+    /// Gives an entry to the current task, whose fills then depend on it.
+    pub(super) fn hand_out(&self, entry: Arc<Entry>, source: Source) -> Hit {
+        FillContext::inherit(self, || entry.tags());
+        let now = self.clock.now();
+        Hit { entry, source, now }
+    }
+
     /// Looks for a local entry that is valid and may be served. Leaves `key` on the variant that it
     /// looked for last, which is where a fill or a refresh goes on.
     #[inline]
@@ -124,7 +127,8 @@ impl Tiers {
             Source::Stale
         };
         let is_servable = entry.is_servable(policy, entry.fresh_until, now);
-        (is_servable && self.log.allows(&entry, now)).then_some(Hit { entry, source, now })
+        (is_servable && self.log.allows(&entry, now) && FillContext::takes(self, &entry))
+            .then_some(Hit { entry, source, now })
     }
 
     fn variant(

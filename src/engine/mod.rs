@@ -1,20 +1,26 @@
 //! The cache itself, which knows no protocol.
 //!
 //! A request first tries [`Engine::hit`], which looks in this process's memory. Otherwise
-//! [`Misses::acquire`] gets it an entry from elsewhere, or the [`Ticket`] to fill one.
+//! [`acquire`] gets it an entry from elsewhere, or the right to fill one.
 //!
-//! Each of these modules uses only those before it: [`entry`], [`log`], [`tiers`],
-//! [`hit`], [`miss`].
+//! [`entry`] is what is kept, and [`log`] says whether it is still valid. A [`flight`] picks one of
+//! a key's requests to call the origin, [`admit`] says when it may, and [`fill`] makes the call.
 
+mod admit;
 mod buffers;
 mod clock;
 mod entry;
+mod fill;
+mod flight;
 mod hit;
 #[cfg(feature = "cli")]
 pub(crate) mod inspect;
 mod log;
-mod miss;
+mod lookup;
+#[cfg(feature = "serde")]
+mod peek;
 mod random;
+mod task;
 mod tiers;
 
 use std::{
@@ -26,13 +32,24 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use tokio::{runtime::Handle, sync::Semaphore, time::timeout};
+use parking_lot::Mutex;
+use quick_cache::unsync::Cache;
+use tokio::{sync::Semaphore, time::timeout};
 use tracing::Instrument;
 
 #[cfg(feature = "serde")]
-pub(crate) use self::miss::{
-    inline::{PoolPlace, Seat, Seating},
-    lookup::Manner,
+pub(crate) use self::fill::{
+    batch::{Batch, Pass},
+    load::{Load, Loaded},
+};
+use self::{
+    admit::Gate,
+    clock::{Clock, Time},
+    entry::{key::KeyHasher, local::LocalTier},
+    fill::{audit::Auditor, refresh::Refreshes},
+    flight::{Flights, Leases},
+    log::{Invalidator, Log},
+    random::Random,
 };
 pub(crate) use self::{
     buffers::{Buffers, Reservation},
@@ -43,33 +60,29 @@ pub(crate) use self::{
         lifetime::{Declared, Lifetime},
         tags::{Tags, decoded_path_tag, key_tag, path_tag, user_tag},
     },
-    hit::{Hit, Served, Source},
-    log::Follower,
-    miss::{
-        Acquired,
-        audit::verdict::{Comparer, Difference},
+    fill::{
+        Acquired, Miss, acquire,
+        audit::{
+            audit,
+            dry_run::dry_run,
+            verdict::{Comparer, Difference},
+        },
         context::FillContext,
         decide::Ending,
-        lookup::{Lookup, Role, Seen},
         origin::{Filled, Origin, Presence, Responder},
         outcome::{Draft, Outcome},
-        ticket::{Miss, Ticket},
+        refresh::Refresh,
+        ticket::Ticket,
     },
-};
-use self::{
-    clock::Clock,
-    entry::{key::KeyHasher, local::LocalTier},
-    log::{Invalidator, Log},
-    miss::{Misses, cap::semaphore, queue::Queues},
-    random::Random,
-    tiers::Tiers,
+    hit::{FollowUp, Hit, Served, Source},
+    log::Follower,
+    lookup::{Lookup, Role},
 };
 use crate::{
     error::StoreError,
     observe::{Meter, Stats},
-    policy::Policy,
     settings::Settings,
-    store::{Store, Tag},
+    store::{KeyHash, Store, Tag},
 };
 
 pub(crate) struct Engine {
@@ -78,9 +91,19 @@ pub(crate) struct Engine {
     pub store: Arc<dyn Store>,
     pub log: Arc<Log>,
     pub invalidator: Arc<Invalidator>,
-    pub misses: Misses,
     pub buffers: Buffers,
-    tiers: Arc<Tiers>,
+    pub hasher: KeyHasher,
+    local: LocalTier,
+    clock: Clock,
+    random: Arc<Random>,
+    flights: Arc<Flights>,
+    leases: Leases,
+    gate: Arc<Gate>,
+    refreshes: Refreshes,
+    auditor: Auditor,
+    /// When each key's last fill ended, if that fill was inconclusive. If a key is evicted from
+    /// here, its waiters only wait for one more fill.
+    inconclusive: Mutex<Cache<KeyHash, Time>>,
     enabled: AtomicBool,
     /// Limits the writes that run on after their caller hung up, to `max_origin_calls`.
     orphans: Arc<Semaphore>,
@@ -102,27 +125,24 @@ impl Engine {
             clock,
             random.clone(),
         ));
-        let queues = Arc::new(Queues::new(random.next()));
+        let flights = Flights::new(random.next());
         let invalidator = Arc::new(Invalidator::new(
             &settings,
             store.clone(),
             log.clone(),
-            queues.clone().doorbell(),
+            flights.clone().doorbell(),
             clock,
             meter.clone(),
         ));
-        let tiers = Arc::new(Tiers {
-            local: LocalTier::new(&settings, meter.clone(), random.next()),
-            store: store.clone(),
-            log: log.clone(),
-            invalidator: invalidator.clone(),
-            hasher: KeyHasher::new(&settings.version),
-            clock,
-            random,
-        });
         Arc::new(Self {
-            misses: Misses::new(&settings, tiers.clone(), queues),
             buffers: Buffers::new(settings.fill_buffers),
+            hasher: KeyHasher::new(&settings.version),
+            local: LocalTier::new(&settings, meter.clone(), random.next()),
+            leases: Leases::default(),
+            gate: Gate::new(&settings, clock, meter.clone()),
+            refreshes: Refreshes::new(settings.refresh_pool),
+            auditor: Auditor::new(settings.window),
+            inconclusive: Mutex::new(Cache::new(1024)),
             enabled: AtomicBool::new(true),
             orphans: semaphore(settings.max_origin_calls),
             settings,
@@ -130,27 +150,22 @@ impl Engine {
             store,
             log,
             invalidator,
-            tiers,
+            clock,
+            random,
+            flights,
         })
-    }
-
-    /// The local entry for `key`, if it may be served without asking anyone.
-    #[inline]
-    pub fn hit(&self, key: &mut Key, policy: &Policy, selector: &impl Selector) -> Option<Hit> {
-        let hit = self.tiers.hit(key, policy, selector)?;
-        FillContext::takes(&self.tiers, &hit.entry).then_some(hit)
     }
 
     /// Makes the fills that the current task runs inside of depend on these tags, if there are any.
     pub fn depend_on(&self, tags: impl FnOnce() -> Tags) {
-        FillContext::inherit(&self.tiers, || Vec::from_iter(tags().iter()));
+        FillContext::inherit(self, || Vec::from_iter(tags().iter()));
     }
 
     /// Runs a call that goes past the cache. A fill around it gets the tags that the call applies,
     /// but not its class or lifetime, since those are about another result.
     pub fn pass<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
         let outer = FillContext::current();
-        let own = outer.map(|outer| FillContext::new(&self.tiers, Vec::new(), None, Some(outer)));
+        let own = outer.map(|outer| FillContext::new(self, Vec::new(), Some(outer)));
         FillContext::scope(own, call)
     }
 
@@ -166,15 +181,14 @@ impl Engine {
     /// Keeps running a `write` whose caller has left, for up to `fill_timeout`, and then
     /// invalidates `tags`. Does neither if too many such writes are running.
     pub fn invalidate_after(self: &Arc<Self>, write: impl Future + Send + 'static, tags: Vec<Tag>) {
-        let slot = self.orphans.clone().try_acquire_owned();
-        let (Ok(runtime), Ok(slot)) = (Handle::try_current(), slot) else {
+        let Ok(slot) = self.orphans.clone().try_acquire_owned() else {
             return;
         };
         let (engine, write) = (
             self.clone(),
             AssertUnwindSafe(write).catch_unwind().in_current_span(),
         );
-        runtime.spawn(async move {
+        task::spawn(async move {
             drop(timeout(engine.settings.fill_timeout, write).await);
             engine.begin_invalidation(&tags, false);
             drop(slot);
@@ -192,15 +206,20 @@ impl Engine {
 
     pub fn stats(&self) -> Stats {
         Stats {
-            local_entries: self.tiers.local.entries(),
-            local_bytes: self.tiers.local.bytes(),
+            local_entries: self.local.entries(),
+            local_bytes: self.local.bytes(),
             open_breakers: self.store.open_breakers(),
+            routes: self.gate.stats(),
             ..self.meter.stats()
         }
     }
 
     pub async fn shutdown(&self) {
         self.invalidator.stop().await;
-        self.tiers.local.clear();
+        self.local.clear();
     }
+}
+
+fn semaphore(permits: usize) -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS)))
 }

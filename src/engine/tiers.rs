@@ -6,35 +6,18 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 
 use super::{
-    clock::{Clock, Time},
-    entry::{
-        Codec, Entry, Kind, format,
-        key::{Key, KeyHasher},
-        local::LocalTier,
-    },
-    log::{Invalidator, Log},
-    random::Random,
+    Engine,
+    clock::Time,
+    entry::{Entry, Kind, format, key::Key},
+    lookup::Lookup,
 };
-use crate::{
-    policy::Policy,
-    store::{Claim, KeyHash, Store},
-};
+use crate::store::Claim;
 
 /// How far a TTL may be off by rounding, or between the clocks of a primary and its successor.
 const SKEW: Duration = Duration::from_millis(20);
 
-pub(super) struct Tiers {
-    pub local: LocalTier,
-    pub store: Arc<dyn Store>,
-    pub log: Arc<Log>,
-    pub invalidator: Arc<Invalidator>,
-    pub hasher: KeyHasher,
-    pub clock: Clock,
-    pub random: Arc<Random>,
-}
-
 /// What the store gave for a key.
-pub(super) struct Found {
+pub(super) struct Fetched {
     pub bytes: Bytes,
     /// The value's remaining TTL, if it has one.
     pub left: Option<Duration>,
@@ -42,61 +25,74 @@ pub(super) struct Found {
     pub asked: Time,
 }
 
-impl Tiers {
-    /// `None` if what the store gave is not an entry of the type that `codec` reads, or its age
-    /// cannot be told.
-    pub fn decode(&self, hash: KeyHash, codec: &Codec, found: Found) -> Option<Arc<Entry>> {
-        let (head, payload) = format::decode(hash, &found.bytes)?;
+impl Engine {
+    /// `None` if what the store gave is not an entry of the lookup's type, or its age cannot be told.
+    pub(super) fn decode(&self, lookup: &Lookup, fetched: Fetched) -> Option<Arc<Entry>> {
+        let (head, payload) = format::decode(lookup.hash, &fetched.bytes)?;
         let content = match head.kind {
             Kind::Pass(_) => None,
-            _ => Some(codec.decode(payload)?),
+            _ => Some(lookup.codec.decode(payload)?),
         };
         // More than its whole life is left if the store's clock has stepped back.
-        let left = found.left.filter(|&left| left <= head.life.total + SKEW)?;
+        let left = fetched
+            .left
+            .filter(|&left| left <= head.life.total + SKEW)?;
         // Counted from before the read, so that this copy never outlives the store's.
-        let stored = found.asked - head.life.total.saturating_sub(left);
-        Some(Entry::new(head, hash, content, stored, 0))
+        let stored = fetched.asked - head.life.total.saturating_sub(left);
+        Some(Entry::new(head, lookup.hash, content, stored, 0))
     }
 
     /// Keeps an entry from the store in the local tier, if it is valid.
-    pub async fn admit(&self, key: &Key, entry: &Arc<Entry>, policy: &Policy) {
-        self.invalidator.examine(entry, policy).await;
+    pub(super) async fn adopt(&self, lookup: &Lookup, entry: &Arc<Entry>) {
+        self.invalidator.examine(entry, &lookup.policy).await;
         if self.log.is_valid(entry) {
-            self.local.insert(key, entry);
+            self.keep_locally(&lookup.key, entry, entry.stored);
         }
     }
 
     /// Puts a new entry into both tiers, or without a claim into the local tier alone. Gives
     /// `false`, and keeps nothing, if the store refuses the claim.
-    pub async fn keep(
+    pub(super) async fn keep(
         &self,
         key: &Key,
         entry: &Arc<Entry>,
         payload: &[u8],
         claim: Option<Claim>,
     ) -> bool {
-        let mut leased = false;
-        if let Some(claim) = claim {
-            let bytes = match self.store.is_private() {
-                true => Bytes::new(),
-                false => format::encode(entry.key, &entry.head, payload),
-            };
-            let write = self
+        let mut is_latest = matches!(claim, Some(Claim::Lease(_)));
+        if let Some(claim) = claim.filter(|_| !self.store.is_private()) {
+            let bytes = format::encode(entry.key, &entry.head, payload);
+            match self
                 .store
-                .write(entry.key, claim, bytes, entry.head.life.total);
-            match write.await {
+                .write(entry.key, claim, bytes, entry.head.life.total)
+                .await
+            {
                 Ok(false) => return false,
-                written => leased = written.is_ok() && matches!(claim, Claim::Lease(_)),
+                written => is_latest &= written.is_ok(),
             }
         }
-        // Without the lease, another fill may have brought a value since this one began.
-        let began = entry.stored - entry.head.cost;
-        let is_newer = |held: Arc<Entry>| {
-            held.stored > began && held.has_content() && self.log.is_valid(&held)
-        };
-        if leased || !self.local.get(key).is_some_and(is_newer) {
-            self.local.insert(key, entry);
+        match is_latest {
+            true => self.local.insert(key, entry),
+            false => self.keep_locally(key, entry, entry.stored - entry.head.cost),
         }
         true
     }
+
+    /// Puts an entry that was the latest at some `time` into the local tier, unless a better one
+    /// has come since.
+    fn keep_locally(&self, key: &Key, entry: &Arc<Entry>, time: Time) {
+        let is_better = |held: Arc<Entry>| {
+            (held.stored > time || !self.log.is_valid(entry))
+                && held.has_content()
+                && held.is_like(entry)
+                && self.clock.now() < held.fresh_until
+                && self.log.is_current(&held)
+        };
+        if !self.local.get(key).is_some_and(is_better) {
+            self.local.insert(key, entry);
+        }
+    }
 }
+
+#[cfg(all(test, feature = "serde"))]
+mod tests;

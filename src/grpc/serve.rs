@@ -71,7 +71,7 @@ fn serve<S: InnerService<Body>>(
         policy: method.policy.as_ref().unwrap_or(&bound.binding.policy),
         ..bound.binding.pipeline()
     };
-    pipeline.serve(key, call, bound)
+    pipeline.call(key, call, bound)
 }
 
 struct UnaryCall {
@@ -92,7 +92,7 @@ impl<S: InnerService<Body>> Query<Arc<Bound<S, Grpc>>> for UnaryCall {
         self.unary.tags()
     }
 
-    fn responder(&self) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + use<S> {
+    fn responder(&self) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + 'static + use<S> {
         |stored, served| Ok(stored.response(served))
     }
 

@@ -8,7 +8,6 @@ use std::{
 use crate::{
     engine::first_bytes,
     error::ConfigError,
-    scratch::Scratch,
     settings::within,
     store::bitmap::{Fingerprint, GuardId, Shape},
 };
@@ -18,10 +17,10 @@ pub(super) fn guard_id(name: &str) -> GuardId {
 }
 
 pub(crate) fn fingerprint(id: impl Display) -> Fingerprint {
-    let mut text = Scratch::new();
+    let mut text = String::new();
     // Only the id's own `Display` can fail, and then the same way each time.
     let _ = write!(text, "{id}");
-    Fingerprint(first_bytes(blake3::hash(&text)))
+    Fingerprint(first_bytes(blake3::hash(text.as_bytes())))
 }
 
 /// The smallest filter that admits `error_rate` of the absent ids when it holds `capacity`.

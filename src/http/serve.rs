@@ -67,7 +67,7 @@ pub(super) fn read<S: InnerService<B>, B: Body + Send + 'static>(
         Ok(cacheable) => read.cacheable = cacheable,
         Err(reason) => return pass(bound, read.head.0, read.body, reason),
     }
-    binding.pipeline().serve(&mut key, read, bound)
+    binding.pipeline().call(&mut key, read, bound)
 }
 
 /// Sends on a request that is no read, and invalidates if its method makes it a write.

@@ -18,7 +18,7 @@ use crate::engine::{Comparer, Difference, Payload};
 /// A set of two members comes out in the same order this often in a row once in a million times.
 const SHUFFLES: usize = 20;
 
-pub(super) fn comparer<T: CacheValue>() -> Comparer {
+pub(crate) fn comparer<T: CacheValue>() -> Comparer {
     Comparer::new(None, |Value(stored): &Value<T>, Value(fresh)| {
         let [stored, fresh] = [stored, fresh].map(encoding);
         (!is_same::<T>(&stored?, &fresh?)).then_some(Difference::Value)

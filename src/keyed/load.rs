@@ -12,8 +12,8 @@ use crate::{
         Served, Tags, Ticket, key_tag,
     },
     error::LoadError,
-    observe::Reason,
-    pipeline::{Pipeline, Query},
+    observe::{Meter, Reason},
+    pipeline::{Pipeline, Query, first_segment},
 };
 
 /// The key of the text that `write` adds.
@@ -36,10 +36,7 @@ pub(crate) fn uncached<F: Future>(
     key: &str,
     load: F,
 ) -> impl Future<Output = F::Output> + use<F> {
-    pipeline.meter.bypass(Reason::Disabled);
-    Miss::Passed(Reason::Disabled)
-        .explanation()
-        .log(pipeline.meter, None);
+    pipeline.forwarded(Miss::Passed(Reason::Disabled), None, None);
     // A fill around it may have begun while the cache was still on.
     pipeline.engine.depend_on(|| Tags::implicit([key_tag(key)]));
     pipeline.engine.pass(load)
@@ -74,8 +71,14 @@ where
 
     fn responder(
         &self,
-    ) -> impl FnOnce(&Value<T>, Served) -> Self::Output + Send + use<'a, T, E, F, L, C> {
+    ) -> impl FnOnce(&Value<T>, Served) -> Self::Output + Send + 'static + use<'a, T, E, F, L, C>
+    {
         |Value(value), _| Ok(value.clone())
+    }
+
+    fn share<'s>(&'s self, _: &'s Meter) -> &'s str {
+        let separator = self.key.matches([':', '/']).next();
+        first_segment(self.key, separator.unwrap_or(":"))
     }
 
     fn comparer(&self, _: &Arc<Engine>) -> Comparer {

@@ -9,6 +9,7 @@ use std::{fmt, sync::Arc};
 
 use tower_service::Service;
 
+pub(crate) use self::compare::comparer;
 use self::load::Loading;
 pub(crate) use self::load::{Loader, Storing, engine_key, text_key, uncached};
 pub use self::value::CacheValue;
@@ -75,7 +76,7 @@ where
     binding.add_partition(&mut stored_as);
     binding
         .pipeline()
-        .serve(&mut stored_as, KeyedCall { key, request }, bound)
+        .call(&mut stored_as, KeyedCall { key, request }, bound)
 }
 
 struct KeyedCall<Req> {
@@ -98,7 +99,7 @@ where
 
     fn responder(
         &self,
-    ) -> impl FnOnce(&Value<Res>, Served) -> Self::Output + Send + use<S, Req, Res> {
+    ) -> impl FnOnce(&Value<Res>, Served) -> Self::Output + Send + 'static + use<S, Req, Res> {
         |Value(value), _| Ok(value.clone())
     }
 

@@ -102,6 +102,10 @@ impl<T: CacheValue> Payload for Value<T> {
     fn weight(&self, encoded_len: usize) -> usize {
         2 * encoded_len
     }
+
+    fn type_name() -> &'static str {
+        std::any::type_name::<T>()
+    }
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::Reason;
+use super::{Reason, Shed};
 
 /// The fields of [`Stats`](super::Stats) say what each one counts.
 #[derive(Debug, Clone, Copy)]
@@ -42,6 +42,7 @@ pub(super) struct Counts([Stripe; STRIPES]);
 struct Stripe {
     counts: [AtomicU64; Count::KINDS],
     bypasses: [AtomicU64; Reason::ALL.len()],
+    shed: [AtomicU64; Shed::ALL.len()],
 }
 
 impl Counts {
@@ -52,6 +53,14 @@ impl Counts {
 
     pub fn bypass(&self, reason: Reason) {
         self.stripe().bypasses[reason as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn shed(&self, why: Shed) {
+        self.stripe().shed[why as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn shed_for(&self, why: Shed) -> u64 {
+        self.sum(|stripe| &stripe.shed[why as usize])
     }
 
     pub fn total(&self, count: Count) -> u64 {

@@ -51,7 +51,8 @@ impl Explanation {
     }
 
     /// For a bypass, its reason as [`Stats::bypasses`](crate::Stats::bypasses) names it. For a miss,
-    /// `cold`, `expired`, `invalidated`, `variant`, or `alone` if it could not share a fill.
+    /// `cold`, `expired`, `invalidated`, `variant`, or `alone` if it could not share a fill. For a
+    /// request that was shed, a name from [`Stats::shed_reasons`](crate::Stats::shed_reasons).
     pub fn reason(&self) -> Option<&'static str> {
         self.reason
     }

@@ -1,15 +1,20 @@
 //! The names and labels under which the `metrics` facade sees the cache.
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
-use metrics::{Counter, Label, counter, gauge, histogram};
+use metrics::{Counter, Gauge, Label, counter, gauge, histogram};
+use parking_lot::Mutex;
 
-use super::{Count, Level, Reason, Timed};
+use super::{Count, Level, Reason, RouteStats, Shed, Timed};
 
 const REQUESTS: &str = "tower_cache_requests_total";
+
+/// The most routes that get series. Clients can make up routes, where no router names them.
+const MAX_ROUTES: usize = 256;
 
 pub(super) struct Export {
     namespace: Arc<str>,
@@ -17,6 +22,7 @@ pub(super) struct Export {
     /// Made at the first local hit, not with the layer: a handle older than the recorder stays a
     /// no-op. Rarer events look their metric up each time.
     local_hits: OnceLock<Counter>,
+    routes: Mutex<BTreeMap<String, [Gauge; 2]>>,
 }
 
 impl Export {
@@ -25,6 +31,7 @@ impl Export {
             namespace,
             layer,
             local_hits: OnceLock::new(),
+            routes: Mutex::default(),
         }
     }
 
@@ -73,6 +80,27 @@ impl Export {
     pub fn bypass(&self, reason: Reason) {
         let labels = self.of_layer(&[("result", "bypass"), ("reason", reason.name())]);
         counter!(REQUESTS, labels).increment(1);
+    }
+
+    pub fn shed(&self, why: Shed) {
+        counter!(
+            "tower_cache_shed_total",
+            self.of_layer(&[("reason", why.name())])
+        )
+        .increment(1);
+    }
+
+    pub fn route(&self, name: &str, stats: RouteStats, is_held_back: bool) {
+        let mut routes = self.routes.lock();
+        if is_held_back && routes.len() < MAX_ROUTES && !routes.contains_key(name) {
+            let labels = [self.of_cache(), vec![Label::new("route", name.to_owned())]].concat();
+            let names = ["tower_cache_route_pace", "tower_cache_route_queued"];
+            routes.insert(name.to_owned(), names.map(|it| gauge!(it, labels.clone())));
+        }
+        if let Some([pace, queued]) = routes.get(name) {
+            pace.set(stats.pace as f64);
+            queued.set(stats.queued as f64);
+        }
     }
 
     pub fn time(&self, timed: Timed, took: Duration) {

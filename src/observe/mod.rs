@@ -10,10 +10,13 @@ mod stats;
 use std::{sync::Arc, time::Duration};
 
 use self::counts::Counts;
-pub(crate) use self::{counts::Count, reason::Reason};
+pub(crate) use self::{
+    counts::Count,
+    reason::{Reason, Shed},
+};
 pub use self::{
     explanation::{Decision, Explanation},
-    stats::Stats,
+    stats::{RouteStats, Stats},
 };
 
 /// Records events for a cache, under the name of one of its layers.
@@ -79,6 +82,21 @@ impl Meter {
         self.counts.bypass(reason);
         #[cfg(feature = "metrics")]
         self.export.bypass(reason);
+    }
+
+    pub fn shed(&self, why: Shed) {
+        self.count(Count::Shed);
+        self.counts.shed(why);
+        #[cfg(feature = "metrics")]
+        self.export.shed(why);
+    }
+
+    /// Tells `metrics` of a route, from the first time that it `is_held_back`.
+    pub fn route(&self, name: &str, stats: RouteStats, is_held_back: bool) {
+        #[cfg(feature = "metrics")]
+        self.export.route(name, stats, is_held_back);
+        #[cfg(not(feature = "metrics"))]
+        let _ = (name, stats, is_held_back);
     }
 
     pub fn time(&self, timed: Timed, took: Duration) {

@@ -1,4 +1,4 @@
-//! Why a request went past the cache, or a response was not stored.
+//! Why a request went past the cache or was shed, or a response was not stored.
 
 macro_rules! reasons {
     ($($variant:ident = $name:literal,)*) => {
@@ -59,5 +59,28 @@ impl Reason {
             .iter()
             .copied()
             .find(|reason| reason.name().as_bytes() == name)
+    }
+}
+
+/// Why a request was shed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shed {
+    /// No place under the origin cap came in time.
+    Cap,
+    /// The fills of its key kept failing.
+    Failing,
+    /// Its own call hung, and was stopped.
+    Stuck,
+}
+
+impl Shed {
+    pub const ALL: [Self; 3] = [Self::Cap, Self::Failing, Self::Stuck];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cap => "cap",
+            Self::Failing => "failing",
+            Self::Stuck => "stuck",
+        }
     }
 }

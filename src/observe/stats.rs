@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Count, Reason, counts::Counts};
+use super::{Count, Reason, Shed, counts::Counts};
 
 /// What one cache in this process has done since it was built, and its present levels.
 ///
@@ -25,8 +25,10 @@ pub struct Stats {
     pub misses: u64,
     /// Requests that went past the cache, by the reason that `Cache-Status` gives.
     pub bypasses: BTreeMap<&'static str, u64>,
-    /// Requests refused by the origin cap, or left waiting while the origin kept failing.
+    /// Requests that were refused, to protect the origin.
     pub shed: u64,
+    /// The same [by reason](crate::manual::policies#who-is-shed): `cap`, `failing` or `stuck`.
+    pub shed_reasons: BTreeMap<&'static str, u64>,
     /// Ids that a guard rejected.
     pub guard_rejections: u64,
     /// Fills that ended, refreshes included.
@@ -59,6 +61,21 @@ pub struct Stats {
     pub local_entries: u64,
     /// The bytes that they count against its capacity.
     pub local_bytes: u64,
+    /// The [routes](crate::manual::policies#routes) that have called the origin lately, by name.
+    pub routes: BTreeMap<String, RouteStats>,
+}
+
+/// One route's calls to the origin now.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RouteStats {
+    /// How many it may have at once. That is the origin cap, unless the route is
+    /// [paced](crate::CacheBuilder::pacing).
+    pub pace: u64,
+    /// Those at the origin.
+    pub running: u64,
+    /// Those that wait in the cache, each for all the callers of one key.
+    pub queued: u64,
 }
 
 impl Stats {
@@ -66,6 +83,7 @@ impl Stats {
         let bypasses = Reason::ALL
             .iter()
             .map(|&reason| (reason.name(), counts.bypasses(reason)));
+        let shed = Shed::ALL.map(|why| (why.name(), counts.shed_for(why)));
         Self {
             local_hits: counts.total(Count::LocalHits),
             shared_hits: counts.total(Count::SharedHits),
@@ -75,6 +93,7 @@ impl Stats {
             misses: counts.total(Count::Misses),
             bypasses: bypasses.filter(|&(_, count)| count > 0).collect(),
             shed: counts.total(Count::Shed),
+            shed_reasons: shed.into_iter().filter(|&(_, count)| count > 0).collect(),
             guard_rejections: counts.total(Count::GuardRejections),
             fills: counts.total(Count::Fills),
             failed_fills: counts.total(Count::FailedFills),

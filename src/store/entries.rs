@@ -48,11 +48,6 @@ pub(crate) trait EntryStore: Send + Sync + 'static {
     fn is_private(&self) -> bool {
         false
     }
-
-    /// Whether reads are coming many at a time, and most of them find an entry.
-    fn expects_entries(&self) -> bool {
-        false
-    }
 }
 
 /// A random number that tells apart leases, or processes.

@@ -1,8 +1,9 @@
 //! Rows by id: the cache around loaders that borrow, one id at a time or in batches.
 
-mod batch;
+mod getting;
 mod rows;
 mod shared_error;
+mod tagger;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -14,12 +15,13 @@ use std::{
     sync::Arc,
 };
 
+use futures_util::FutureExt;
 use tracing::Instrument;
 
-use self::{batch::Batch, rows::Rows, shared_error::ErrorSharing};
+use self::{getting::Getting, rows::Rows, shared_error::ErrorSharing, tagger::Tagger};
 use crate::{
     directive::Directive,
-    engine::{Codec, Engine, Role, key_tag},
+    engine::{Codec, Engine, Role, Tags, key_tag},
     error::{Overloaded, StoreError},
     guard::Guard,
     keyed::{CacheValue, Storing, Value},
@@ -61,6 +63,7 @@ use crate::{
 pub struct Values<K, V, E = Box<dyn Error + Send + Sync>> {
     rows: Arc<Rows>,
     errors: Option<ErrorSharing<E>>,
+    tagger: Option<Tagger<K, V>>,
     types: PhantomData<fn(K) -> V>,
 }
 
@@ -78,6 +81,7 @@ impl<K, V: CacheValue, E> Values<K, V, E> {
         Self {
             rows: Arc::new(rows),
             errors: None,
+            tagger: None,
             types: PhantomData,
         }
     }
@@ -86,6 +90,26 @@ impl<K, V: CacheValue, E> Values<K, V, E> {
     #[must_use]
     pub fn guard(self, guard: &Guard) -> Self {
         self.with(|rows| rows.guard = Some(guard.clone()))
+    }
+
+    /// Tags each row by its id and contents, however it comes: from [`get`](Self::get), as one of a
+    /// batch, or from [`set`](Self::set).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower_cache_aside::{Cache, Policy, Values};
+    /// # let (cache, policy) = (Cache::memory(), Policy::mutex(Duration::from_secs(60)));
+    /// let shelves_of_products: Values<u64, u32> = cache
+    ///     .values("product", policy)
+    ///     .tags(|_id, shelf| [format!("shelf:{shelf}")]);
+    /// ```
+    #[must_use]
+    pub fn tags<T>(mut self, tags: impl Fn(&K, &V) -> T + Send + Sync + 'static) -> Self
+    where
+        T: IntoIterator<Item: Into<String>>,
+    {
+        self.tagger = Some(Tagger::new(tags));
+        self
     }
 
     /// The most ids that [`get_many`](Self::get_many) gives one call of its loader; at least one.
@@ -141,12 +165,10 @@ where
         id: K,
         load: impl Future<Output = Result<Option<V>, E>>,
     ) -> Result<Option<V>, E> {
-        let hit = self.rows.hit(&id);
-        if let Some(hit) = hit.as_ref().filter(|hit| !hit.is_due(&self.rows.policy))
-            && let Some(row) = self.rows.serve(hit)
-        {
-            return Ok(row);
-        }
+        let held = match self.rows.begin(&id) {
+            Ok(row) => return Ok(row),
+            Err(held) => held,
+        };
         let mut load = Some((id.clone(), load));
         let load = move |_| {
             let load = load.take();
@@ -156,7 +178,7 @@ where
             }
         };
         // Boxed, so that a hit does not pay for the size of the slow path.
-        Box::pin(Batch::new(&self.rows, self.errors, load).get_one(id, hit)).await
+        Box::pin(Getting::new(self, load).one(id, held)).await
     }
 
     /// Gives the rows with these ids, without the absent ones. `load` gets the ids that nobody has
@@ -186,26 +208,27 @@ where
         // Collected here, so that the future is `Send` whatever the iterator is.
         let mut seen = HashSet::new();
         let ids = ids.into_iter().filter(|id| seen.insert(id.clone()));
-        Batch::new(&self.rows, self.errors, load).get_all(ids.collect())
+        Getting::new(self, load).all(ids.collect())
     }
 
     /// Gives the row if this process or Redis has one that may be served. It never loads, and
     /// waits for no load. `None` is a row that is absent, or not cached.
     pub async fn peek(&self, id: K) -> Option<V> {
         let rows = &*self.rows;
-        if let Some(row) = rows.hit(&id).and_then(|hit| rows.serve(&hit)) {
-            return row;
-        }
-        rows.depend_on(&id);
-        if !rows.engine.is_enabled() || rows.rejects(&id) {
-            return None;
-        }
-        let lookups = [rows.lookup(&id, Role::ReadOnly)];
-        let hit = Box::pin(rows.engine.misses.peek(&lookups)).await.pop()??;
+        let hit = match rows.begin(&id) {
+            Ok(row) => return row,
+            Err(Some((hit, _))) => hit,
+            Err(None) if !rows.engine.is_enabled() => return None,
+            Err(None) => {
+                let lookups = [rows.lookup(&id, Role::Read)];
+                rows.engine.peek(&lookups).boxed().await.pop()??
+            }
+        };
         rows.serve(&hit)?
     }
 
-    /// Stores `row`, after it was committed to the database. It keeps the tags that the entry had.
+    /// Stores `row`, after it was committed to the database. It keeps the tags that the entry had, and
+    /// gets those of [`tags`](Self::tags). With neither to go by, any invalidation ends it.
     ///
     /// Once this returns `Ok`, no process serves an older row or what was built from one, and a load
     /// that is still running cannot undo it. But if two writers of one row commit in one order and
@@ -224,9 +247,10 @@ where
             self.rows.lookup(&id, Role::Rebuild),
             key_tag(&self.rows.text(&id)),
         );
-        let storing = Storing::for_every_process(engine);
+        let (storing, mut tags) = (Storing::for_every_process(engine), Tags::implicit([tag]));
+        tags.extend(self.tagger.iter().flat_map(|it| it.tags(&id, &row)));
         let make = move |ticket: &mut _| storing.outcome(&mut Some(row), Directive::new(), ticket);
-        let set = engine.misses.set(lookup, tag, make);
+        let set = lookup.set(tag, (tags, self.tagger.is_some()), make);
         match tokio::spawn(set.in_current_span())
             .await
             .map_err(|it| it.try_into_panic())
@@ -253,6 +277,7 @@ impl<K, V, E> Clone for Values<K, V, E> {
         Self {
             rows: self.rows.clone(),
             errors: self.errors,
+            tagger: self.tagger.clone(),
             types: PhantomData,
         }
     }

@@ -6,10 +6,11 @@ use std::{
 };
 
 use crate::{
-    engine::{Codec, Engine, Hit, Key, Lookup, Role, Tags, key_tag},
+    engine::{Codec, Engine, FollowUp, Hit, Key, Lookup, Role, Tags, key_tag},
     guard::{Guard, fingerprint},
     keyed::{CacheValue, Value, engine_key},
     observe::Meter,
+    pipeline::Pipeline,
     policy::Policy,
 };
 
@@ -47,33 +48,54 @@ impl Rows {
     }
 
     pub fn lookup(&self, id: &impl Display, role: Role) -> Arc<Lookup> {
-        let (key, codec) = (self.key(id), self.codec.clone());
-        self.engine
-            .misses
-            .lookup(key, codec, &self.policy, &self.meter, role, Arc::new(()))
+        (self.pipeline()).lookup(self.key(id), self.codec.clone(), role, &self.name)
     }
 
     #[inline]
-    pub fn hit(&self, id: &impl Display) -> Option<Hit> {
-        if !self.engine.is_enabled() {
-            return None;
+    pub fn pipeline(&self) -> Pipeline<'_> {
+        let Self {
+            engine,
+            policy,
+            meter,
+            ..
+        } = self;
+        Pipeline {
+            engine,
+            policy,
+            meter,
+            dry_run: false,
         }
-        self.engine.hit(&mut self.key(id), &self.policy, &())
+    }
+
+    /// Answers `id` from the local tier or by the guard. If it has to go on, gives any entry that it
+    /// may be answered with in the end.
+    #[inline]
+    pub fn begin<V: CacheValue>(&self, id: &impl Display) -> Result<Option<V>, Held> {
+        let (pipeline, is_enabled) = (self.pipeline(), self.engine.is_enabled());
+        if is_enabled && let Some(hit) = pipeline.hit(&mut self.key(id), &()) {
+            match hit.follow_up(&self.policy) {
+                Some(why) if hit.holds::<Value<Option<V>>>() => return Err(Some((hit, why))),
+                Some(_) => {}
+                None => {
+                    if let Some(row) = self.serve(&hit) {
+                        return Ok(row);
+                    }
+                }
+            }
+        }
+        let rejection = |meter: &Meter| {
+            let guard = self.guard.as_ref()?;
+            (!guard.admits_for(fingerprint(id), meter)).then_some(None)
+        };
+        pipeline.miss(|| self.tags(id), rejection, None).ok_or(None)
     }
 
     /// `None` if the entry holds anything but a row of this type, or its absence.
     #[inline]
     pub fn serve<V: CacheValue>(&self, hit: &Hit) -> Option<Option<V>> {
-        let (Value::<Option<V>>(row), _) = hit.serve(&self.meter)?;
+        let (Value::<Option<V>>(row), _) = self.pipeline().serve(hit, || None)?;
         Some(row.clone())
     }
-
-    pub fn depend_on(&self, id: &impl Display) {
-        self.engine.depend_on(|| self.tags(id));
-    }
-
-    pub fn rejects(&self, id: &impl Display) -> bool {
-        let guard = self.guard.as_ref();
-        guard.is_some_and(|guard| !guard.admits_for(fingerprint(id), &self.meter))
-    }
 }
+
+pub(super) type Held = Option<(Hit, FollowUp)>;

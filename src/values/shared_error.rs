@@ -5,7 +5,7 @@ use bytes::Bytes;
 use crate::{
     directive::Class,
     engine::{Codec, Declared, Draft, Ending, Hit, Outcome, Payload, Ticket},
-    observe::Meter,
+    pipeline::Pipeline,
 };
 
 struct SharedError<E>(E);
@@ -24,7 +24,7 @@ impl<E: Send + Sync + 'static> Payload for SharedError<E> {
 /// The two steps that need `E: Clone`, so that nothing else does.
 pub(super) struct ErrorSharing<E> {
     pub outcome: fn(&E, &Ticket) -> Outcome,
-    pub serve: fn(&Hit, &Meter) -> Option<E>,
+    pub serve: fn(&Hit, Pipeline<'_>) -> Option<E>,
 }
 
 impl<E: Clone + Send + Sync + 'static> ErrorSharing<E> {
@@ -40,7 +40,9 @@ impl<E: Clone + Send + Sync + 'static> ErrorSharing<E> {
                 )),
                 Err(_) => Outcome::Unshared(Ending::Failure),
             },
-            serve: |hit, meter| Some(hit.serve::<SharedError<E>>(meter)?.0.0.clone()),
+            serve: |hit, pipeline| {
+                Some(pipeline.serve::<SharedError<E>>(hit, || None)?.0.0.clone())
+            },
         }
     }
 }

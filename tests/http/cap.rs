@@ -96,37 +96,58 @@ async fn hits_and_requests_that_pass_are_not_capped() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_fill_that_nobody_waits_for_gives_way_at_a_full_cap() {
+async fn a_fill_that_nobody_waits_for_keeps_its_place_and_is_stored() {
+    let app = capped(MUTEX, [reply("200").after(secs(20)), reply("200")]);
+    let (slow, queued) = (app.begin("/slow"), app.begin("/"));
+    sleep(ms(500)).await;
+    slow.abort();
+    assert_eq!(ending(queued).await, SHED);
+    sleep(secs(20)).await;
+    assert_eq!(app.ask("/slow").await, "200 #1 hit");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_route_gives_up_half_the_cap_and_first_the_fills_that_nobody_waits_for() {
     let in_head = reply("200").after(secs(20));
     let in_body = reply("200 | content-length: 3").body([Number, Pause(secs(20))]);
     for hung in [in_head, in_body] {
-        let script = [hung.clone(), hung.clone(), hung, reply("200")];
-        let app = App::on(Cache::builder().max_origin_calls(3), MUTEX, script);
-        let callers = ["/a", "/a", "/b", "/c"].map(|path| app.begin(path));
+        let app = App::on(Cache::builder().max_origin_calls(4), MUTEX, [hung]);
+        let callers = [0, 1, 2, 3].map(|id| app.begin(&format!("/reports/{id}")));
         sleep(secs(1)).await;
-        assert_eq!(app.ask("/").await, SHED);
-        // One still waits for `/a`.
-        callers[0].abort();
-        assert_eq!(app.ask("/").await, SHED);
-
-        callers[2..].iter().for_each(|caller| caller.abort());
+        callers[..2].iter().for_each(|caller| caller.abort());
         sleep(ms(1)).await;
-        let answer = app.ask("/").await;
-        assert_eq!((answer.took, &answer.body[..]), (LATENCY, &b"#4"[..]));
-        // Only one had to go.
-        let _waiting = ["/b", "/c"].map(|path| app.begin(path));
-        sleep(secs(1)).await;
-        assert_eq!(app.origin.calls(), 5);
+        assert_eq!(app.ask("/reports/4").await, SHED);
+
+        app.origin.switch_to([reply("200").after(ms(600))]);
+        let shops = app.together((0..4).map(|id| format!("/shops/{id}"))).await;
+        assert!(shops.iter().all(|it| it.starts_with("200")), "{shops:?}");
+        assert!(!callers[2..].iter().any(|caller| caller.is_finished()));
+        // It does not take the places back.
+        assert_eq!(app.ask("/reports/5").await, SHED);
+        let stats = app.cache.stats();
+        assert_eq!(
+            (stats.routes["/reports"].running, stats.shed_reasons["cap"]),
+            (2, 2)
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_fill_gives_way_to_one_that_was_queueing_before_its_caller_left() {
-    let app = capped(MUTEX, [reply("200").after(secs(20)), reply("200")]);
-    let (hung, queued) = (app.begin("/hung"), app.begin("/"));
-    sleep(ms(500)).await;
-    hung.abort();
-    assert_eq!(ending(queued).await, "200 #2 fwd=uri-miss");
+async fn the_caller_of_a_fill_that_has_to_give_up_its_place_is_shed() {
+    let app = App::on(
+        Cache::builder().max_origin_calls(2),
+        MUTEX,
+        [reply("200").after(secs(20))],
+    );
+    let older = app.begin("/reports/1");
+    sleep(ms(1)).await;
+    let newer = app.begin("/reports/2");
+    sleep(secs(1)).await;
+    app.origin.switch_to([reply("200")]);
+    assert_eq!(app.ask("/shops/1").await.took, LATENCY);
+    assert_eq!(ending(newer).await, SHED);
+    assert_eq!(ending(older).await, "200 #1 fwd=uri-miss");
+    assert_eq!(app.cache.stats().shed_reasons, [("stuck", 1)].into());
 }
 
 #[tokio::test(start_paused = true)]
@@ -187,4 +208,18 @@ async fn a_nested_fill_takes_over_a_flight_that_queues_for_its_parents_permit() 
     assert_eq!(parent, "200 leaf fwd=uri-miss");
     assert_eq!(child, "200 leaf fwd=miss; collapsed");
     assert_eq!(parent.took, 2 * LATENCY);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_that_is_invalidated_while_its_request_queues_is_fetched_whole() {
+    let tagged = reply("200 | etag: W/\"page\"");
+    let app = capped(MUTEX.revalidate_for(secs(600)), [tagged.clone()]);
+    app.ask("/").await;
+    sleep(TTL).await;
+    app.origin.switch_to([reply("200").after(ms(600)), tagged]);
+    let (_slow, queued) = (app.begin("/slow"), app.begin("/"));
+    sleep(ms(100)).await;
+    app.cache.invalidate_path("/").await.unwrap();
+    assert_eq!(ending(queued).await, "200 #3 fwd=miss; detail=invalidated");
+    assert!(!app.origin.last_headers().contains_key("if-none-match"));
 }

@@ -137,3 +137,19 @@ async fn redis_does_not_tell_apart_types_that_serde_describes_alike() {
 
     assert_eq!(peek(there, "price").await, Some(Cents(7)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_types_on_one_key_are_named_in_a_warning() {
+    let (cache, logs) = (Cache::memory(), Logs::capture());
+    let rows = cache.values::<u8, i16, tower::BoxError>("shop", MUTEX);
+    for _ in 0..3 {
+        rows.get(7, async { Ok(Some(1)) }).await.unwrap();
+        cache
+            .get_or_load("shop:7", MUTEX, || ok(1i16))
+            .await
+            .unwrap();
+    }
+    let warnings = logs.lines_with("two types");
+    assert_eq!(warnings.len(), 1);
+    assert!(warnings[0].contains(r#"wanted="i16" stored="core::option::Option<i16>""#));
+}

@@ -19,6 +19,9 @@ async fn each_request_counts_once_under_what_cache_status_says() {
     expected.bypasses = [("credentials", 1), ("method", 1), ("set-cookie", 2)].into();
     expected.shed = 1;
     expected.guard_rejections = 7;
+    expected.shed_reasons = [("cap", 1)].into();
+    expected.routes = stats.routes.clone();
+    assert_eq!(Vec::from_iter(stats.routes.keys()), ["/"]);
     expected.fills = 6;
     expected.failed_fills = 2;
     expected.fill_time = 2 * SLOW;

@@ -201,14 +201,19 @@ async fn audits_are_bounded_by_key_by_pool_and_by_share() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_audit_that_hangs_gives_way_to_a_caller() {
-    let cache = Cache::builder().max_origin_calls(1).build().unwrap();
+async fn audits_that_hang_leave_half_the_cap_to_callers() {
+    let cache = Cache::builder().max_origin_calls(2).build().unwrap();
     let (layer, site) = (CacheLayer::new(&cache, AUDITED), Site::showing("old"));
-    site.get(&layer, "/a").await;
+    for path in ["/a", "/b"] {
+        site.get(&layer, path).await;
+    }
     site.origin.hold();
-    site.get(&layer, "/a").await;
-    site.origin.until_called(2).await;
-    assert_eq!(Site::showing("b").get(&layer, "/b").await, "b");
+    for path in ["/a", "/b"] {
+        site.get(&layer, path).await;
+    }
+    site.origin.until_called(3).await;
+    assert_eq!(Site::showing("c").get(&layer, "/c").await, "c");
+    assert_eq!(site.origin.calls(), 3);
 }
 
 #[tokio::test(start_paused = true)]

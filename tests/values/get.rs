@@ -244,3 +244,31 @@ async fn while_the_cache_is_off_every_call_loads() {
     shops.cache.set_enabled(true);
     assert_eq!(shops.get(7).await, Ok(Some(4)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn rows_are_audited_alone_and_in_batches_and_still_served_from_the_cache() {
+    let shops = Shops::new(MUTEX.audit(1.0));
+    shops.many(0..3).await.unwrap();
+    assert_eq!(shops.get(0).await, Ok(Some(1)));
+    assert_eq!(shops.sorted(0..4).await, [1, 1, 1, 3]);
+    assert_eq!(shops.table.last_seen(), [1, 2, 3]);
+
+    sleep(ms(2000)).await;
+    let stats = shops.cache.stats();
+    assert_eq!(
+        (stats.audits, stats.mismatches, stats.local_hits),
+        (3, 3, 4)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_id_makes_a_decision_event() {
+    let (shops, logs) = (Shops::new(MUTEX), crate::fleet::Logs::capture());
+    shops.get(1).await.unwrap();
+    shops.many(1..4).await.unwrap();
+    let count = |decision| {
+        logs.lines_with(&format!(r#"layer="shop" decision={decision}"#))
+            .len()
+    };
+    assert_eq!((count("Miss"), count("LocalHit")), (3, 1));
+}

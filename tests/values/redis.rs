@@ -139,7 +139,8 @@ async fn a_set_reaches_every_process_and_no_slower_load_undoes_it() {
     let set = async {
         loader.table.until_called(2).await;
         for id in [7, 8] {
-            writer.rows.set(id, 50).await.unwrap();
+            let rows = writer.rows.clone().tags(|_, _| ["shops"]);
+            rows.set(id, 50).await.unwrap();
         }
         // Nobody has to wait for the load that is still running.
         assert_eq!(loader.get(7).await, Ok(Some(50)));

@@ -80,3 +80,28 @@ async fn an_invalidation_at_any_point_of_a_set_ends_its_row() {
         assert_eq!(shops.get(7).await, Ok(Some(2)), "after {polls} polls");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_row_that_was_never_read_is_ended_by_its_loaders_tag_and_without_tags_by_any() {
+    for has_tags in [true, false] {
+        let mut shops = Shops::new(MUTEX);
+        if has_tags {
+            shops.rows = shops.rows.tags(|_, row| [format!("shelf:{row}")]);
+        }
+        shops.rows.set(7, 50).await.unwrap();
+        shops.cache.invalidate_tag("menu").await.unwrap();
+        assert_eq!(shops.rows.peek(7).await, has_tags.then_some(50));
+        shops.cache.invalidate_tag("shelf:50").await.unwrap();
+        assert_eq!(shops.get(7).await, Ok(Some(1)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn tags_apply_to_a_lone_row_and_to_each_of_a_batch() {
+    let mut shops = Shops::new(MUTEX);
+    shops.rows = shops.rows.tags(|id, _| [format!("shelf:{}", id % 2)]);
+    shops.get(0).await.unwrap();
+    shops.many(1..4).await.unwrap();
+    shops.cache.invalidate_tag("shelf:0").await.unwrap();
+    assert_eq!(shops.sorted(0..4).await, [3, 2, 3, 2]);
+}

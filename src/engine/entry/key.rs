@@ -1,12 +1,17 @@
 //! Keys. A process uses a key's bytes, in which no two sequences of parts look alike, and the store
 //! sees only their hash.
 
-use crate::{scratch::Scratch, store::KeyHash};
+use smallvec::SmallVec;
+
+use crate::store::KeyHash;
+
+/// Room for most keys and tags, on the stack.
+pub(super) type Buffer = SmallVec<[u8; 192]>;
 
 /// A sequence of parts, built on the stack. Not `Debug`: it may hold identities and header values.
 #[derive(Clone)]
 pub(crate) struct Key {
-    bytes: Scratch,
+    bytes: Buffer,
     /// The length of the plain key, if a variant's header values have been added after it.
     base: Option<usize>,
 }
@@ -19,21 +24,20 @@ impl Key {
     /// `protocol` keeps the keys of different protocols apart.
     #[inline]
     pub fn new(protocol: u8) -> Self {
-        let mut bytes = Scratch::new();
-        bytes.put(&[protocol]);
+        let bytes = Buffer::from_slice(&[protocol]);
         Self { bytes, base: None }
     }
 
     /// Adds one ASCII character that says which kind of part follows.
     #[inline]
     pub fn mark(&mut self, mark: u8) {
-        self.bytes.put(&[mark]);
+        self.bytes.push(mark);
     }
 
     /// Adds a part.
     #[inline]
     pub fn text(&mut self, text: &str) {
-        self.bytes.put(text.as_bytes());
+        self.bytes.extend_from_slice(text.as_bytes());
         self.end();
     }
 
@@ -41,7 +45,7 @@ impl Key {
     #[inline]
     pub fn extend(&mut self, bytes: &[u8]) {
         match bytes.is_ascii() {
-            true => self.bytes.put(bytes),
+            true => self.bytes.extend_from_slice(bytes),
             false => self.extend_escaped(bytes),
         }
     }
@@ -50,9 +54,9 @@ impl Key {
     fn extend_escaped(&mut self, bytes: &[u8]) {
         for &byte in bytes {
             if byte >= ESCAPE {
-                self.bytes.put(&[ESCAPE, byte - ESCAPE]);
+                self.bytes.extend_from_slice(&[ESCAPE, byte - ESCAPE]);
             } else {
-                self.bytes.put(&[byte]);
+                self.bytes.push(byte);
             }
         }
     }
@@ -61,26 +65,26 @@ impl Key {
     #[inline]
     pub fn extend_lowercase(&mut self, bytes: &[u8]) {
         if is_small_ascii(bytes) {
-            return self.bytes.put(bytes);
+            return self.bytes.extend_from_slice(bytes);
         }
         let start = self.bytes.len();
         self.extend(bytes);
-        self.bytes.bytes_mut()[start..].make_ascii_lowercase();
+        self.bytes[start..].make_ascii_lowercase();
     }
 
     /// Closes the open part.
     #[inline]
     pub fn end(&mut self) {
-        self.bytes.put(&[END]);
+        self.bytes.push(END);
     }
 
     /// Adds the request's values of the headers in `names`, in place of any added before. That makes
     /// this the key of the request's own variant.
     pub fn select(&mut self, names: &str, selector: &(impl Selector + ?Sized)) {
         let base = *self.base.get_or_insert(self.bytes.len());
-        self.bytes.rewind(base);
+        self.bytes.truncate(base);
         // No part can start with these bytes, so a variant's key never equals a plain key.
-        self.bytes.put(&[ESCAPE, END]);
+        self.bytes.extend_from_slice(&[ESCAPE, END]);
         self.text(names);
         selector.select(names, self);
     }
@@ -88,7 +92,7 @@ impl Key {
     /// Turns this back into the key without a variant.
     pub fn unselect(&mut self) {
         if let Some(base) = self.base.take() {
-            self.bytes.rewind(base);
+            self.bytes.truncate(base);
         }
     }
 
@@ -116,7 +120,7 @@ fn is_small_ascii(bytes: &[u8]) -> bool {
 impl std::fmt::Write for Key {
     #[inline]
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        self.bytes.put(text.as_bytes());
+        self.bytes.extend_from_slice(text.as_bytes());
         Ok(())
     }
 }

@@ -12,6 +12,7 @@ pub(super) mod tags;
 
 use std::{
     any::Any,
+    collections::BTreeSet,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -20,6 +21,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 
 use self::{
     key::{Key, KeyHasher},
@@ -39,6 +41,11 @@ pub(crate) trait Payload: Any + Send + Sync + Sized {
 
     /// The memory it takes, given the length of its encoding.
     fn weight(&self, encoded_len: usize) -> usize;
+
+    /// The name of its type, as its user knows it.
+    fn type_name() -> &'static str {
+        std::any::type_name::<Self>()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,6 +62,7 @@ pub(crate) enum Kind {
 pub(super) struct Content {
     value: Box<dyn Any + Send + Sync>,
     weight: usize,
+    type_name: fn() -> &'static str,
 }
 
 impl Content {
@@ -66,6 +74,7 @@ impl Content {
         Self {
             weight: size_of::<V>() + value.weight(encoded_len),
             value: Box::new(value),
+            type_name: V::type_name,
         }
     }
 }
@@ -80,6 +89,7 @@ pub(crate) struct Codec {
     /// A second type that the caller accepts: the shared error of a load that it waited for.
     or_is: fn(&dyn Any) -> bool,
     weigher: Option<Weigher>,
+    type_name: fn() -> &'static str,
 }
 
 impl Codec {
@@ -92,6 +102,7 @@ impl Codec {
             is: |value| value.is::<V>(),
             or_is: |_| false,
             weigher: None,
+            type_name: V::type_name,
         }
     }
 
@@ -114,6 +125,27 @@ impl Codec {
     pub(super) fn fits(&self, entry: &Entry) -> bool {
         let content = entry.content.as_ref();
         content.is_none_or(|it| (self.is)(&*it.value) || (self.or_is)(&*it.value))
+    }
+
+    /// The same, with one warning for each pair of types that meet on a key. Each replaces the
+    /// other's entry, and nothing else would show why the key is never a hit.
+    pub(super) fn fits_or_warns(&self, entry: &Entry) -> bool {
+        static WARNED: Mutex<BTreeSet<[&str; 2]>> = Mutex::new(BTreeSet::new());
+        let Some(content) = entry.content.as_ref().filter(|_| !self.fits(entry)) else {
+            return true;
+        };
+        let (wanted, stored) = ((self.type_name)(), (content.type_name)());
+        if WARNED
+            .lock()
+            .insert([wanted.min(stored), wanted.max(stored)])
+        {
+            tracing::warn!(
+                wanted,
+                stored,
+                "one key is used for two types, which evict each other"
+            );
+        }
+        false
     }
 }
 
@@ -244,6 +276,12 @@ impl Entry {
     /// Whether it holds a result, which a pass marker does not.
     pub(super) fn has_content(&self) -> bool {
         self.content.is_some()
+    }
+
+    /// Whether any caller that can use `other` can use this entry too.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let type_of = |it: &Self| it.content.as_ref().map(|it| (*it.value).type_id());
+        !other.has_content() || type_of(self) == type_of(other)
     }
 
     pub(super) fn name(&self) -> Name {

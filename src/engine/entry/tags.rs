@@ -7,17 +7,16 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
-use super::key::first_bytes;
-use crate::{observe::Reason, scratch::Scratch, store::Tag};
+use super::key::{Buffer, first_bytes};
+use crate::{observe::Reason, store::Tag};
 
 const MAX_TAGS: usize = 1000;
 /// Above the limit on inherited tags, so that an entry which a 304 renews keeps all its tags.
 const MAX_IMPLICIT: usize = 25_000;
 
 fn tag(kind: u8, parts: &[&[u8]]) -> Tag {
-    let mut text = Scratch::new();
-    text.put(&[kind]);
-    parts.iter().for_each(|part| text.put(part));
+    let mut text = Buffer::from_slice(&[kind]);
+    parts.iter().for_each(|part| text.extend_from_slice(part));
     Tag(first_bytes(blake3::hash(&text)))
 }
 

@@ -14,7 +14,7 @@ use crate::{
         stored::{Stored, compare, conditional, range},
     },
     observe::{Explanation, Meter, Reason},
-    pipeline::{Audience, Bound, Query},
+    pipeline::{Audience, Bound, Query, first_segment},
 };
 
 /// A request that may use the cache.
@@ -47,18 +47,13 @@ where
 
     #[inline]
     fn role(&self) -> Role {
-        // A client that seeks in a large file must not have all of it fetched.
-        if self.is_head() || self.cacheable.ranged {
-            Role::ReadOnly
+        if self.is_head() {
+            Role::ReadOnly(Reason::Head)
+        } else if self.cacheable.ranged {
+            // A client that seeks in a large file must not have all of it fetched.
+            Role::ReadOnly(Reason::Range)
         } else {
             Role::Read
-        }
-    }
-
-    fn passes_as(&self) -> Reason {
-        match self.is_head() {
-            true => Reason::Head,
-            false => Reason::Range,
         }
     }
 
@@ -75,7 +70,9 @@ where
         self.cacheable.tags(&self.head.0)
     }
 
-    fn responder(&self) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + use<S, P, B> {
+    fn responder(
+        &self,
+    ) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + 'static + use<S, P, B> {
         let (head_only, conditions) = (self.is_head(), self.conditions().cloned());
         move |stored, served| Ok(respond(stored, served, head_only, conditions.as_ref()))
     }
@@ -119,6 +116,11 @@ where
 
     fn route(&self) -> Option<&str> {
         explain::route(&self.head.0)
+    }
+
+    fn share<'a>(&'a self, _: &'a Meter) -> &'a str {
+        let request = &self.head.0;
+        explain::route(request).unwrap_or_else(|| first_segment(request.uri.path(), "/"))
     }
 
     #[inline]

@@ -51,7 +51,7 @@ impl<'a, P: Protocol> Candidate<'a, P> {
             .get::<Directive>()
             .cloned()
             .unwrap_or_default();
-        storable::add_tags(&mut ticket.tags, &head.headers);
+        storable::add_tags(ticket.tags(), &head.headers);
         ticket.collect(&mut directive);
         if !revalidation::has_validator(&head) {
             renewal.retention = Duration::ZERO;
@@ -77,18 +77,18 @@ impl<'a, P: Protocol> Candidate<'a, P> {
     fn spare_stale_value(&mut self, ticket: &Ticket) {
         if self.head.status.is_server_error()
             && self.directive.class.is_none()
-            && (ticket.is_refresh() || ticket.fallback().is_some())
+            && (ticket.is_refresh() || ticket.has_fallback())
         {
             self.class = Class::Failed;
         }
     }
 
     /// Refuses it if its head is enough for that, and otherwise dates it.
-    pub fn admit_head(&mut self, ticket: &Ticket) -> Result<(), Reason> {
+    pub fn admit_head(&mut self, ticket: &mut Ticket) -> Result<(), Reason> {
         let per_user = self.protocol.common().is_per_user();
         storable::check_shareable(&self.head.headers, &self.control, per_user)?;
         storable::vary(&self.head.headers)?;
-        ticket.tags.check()?;
+        ticket.tags().check()?;
         if self.certainty == Certainty::Final {
             self.terms(ticket)?;
         }
@@ -138,7 +138,7 @@ impl<'a, P: Protocol> Candidate<'a, P> {
         if let Some(trailers) = trailers {
             let per_user = self.protocol.common().is_per_user();
             storable::check_shareable(trailers, &CacheControl::parse(trailers), per_user)?;
-            storable::add_tags(&mut ticket.tags, trailers);
+            storable::add_tags(ticket.tags(), trailers);
         }
         ticket.collect(&mut self.directive);
         let terms = self.terms(ticket)?;

@@ -69,7 +69,7 @@ where
         let unchanged = asked.filter(|_| response.status() == StatusCode::NOT_MODIFIED);
         let caller = Caller {
             responder,
-            miss: ticket.miss,
+            miss: ticket.miss(),
             revalidated: unchanged.is_some(),
             conditions,
             verbatim: ticket.is_dry_run().then(|| response.headers().clone()),
@@ -130,7 +130,7 @@ async fn keep<P: Protocol, E>(
     mut ticket: Box<Ticket>,
     caller: Caller<E>,
 ) {
-    if let Err(reason) = candidate.admit_head(&ticket) {
+    if let Err(reason) = candidate.admit_head(&mut ticket) {
         let ending = Ending::unshared(candidate.class, reason);
         ticket.complete(Outcome::Unshared(ending)).await;
         let response = Response::from_parts(candidate.head, body);
@@ -172,7 +172,7 @@ async fn relay<P: Protocol, E>(
     };
     // A caller waits for the end, if it can, where that may bring it a stale value or an ETag.
     let gets_etag = candidate.wants_etag() && tee.has_known_length() && !ticket.is_dry_run();
-    let streams = ticket.fallback().is_none() && !gets_etag;
+    let streams = !ticket.has_fallback() && !gets_etag;
     let is_error = candidate.class == Class::Failed;
     let pause = |pause| {
         if streams || pause == Pause::ForClient {

@@ -83,11 +83,6 @@ impl Run<'_> {
         reads.all(|it| is_at_once(it) || !self.waits_for(it, fill, since, fill.began.at))
     }
 
-    fn is_asked_for(&self, fill: &Fill, from: Duration, until: Duration) -> bool {
-        let mut reads = self.history.reads.iter();
-        reads.any(|it| self.waits_for(it, fill, from, until))
-    }
-
     fn waits_for(&self, read: &Read, fill: &Fill, from: Duration, until: Duration) -> bool {
         (read.process, read.query.resource) == (fill.process, fill.query.resource)
             && read.began.at <= until
@@ -101,25 +96,14 @@ impl Run<'_> {
                 && (it.outcome.is_failure() || self.is_late(it))
                 && it.began.at <= shed
         };
-        let is_abandoned = |it: &Fill| {
-            self.history.reads[it.read].answer == Some(Answer::HungUp)
-                && it.began.at < shed
-                && shed < it.ended.at
-                && !self.is_asked_for(it, shed.saturating_sub(Duration::from_millis(2)), shed)
-        };
         // Once a process has seen the origin fail, failures in the others count too.
         let is_recent = |it: &&Fill| it.ended.at + self.plan.slack >= read.began.at;
         if self.fills_in(read.process).any(failed)
             && self.history.fills.iter().filter(is_recent).any(failed)
         {
             None
-        } else if !self.plan.may_shed() {
-            Some("only the cap and failures shed")
         } else {
-            let mut fills = self.fills_in(read.process);
-            fills
-                .any(is_abandoned)
-                .then_some("an unwanted fill gives way")
+            (!self.plan.may_shed()).then_some("only the cap and failures shed")
         }
     }
 
@@ -146,7 +130,9 @@ impl Run<'_> {
         };
         let fills: Vec<_> = self.fills_in(read.process).filter(meanwhile).collect();
         let all = |is: fn(&Fill) -> bool| fills.len() >= 2 && fills.iter().all(|it| is(it));
-        let limit = fills.get(1)?.ended.at + plan.settings.queue_wait + plan.slack;
+        // It is shed by the first failure once it has waited for long enough.
+        let patience = fills.get(1)?.ended.at + plan.settings.queue_wait + plan.slack;
+        let last = fills.iter().find(|it| it.ended.at > patience);
         let ended_well = |it: &Fill| {
             it.query.wants_same(read.query)
                 && !it.outcome.is_failure()
@@ -154,7 +140,7 @@ impl Run<'_> {
                 && it.began < until
         };
         if all(|it| it.outcome.is_failure())
-            && until.at > limit
+            && last.is_some_and(|it| until.at > it.ended.at + plan.slack)
             && !self.history.fills.iter().any(ended_well)
         {
             Some("waiters at a failing origin are shed in time")

@@ -204,10 +204,6 @@ impl Link {
 }
 
 impl EntryStore for Link {
-    fn expects_entries(&self) -> bool {
-        self.world.plan.glances
-    }
-
     fn is_shared(&self) -> bool {
         self.store.is_shared()
     }

@@ -139,8 +139,6 @@ pub(super) struct Plan {
     pub takes_unverified: bool,
     /// Whether the fleet is one cache with the store of `Cache::memory()`.
     pub is_in_memory: bool,
-    /// Whether a request looks into the store before it joins a queue.
-    pub glances: bool,
 }
 
 impl Plan {
@@ -220,7 +218,6 @@ impl Plan {
             redirects: pick(rng, &[0.0, 0.0, 0.0, 0.0, 0.3, 1.0]),
             slow_bodies: pick(rng, &[0.0, 0.0, 0.0, 0.5]),
             hang_ups: pick(rng, &[0.0, 0.1, 0.4]),
-            glances: seed.is_multiple_of(3),
             takes_unverified: rng.u8(..4) == 0,
             is_in_memory: false,
         }

@@ -45,6 +45,7 @@ pub(super) async fn run(world: Arc<World>, backend: impl Backend) {
             let cache = &Process::start(link, local_tier).cache;
             let values = cache
                 .values("row", plan.terms(Route::Plain).policy)
+                .tags(|_, _| ["rows"])
                 .batch_size(4);
             Client {
                 world: world.clone(),

@@ -1,0 +1,180 @@
+//! The right to call the origin: a place under the cap, or the loan of another fill's place.
+//!
+//! A page that loads rows only waits for them. So one of those loads at a time borrows the page's
+//! place, and nested fills get on however full the cap is.
+
+use std::{
+    convert::Infallible,
+    future::pending,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    time::{sleep, timeout},
+};
+
+use super::{CallId, Gate, Need, Reply, Signals};
+
+/// A call's entry at the gate, queued or running, which ends when this is dropped.
+pub(super) struct Place {
+    gate: Arc<Gate>,
+    id: CallId,
+    need: Need,
+    signals: Arc<Signals>,
+    is_reported: AtomicBool,
+}
+
+pub(crate) struct Permit {
+    source: Source,
+    /// Lets one nested fill at a time run on this permit.
+    loan: Arc<Semaphore>,
+}
+
+enum Source {
+    Own(Place),
+    Loan(Arc<Permit>, Mutex<Option<OwnedSemaphorePermit>>),
+}
+
+/// A call that waits for its permit.
+pub(crate) struct Queued {
+    place: Place,
+    lender: Option<Arc<Permit>>,
+}
+
+impl Place {
+    pub fn new(gate: Arc<Gate>, id: CallId, need: Need, signals: Arc<Signals>) -> Self {
+        Self {
+            gate,
+            id,
+            need,
+            signals,
+            is_reported: AtomicBool::new(false),
+        }
+    }
+
+    pub fn into_permit(self, lender: Option<Arc<Permit>>) -> Result<Arc<Permit>, Queued> {
+        match self.signals.started.is_raised() {
+            true => Ok(Permit::new(Source::Own(self))),
+            false => Err(Queued {
+                place: self,
+                lender,
+            }),
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.gate.apply(self.id, |cap, now| cap.leave(self.id, now));
+    }
+}
+
+impl Queued {
+    /// `None` unless it queues as a caller, which is ranked by the number of callers.
+    pub fn caller_id(&self) -> Option<CallId> {
+        (self.place.need == Need::Caller).then_some(self.place.id)
+    }
+
+    /// `None` if the call is shed, which a nested fill never is.
+    pub async fn wait(self) -> Option<Arc<Permit>> {
+        let (
+            Place {
+                gate, id, signals, ..
+            },
+            lender,
+        ) = (&self.place, &self.lender);
+        let borrowed = async {
+            let lender = lender.as_ref()?;
+            let loan = lender.loan.clone().acquire_owned().await.ok();
+            Some(Permit::new(Source::Loan(lender.clone(), loan.into())))
+        };
+        let started = async {
+            while !signals.started.is_raised() {
+                let again = gate.apply(*id, |cap, now| cap.review(*id, now))?;
+                let _ = timeout(again.since(gate.clock.now()), signals.started.raised()).await;
+            }
+            Some(())
+        };
+        tokio::select! {
+            biased;
+            Some(loan) = borrowed => return Some(loan),
+            started = started => started?,
+        }
+        Some(Permit::new(Source::Own(self.place)))
+    }
+}
+
+impl Permit {
+    fn new(source: Source) -> Arc<Self> {
+        let loan = Arc::new(Semaphore::new(1));
+        Arc::new(Self { source, loan })
+    }
+
+    pub(super) fn try_lend(self: &Arc<Self>) -> Option<Arc<Self>> {
+        let loan = self.loan.clone().try_acquire_owned().ok()?;
+        Some(Self::new(Source::Loan(self.clone(), Some(loan).into())))
+    }
+
+    fn place(&self) -> &Place {
+        match &self.source {
+            Source::Own(place) => place,
+            Source::Loan(lender, _) => lender.place(),
+        }
+    }
+
+    pub(super) fn is_refresh(&self) -> bool {
+        self.place().need.is_refresh()
+    }
+
+    /// Those of the place that it runs in, be that its own or borrowed.
+    pub fn signals(&self) -> Arc<Signals> {
+        self.place().signals.clone()
+    }
+
+    /// Tells the route's pace how the call ended. A batch's tickets share one call, so only the
+    /// first report counts.
+    pub fn report(&self, reply: Reply, took: Duration) {
+        if let Source::Own(place) = &self.source
+            && !place.is_reported.swap(true, Relaxed)
+        {
+            let gate = &place.gate;
+            gate.cap
+                .lock()
+                .report(place.id, reply, took, gate.clock.now());
+        }
+    }
+
+    /// Gives a loan back if this future stops being polled. Poll it beside a load that runs in its
+    /// caller's task. A buffered stream stops polling both while its consumer is busy, and the
+    /// consumer may be waiting for that very loan.
+    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
+    pub fn hold(self: &Arc<Self>) -> impl Future<Output = Infallible> + use<> {
+        const PARKED: Duration = Duration::from_secs(1);
+        let is_loan = matches!(self.source, Source::Loan(..));
+        let permit = Arc::downgrade(self);
+        async move {
+            if !is_loan {
+                return pending().await;
+            }
+            let (beat, mut beats) = watch::channel(());
+            tokio::spawn(async move {
+                while let Ok(Ok(())) = timeout(PARKED, beats.changed()).await {}
+                if let Some(permit) = permit.upgrade().filter(|_| beats.has_changed().is_ok())
+                    && let Source::Loan(_, loan) = &permit.source
+                {
+                    *loan.lock() = None;
+                }
+            });
+            loop {
+                sleep(PARKED / 4).await;
+                beat.send_replace(());
+            }
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! What a fill shares with the code that runs inside it, such as a handler that uses the cache.
+//!
+//! A fill depends on every entry that such code asks for, so it gets their tags. It was stamped
+//! before those reads, so whatever invalidates one of them later invalidates it too.
+
+use std::sync::{
+    Arc, OnceLock, Weak,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use futures_util::future::Either;
+use parking_lot::Mutex;
+
+use crate::{
+    directive::Directive,
+    engine::{
+        Engine,
+        admit::Permit,
+        entry::{Entry, inherited::Inherited, tags::user_tag},
+    },
+    store::{KeyHash, Tag},
+};
+
+/// The fill that a task is running, and through `outer` those around it.
+pub(crate) struct FillContext {
+    /// The address of the cache's engine, which is only compared.
+    cache: usize,
+    /// The keys for which other requests wait on this fill.
+    keys: Vec<KeyHash>,
+    permit: OnceLock<Weak<Permit>>,
+    outer: Option<Arc<Self>>,
+    /// Set when the fill ends, since a task that it spawned may still hold the context.
+    closed: AtomicBool,
+    applied: Mutex<Directive>,
+    inherited: Mutex<Inherited>,
+}
+
+tokio::task_local!(static CONTEXT: Arc<FillContext>);
+
+impl FillContext {
+    pub(in crate::engine) fn new(
+        engine: &Engine,
+        keys: Vec<KeyHash>,
+        outer: Option<Arc<Self>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            cache: address(engine),
+            keys,
+            permit: OnceLock::new(),
+            outer,
+            closed: AtomicBool::new(false),
+            applied: Mutex::default(),
+            inherited: Mutex::default(),
+        })
+    }
+
+    pub fn current() -> Option<Arc<Self>> {
+        CONTEXT.try_with(Arc::clone).ok()
+    }
+
+    pub fn scope<F: Future>(
+        context: Option<Arc<Self>>,
+        work: F,
+    ) -> impl Future<Output = F::Output> {
+        match context {
+            Some(context) => Either::Left(CONTEXT.scope(context, work)),
+            None => Either::Right(work),
+        }
+    }
+
+    /// Runs code that belongs to this fill but is not awaited, such as a loader's closure.
+    pub(in crate::engine) fn enter<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
+        CONTEXT.sync_scope(self.clone(), work)
+    }
+
+    /// Sets the permit that nested fills borrow.
+    pub(in crate::engine) fn lend(&self, permit: Option<&Arc<Permit>>) {
+        let _ = self
+            .permit
+            .set(permit.map(Arc::downgrade).unwrap_or_default());
+    }
+
+    /// Whether the current task runs inside the fill of `key`.
+    pub(in crate::engine) fn is_filling(engine: &Engine, key: KeyHash) -> bool {
+        CONTEXT
+            .try_with(|it| it.fills_key(engine, key))
+            .unwrap_or(false)
+    }
+
+    /// Whether the current task runs inside any fill of this cache.
+    pub(in crate::engine) fn is_inside(engine: &Engine) -> bool {
+        let search = |it: &Arc<Self>| it.fills(address(engine)).next().is_some();
+        CONTEXT.try_with(search).unwrap_or(false)
+    }
+
+    /// Whether the current task may be given `entry`. If so, the fills around it inherit its tags.
+    /// The fill of the entry's own key may not, or a refresh would store the old value as new.
+    #[inline]
+    pub(in crate::engine) fn takes(engine: &Engine, entry: &Entry) -> bool {
+        CONTEXT
+            .try_with(|it| it.take(engine, entry))
+            .unwrap_or(true)
+    }
+
+    fn take(&self, engine: &Engine, entry: &Entry) -> bool {
+        let allowed = !self.fills_key(engine, entry.key);
+        if allowed {
+            self.add(address(engine), entry.head.tags.iter().copied());
+        }
+        allowed
+    }
+
+    /// Gives tags to the fills that the current task runs inside of.
+    pub(in crate::engine) fn inherit<I: IntoIterator<Item = Tag>>(
+        engine: &Engine,
+        tags: impl FnOnce() -> I,
+    ) {
+        let _ = CONTEXT.try_with(|it| it.add(address(engine), tags()));
+    }
+
+    /// Gives tags to the fills around this one.
+    pub(in crate::engine) fn hand_up<I: IntoIterator<Item = Tag>>(&self, tags: impl FnOnce() -> I) {
+        if let Some(outer) = &self.outer {
+            outer.add(self.cache, tags());
+        }
+    }
+
+    pub fn apply(&self, directive: Directive) {
+        self.hand_up(|| directive.tags.iter().map(|tag| user_tag(tag.as_bytes())));
+        if !self.closed.load(Relaxed) {
+            self.applied.lock().merge(directive);
+        }
+    }
+
+    pub fn take_applied(&self) -> Directive {
+        std::mem::take(&mut self.applied.lock())
+    }
+
+    pub(in crate::engine) fn inherited(&self) -> Inherited {
+        self.inherited.lock().clone()
+    }
+
+    /// The permit that a fill inside this one may borrow.
+    pub(in crate::engine) fn lender(&self, engine: &Engine) -> Option<Arc<Permit>> {
+        self.fills(address(engine))
+            .find_map(|it| it.permit.get()?.upgrade())
+    }
+
+    pub(in crate::engine) fn close(&self) {
+        self.closed.store(true, Relaxed);
+    }
+
+    fn add(&self, cache: usize, tags: impl IntoIterator<Item = Tag>) {
+        let tags = Vec::from_iter(tags);
+        for fill in self.fills(cache) {
+            fill.inherited.lock().extend(tags.iter().copied());
+        }
+    }
+
+    fn fills_key(&self, engine: &Engine, key: KeyHash) -> bool {
+        self.fills(address(engine))
+            .any(|fill| fill.keys.contains(&key))
+    }
+
+    /// The running fills of one cache, innermost first.
+    fn fills(&self, cache: usize) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |fill| fill.outer.as_deref())
+            .filter(move |fill| fill.cache == cache && !fill.closed.load(Relaxed))
+    }
+}
+
+fn address(engine: &Engine) -> usize {
+    std::ptr::from_ref(engine).addr()
+}

@@ -1,0 +1,97 @@
+//! Storing a value that its caller has in hand.
+
+use std::sync::Arc;
+
+use futures_util::future::join;
+
+use super::{
+    Grant, Miss, Purpose,
+    outcome::Outcome,
+    ticket::{Call, Start, Ticket},
+};
+use crate::{
+    engine::{
+        entry::{inherited::ANY_TAG, tags::Tags},
+        flight::Lease,
+        lookup::{Lookup, Request},
+    },
+    error::StoreError,
+    store::{self, Claim, Tag},
+};
+
+impl Lookup {
+    /// Replaces an entry in the whole fleet: invalidates its `tag`, and stores what `make` gives.
+    ///
+    /// The new entry has `tags` and those of the old one. If its own are not all `known` and there
+    /// is no old value to go by, any invalidation ends it.
+    ///
+    /// The lease is taken first, from whoever has it. So a running fill cannot store its older
+    /// value, and no fill begins before the new value is there.
+    pub fn set<M: FnOnce(&mut Ticket) -> Outcome>(
+        self: Arc<Self>,
+        tag: Tag,
+        (mut tags, known): (Tags, bool),
+        make: M,
+    ) -> impl Future<Output = Result<(), StoreError>> + use<M> {
+        // Taken at the call, so that an invalidation which comes right after it counts as later.
+        let engine = self.engine.clone();
+        let called = engine.log.arrival_at(engine.clock.now());
+        async move {
+            let arrival = engine.invalidator.arrive().await;
+            // The lease must outlast the invalidation, which may take a window.
+            let ttl = engine.settings.lease + engine.settings.window;
+            let lease = store::Lease::new(engine.random.next(), ttl);
+            let seize = async {
+                if engine.store.is_private() {
+                    return Ok(None);
+                }
+                let held = Lease::new(engine.clone(), self.hash, lease.token);
+                engine
+                    .store
+                    .seize(self.hash, lease)
+                    .await
+                    .map(|()| Some(held))
+            };
+            let (seized, mut stored) = join(seize, engine.fetch(std::slice::from_ref(&self))).await;
+            let earlier = stored
+                .pop()
+                .flatten()
+                .or_else(|| engine.local.get(&self.key));
+            if !known && !earlier.as_ref().is_some_and(|it| it.is_value()) {
+                tags.also([ANY_TAG]);
+            }
+            let all = earlier.iter().flat_map(|it| it.tags()).chain(tags.iter());
+            let stamp = engine
+                .invalidator
+                .overwrite(tag, all.collect(), called)
+                .await?;
+            let (Some(moment), Ok(held)) = (stamp, seized) else {
+                return Ok(());
+            };
+            let grant = Box::new(Grant {
+                request: Request::new(self, arrival),
+                miss: Miss::Invalidated,
+                purpose: Purpose::Set(Claim::Lease(lease.token), held),
+                permit: None,
+                earlier,
+            });
+            let start = Start {
+                moment,
+                time: engine.clock.now(),
+            };
+            let (context, selector) = (grant.context(), Arc::new(()));
+            let mut ticket = Ticket::new(
+                grant,
+                Call {
+                    start,
+                    context,
+                    selector,
+                    tags,
+                },
+            );
+            let outcome = make(&mut ticket);
+            ticket.complete(outcome).await;
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! A fill that a flight's waiters are waiting for.
+
+use std::{mem, sync::Arc, thread};
+
+use tokio::time::timeout;
+
+use super::{
+    Flight, Lease,
+    state::{Phase, grace},
+    step::Reading,
+};
+use crate::{
+    engine::{
+        clock::Time,
+        fill::{decide::Ending, outcome::Report},
+        hit::Source,
+        lookup::Lookup,
+        task::Uncancelled,
+    },
+    store::Claim,
+};
+
+/// The right to fill a key for the whole flight. Dropping it passes that to another waiter.
+pub(in crate::engine) struct Lead {
+    flight: Arc<Flight>,
+    number: u64,
+    lookup: Arc<Lookup>,
+    /// The right to store the result. `None` if the store is out of reach, or keeps no entries.
+    claim: Option<Claim>,
+    pub deadline: Time,
+    /// Until the fill has ended, the flight has this, so that any waiter can time the fill out.
+    lease: Option<Lease>,
+}
+
+/// Counts a fill among those of its key that have timed out and still run.
+pub(in crate::engine) struct Overdue(Arc<Flight>);
+
+impl Lead {
+    pub(super) fn new(
+        flight: Arc<Flight>,
+        number: u64,
+        lookup: Arc<Lookup>,
+        claim: Option<Claim>,
+        deadline: Time,
+    ) -> Self {
+        Self {
+            flight,
+            number,
+            lookup,
+            claim,
+            deadline,
+            lease: None,
+        }
+    }
+
+    /// Notes that the origin has answered. `None` if that was too late, and the flight has gone on.
+    pub fn end(mut self, ending: Ending) -> Option<Self> {
+        let (mut state, now) = (self.flight.state.lock(), self.lookup.engine.clock.now());
+        let is_own = |number| number == self.number && now <= self.deadline;
+        let leader = state.leader.as_mut().filter(|it| is_own(it.number))?;
+        leader.due = leader.due + grace(&self.lookup);
+        if let Phase::Filling(fill) = mem::replace(&mut leader.phase, Phase::Storing) {
+            fill.record(ending, now);
+            self.lease = fill.lease;
+        }
+        drop(state);
+        Some(self)
+    }
+
+    /// Stores the result or releases the lease, and then tells the waiters.
+    pub fn finish(mut self, report: Report) -> impl Future<Output = ()> {
+        Uncancelled::new(async move {
+            let Report {
+                ending,
+                waiters,
+                mut entry,
+                payload,
+            } = report;
+            let mut known = None;
+            if let Some((entry, payload)) = payload.and_then(|it| Some((entry.take()?, it))) {
+                self.lookup
+                    .engine
+                    .keep(&self.lookup.key, &entry, &payload, self.claim)
+                    .await;
+                self.lease.take().map(Lease::forget);
+                known = Some((entry, Source::Coalesced));
+            } else if let Some(lease) = self.lease.take() {
+                lease.release(ending.is_failure()).await;
+            }
+            let mut state = self.flight.state.lock();
+            state.known = known.or(state.known.take());
+            state.conclude(ending, waiters, entry);
+            state.leader.take_if(|it| it.number == self.number);
+            drop(state);
+            self.flight.changed.notify_waiters();
+        })
+    }
+
+    /// Gives the lease back unused.
+    #[cfg(feature = "serde")]
+    pub async fn give_back(self) {
+        if let Some(lead) = self.end(Ending::Abandoned) {
+            lead.finish(Report::empty(Ending::Abandoned)).await;
+        }
+    }
+
+    /// To be polled beside the fill. Times it out at its deadline, and then says whether it may run
+    /// on for its own caller: a key that hangs gets an eighth of the origin cap for that.
+    pub fn watch(&self) -> impl Future<Output = Option<Overdue>> + Send + use<> {
+        let (number, deadline) = (self.number, self.deadline);
+        let is_leased = matches!(self.claim, Some(Claim::Lease(_)));
+        let mut heard = self.flight.state.lock().rings;
+        let mut reading = Reading {
+            flight: self.flight.clone(),
+            lookup: self.lookup.clone(),
+            rejected: None,
+            source: Source::Coalesced,
+        };
+        async move {
+            let (flight, engine) = (reading.flight.clone(), reading.lookup.engine.clone());
+            let is_filling = || {
+                let state = flight.state.lock();
+                state.is_led_by(number) && matches!(state.phase(), Some(Phase::Filling(_)))
+            };
+            let follow_lease = async {
+                if !is_leased {
+                    return std::future::pending().await;
+                }
+                loop {
+                    match timeout(engine.renewal_period(), flight.next_ring(heard)).await {
+                        Ok(rings) => heard = rings,
+                        Err(_) => {
+                            engine.keep_renewing();
+                            continue;
+                        }
+                    }
+                    // Another has taken the lease, such as a `set`, and its value will do.
+                    if is_filling()
+                        && let Some(Ok(name)) = Box::pin(reading.read(None)).await
+                    {
+                        reading.rejected = Some(name);
+                    }
+                }
+            };
+            let _: Result<(), _> = timeout(deadline.since(engine.clock.now()), follow_lease).await;
+            let mut state = flight.state.lock();
+            if state.is_led_by(number) && matches!(state.phase(), Some(Phase::Filling(_))) {
+                state.depose(Ending::Failure, engine.clock.now());
+                flight.changed.notify_waiters();
+            }
+            let has_room = state.overdue < (engine.settings.max_origin_calls / 8).max(1);
+            state.overdue += usize::from(has_room);
+            has_room.then(|| Overdue(flight.clone()))
+        }
+    }
+}
+
+impl Drop for Lead {
+    /// A panic in the origin is a failure, and so is a timeout. A hang-up is not.
+    fn drop(&mut self) {
+        let mut state = self.flight.state.lock();
+        if state.is_led_by(self.number) {
+            let now = self.lookup.engine.clock.now();
+            match thread::panicking() || now >= self.deadline {
+                true => state.depose(Ending::Failure, now),
+                false => state.depose(Ending::Abandoned, now),
+            }
+            drop(state);
+            self.flight.changed.notify_waiters();
+        }
+    }
+}
+
+impl Drop for Overdue {
+    fn drop(&mut self) {
+        self.0.state.lock().overdue -= 1;
+    }
+}

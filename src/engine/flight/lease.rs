@@ -1,0 +1,145 @@
+//! The leases that this process holds, and the task that keeps them alive.
+//!
+//! A fill cannot renew its own lease, since a handler may block its task for longer than that lasts.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::{task::JoinHandle, time::sleep};
+
+use crate::{
+    engine::{Engine, clock::Time, task},
+    store::{self, KeyHash, Token},
+};
+
+#[derive(Default)]
+pub(in crate::engine) struct Leases(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    held: std::collections::BTreeMap<Token, Renewal>,
+    /// The task that renews them, and when it should wake next.
+    task: Option<(JoinHandle<()>, Time)>,
+}
+
+struct Renewal {
+    key: KeyHash,
+    due: Time,
+    /// The fill's deadline, after which the lease is left to run out.
+    until: Time,
+}
+
+/// The fleet's right to fill a key. Dropping it releases it.
+pub(in crate::engine) struct Lease {
+    engine: Arc<Engine>,
+    key: KeyHash,
+    token: Token,
+    is_held: bool,
+}
+
+impl Lease {
+    pub fn new(engine: Arc<Engine>, key: KeyHash, token: Token) -> Self {
+        Self {
+            engine,
+            key,
+            token,
+            is_held: true,
+        }
+    }
+
+    pub fn renew_until(&self, until: Time) {
+        let (engine, key) = (&self.engine, self.key);
+        let due = engine.clock.now() + engine.renewal_period();
+        let renewal = Renewal { key, due, until };
+        engine.leases.0.lock().held.insert(self.token, renewal);
+        engine.keep_renewing();
+    }
+
+    /// For a lease that a write has ended.
+    pub fn forget(mut self) {
+        self.is_held = false;
+    }
+
+    /// `failed` tells the processes that wait for it that the origin failed.
+    pub fn release(mut self, failed: bool) -> impl Future<Output = ()> + Send + use<> {
+        self.is_held = false;
+        release(self.engine.clone(), self.key, self.token, failed)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.engine.leases.0.lock().held.remove(&self.token);
+        if self.is_held {
+            task::spawn(release(self.engine.clone(), self.key, self.token, false));
+        }
+    }
+}
+
+async fn release(engine: Arc<Engine>, key: KeyHash, token: Token, failed: bool) {
+    // If this fails, the lease runs out instead.
+    let _ = engine.store.release(key, token, failed).await;
+    // A request here may have met the lease, and should not depend on pub/sub to hear of its end.
+    engine.flights.ring(key, false);
+}
+
+impl Engine {
+    pub(in crate::engine) fn renewal_period(&self) -> Duration {
+        self.settings.lease / 3
+    }
+
+    /// Starts the task that renews leases, unless it is running. One whose runtime has gone idle is
+    /// replaced.
+    pub(in crate::engine) fn keep_renewing(self: &Arc<Self>) {
+        let (mut table, now) = (self.leases.0.lock(), self.clock.now());
+        let is_running = |(task, wakes): &(JoinHandle<()>, Time)| {
+            !task.is_finished() && now < *wakes + self.renewal_period() / 2
+        };
+        if table.held.is_empty() || table.task.as_ref().is_some_and(is_running) {
+            return;
+        }
+        let engine = Arc::downgrade(self);
+        let renew = async move {
+            while let Some(engine) = engine.upgrade()
+                && let Some(pause) = engine.renew_leases().await
+            {
+                drop(engine);
+                sleep(pause).await;
+            }
+        };
+        if let Some((old, _)) =
+            std::mem::replace(&mut table.task, task::spawn(renew).zip(Some(now)))
+        {
+            old.abort();
+        }
+    }
+
+    /// Renews the leases that are due, and gives the time until more are; `None` if none is held.
+    async fn renew_leases(&self) -> Option<Duration> {
+        let (now, period, ttl) = (self.clock.now(), self.renewal_period(), self.settings.lease);
+        let mut due = Vec::new();
+        let wakes = {
+            let mut table = self.leases.0.lock();
+            table.held.retain(|_, it| now < it.until);
+            // Those that are nearly due go too, so that they share a round trip.
+            for (&token, it) in table
+                .held
+                .iter_mut()
+                .filter(|(_, it)| it.due <= now + period / 4)
+            {
+                it.due = now + period;
+                due.push((it.key, store::Lease { token, ttl }));
+            }
+            let wakes = table.held.values().map(|it| it.due).min();
+            table.task = table.task.take().map(|(task, _)| task).zip(wakes);
+            wakes?
+        };
+        join_all(
+            due.into_iter()
+                .map(|(key, lease)| self.store.renew(key, lease)),
+        )
+        .await;
+        Some(wakes.since(self.clock.now()))
+    }
+}

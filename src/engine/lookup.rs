@@ -1,0 +1,177 @@
+//! What a request is looking for, and which entries will do.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Engine,
+    admit::{Need, Permit, Queued},
+    clock::Time,
+    entry::{
+        Codec, Entry,
+        key::{Key, Selector},
+    },
+    fill::context::FillContext,
+    hit::{Hit, Source},
+    log::Arrival,
+};
+use crate::{
+    observe::{Meter, Reason},
+    policy::Policy,
+    store::KeyHash,
+};
+
+#[derive(Clone)]
+pub(crate) struct Lookup {
+    pub engine: Arc<Engine>,
+    pub key: Key,
+    pub hash: KeyHash,
+    pub codec: Codec,
+    pub policy: Policy,
+    pub meter: Arc<Meter>,
+    pub role: Role,
+    /// Whose share of the origin cap its fill uses.
+    pub route: Box<str>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Takes an entry, or fills it.
+    Read,
+    /// Takes an entry, but cannot fill it, as a HEAD request. Without one it passes for this reason.
+    ReadOnly(Reason),
+    /// Has its answer already, and wants the entry with this id replaced.
+    Refresh { replaces: u64 },
+    /// Always fills, whatever is stored.
+    Rebuild,
+}
+
+impl Role {
+    pub(super) fn reads(self) -> bool {
+        matches!(self, Self::Read | Self::ReadOnly(_))
+    }
+
+    pub(super) fn fills(self) -> bool {
+        !matches!(self, Self::ReadOnly(_))
+    }
+
+    pub(super) fn refreshes(self) -> bool {
+        matches!(self, Self::Refresh { .. })
+    }
+}
+
+impl Lookup {
+    pub(super) fn fill_timeout(&self) -> Duration {
+        (self.policy.fill_limit()).unwrap_or(self.engine.settings.fill_timeout)
+    }
+
+    pub(super) fn with_role(mut self: Arc<Self>, role: Role) -> Arc<Self> {
+        Arc::make_mut(&mut self).role = role;
+        self
+    }
+
+    /// The key of this request's variant, among those that differ by `names`.
+    pub(super) fn selected(&self, names: &str, selector: &dyn Selector) -> Key {
+        let mut key = self.key.clone();
+        key.select(names, selector);
+        key
+    }
+
+    /// The key of this request's variant, if `entry` is a different variant.
+    pub(super) fn elsewhere(&self, entry: &Entry, selector: &dyn Selector) -> Option<Key> {
+        let variant = entry.head.variant.as_ref()?;
+        let key = self.selected(&variant.names, selector);
+        (!variant.is(&key, &self.engine.hasher)).then_some(key)
+    }
+
+    /// Whether `entry` is a result for this request, valid or not.
+    pub(super) fn suits(&self, entry: &Entry, selector: &dyn Selector) -> bool {
+        entry.has_content() && self.codec.fits(entry) && self.elsewhere(entry, selector).is_none()
+    }
+}
+
+/// A lookup, with what was true when it was made.
+#[derive(Clone)]
+pub(super) struct Request {
+    pub lookup: Arc<Lookup>,
+    pub arrival: Arrival,
+    /// The fill that it is nested in, if any.
+    pub outer: Option<Arc<FillContext>>,
+}
+
+/// An expired entry that may stand in for a fill that fails, and until when.
+#[derive(Clone)]
+pub(super) struct Fallback(pub Arc<Entry>, Time);
+
+impl Request {
+    /// A request of the current task.
+    pub fn new(lookup: Arc<Lookup>, mut arrival: Arrival) -> Self {
+        arrival.is_nested = FillContext::is_inside(&lookup.engine);
+        let outer = FillContext::current();
+        Self {
+            lookup,
+            arrival,
+            outer,
+        }
+    }
+
+    /// A request that nobody waits for, made because of `hit`.
+    pub fn following(lookup: Arc<Lookup>, hit: &Hit) -> Self {
+        let arrival = lookup.engine.log.arrival_at(hit.now);
+        Self {
+            lookup,
+            arrival,
+            outer: None,
+        }
+    }
+
+    /// How the request would come by `entry`, which is of its type and variant; `None` if it has to
+    /// wait for another. What was fresh when the request came is fresh enough.
+    pub fn takes(&self, entry: &Entry, source: Source) -> Option<Source> {
+        let (
+            Lookup {
+                engine,
+                policy,
+                role,
+                ..
+            },
+            came,
+        ) = (&*self.lookup, self.arrival.time);
+        let expiry = engine.log.expiry(&self.arrival, entry, policy)?;
+        let is_fresh = came < expiry;
+        let is_wanted = match *role {
+            Role::Read | Role::ReadOnly(_) => entry.is_servable(policy, expiry, came),
+            Role::Refresh { replaces } => is_fresh && entry.head.id != replaces,
+            Role::Rebuild => false,
+        };
+        is_wanted.then_some(if is_fresh { source } else { Source::Stale })
+    }
+
+    pub fn fallback(&self, entry: &Arc<Entry>, selector: &dyn Selector) -> Option<Fallback> {
+        let lookup @ Lookup { engine, policy, .. } = &*self.lookup;
+        let expiry = engine.log.expiry(&self.arrival, entry, policy)?;
+        let until = expiry + entry.head.life.fallback_limit(policy);
+        (lookup.role.reads() && engine.clock.now() < until && lookup.suits(entry, selector))
+            .then(|| Fallback(entry.clone(), until))
+    }
+
+    /// The permit that the request can borrow from the fill that it is nested in.
+    pub fn lender(&self) -> Option<Arc<Permit>> {
+        self.outer.as_ref()?.lender(&self.lookup.engine)
+    }
+
+    pub fn ask_for_permit(&self) -> Result<Arc<Permit>, Queued> {
+        let lookup = &*self.lookup;
+        let need = match lookup.role {
+            Role::Refresh { .. } => Need::Refresh,
+            _ => Need::Caller,
+        };
+        (lookup.engine.gate).ask(&lookup.route, need, lookup.fill_timeout(), self.lender())
+    }
+}
+
+impl Fallback {
+    /// The entry as a hit, unless its time has passed.
+    pub fn serve(self, engine: &Engine) -> Option<Hit> {
+        (engine.clock.now() < self.1).then(|| engine.hand_out(self.0, Source::Fallback))
+    }
+}
