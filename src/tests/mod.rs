@@ -4,6 +4,8 @@ mod contract;
 #[cfg(feature = "redis")]
 mod format_1;
 pub(crate) mod properties;
+#[cfg(all(feature = "serde", feature = "tonic"))]
+mod recovery;
 #[cfg(feature = "redis")]
 #[path = "../../tests/support/redis.rs"]
 mod server;

@@ -1,0 +1,161 @@
+//! A query that is slow, hangs or fails harms nobody but those who need it, and not for long.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    runtime::{Builder, Runtime},
+    time::{Instant, sleep},
+};
+
+use super::{
+    client::{Client, Failure, Id, Origin, Protocol},
+    database::scripted,
+    fleet::Fleet,
+    for_each_protocol,
+    load::{burst, failures, steady},
+    ms, secs, simulate,
+};
+use crate::{Cache, Policy};
+
+const POLICY: Policy = Policy::mutex(secs(3600));
+const FOREVER: Duration = secs(1_000_000);
+
+fn taking(time: Duration) -> Origin {
+    scripted(move |_, _| (time, Ok(())))
+}
+
+#[test]
+fn a_hot_row_is_well_soon_after_a_slow_query() {
+    for_each_protocol(|protocol| {
+        simulate(async {
+            let began = Instant::now();
+            let origin = scripted(move |_, _| match began.elapsed() < ms(300) {
+                true => (ms(1500), Ok(())),
+                false => (ms(50), Ok(())),
+            });
+            let client = Client::new(protocol, &Cache::memory(), POLICY, "rows", origin);
+            let replies = steady(200, secs(8), |_| client.ask_within(vec![7], secs(1))).await;
+            let last = replies.iter().rfind(|reply| reply.answer.is_err());
+            assert!(
+                last.is_none_or(|it| it.sent + it.took <= secs(3)),
+                "{last:?}"
+            );
+        });
+    });
+}
+
+#[test]
+fn a_route_that_hangs_leaves_room_for_the_others() {
+    for_each_protocol(|protocol| {
+        simulate(async {
+            let cache = Cache::builder().max_origin_calls(64).build().unwrap();
+            let hung = Client::new(protocol, &cache, POLICY, "reports", taking(FOREVER));
+            let healthy = Client::new(protocol, &cache, POLICY, "shops", taking(ms(20)));
+            tokio::spawn(steady(20, secs(80), move |id| hung.ask(vec![id])));
+            sleep(secs(8)).await;
+            // Long enough for two rounds of hung calls to outlive `fill_timeout`.
+            let replies = steady(10, secs(65), |id| healthy.ask_within(vec![id], secs(2))).await;
+            assert_eq!(failures(&replies), 0);
+        });
+    });
+}
+
+#[test]
+fn a_key_that_hangs_leaves_room_for_its_own_route_and_the_others() {
+    const HUNG: Id = Id::MAX;
+    for_each_protocol(|protocol| {
+        simulate(async {
+            let builder = Cache::builder().max_origin_calls(20).fill_timeout(ms(100));
+            let cache = builder.build().unwrap();
+            let origin = scripted(|_, id| (if id == HUNG { FOREVER } else { ms(20) }, Ok(())));
+            let routes = ["reports", "shops"]
+                .map(|route| Client::new(protocol, &cache, POLICY, route, origin.clone()));
+            let hung = routes[0].clone();
+            tokio::spawn(steady(50, secs(20), move |_| hung.ask(vec![HUNG])));
+            let ask = |id| routes[id as usize % 2].ask_within(vec![id], secs(2));
+            assert_eq!(failures(&steady(20, secs(20), ask).await), 0);
+        });
+    });
+}
+
+#[test]
+fn nobody_is_shed_while_a_good_fill_follows_two_refusals() {
+    for_each_protocol(|protocol| {
+        simulate(async {
+            let origin = scripted(|call, _| match call {
+                0 | 1 => (ms(100), Err(Failure::Refused)),
+                _ => (ms(1500), Ok(())),
+            });
+            let client = Client::new(protocol, &Cache::memory(), POLICY, "rows", origin);
+            let replies = burst(50, |_| client.ask(vec![7])).await;
+            let failed = Vec::from_iter(replies.iter().filter_map(|it| it.answer.err()));
+            assert_eq!(failed, [Failure::Refused; 2]);
+        });
+    });
+}
+
+/// One cache that is alone, and one that takes leases.
+fn caches() -> [Cache; 2] {
+    [Cache::memory(), Fleet::new(1, true).caches.remove(0)]
+}
+
+/// Has a second runtime begin a query for a row and then go idle, with its tasks still in it.
+/// Callers on the main runtime must get the row all the same.
+///
+/// Each runtime would pause a clock of its own, so this takes real time.
+fn outlasts_an_idle_runtime(cache: Cache, protocol: Protocol, refreshes: bool) {
+    let runtime = || -> Runtime { Builder::new_current_thread().enable_time().build().unwrap() };
+    let (main, second) = (runtime(), runtime());
+    let policy = Policy::logical_expire(ms(20))
+        .stale_for(ms(300))
+        .fill_timeout(ms(200));
+    let quick = Client::new(protocol, &cache, policy, "rows", taking(ms(1)));
+    let began = Arc::new(tokio::sync::Notify::new());
+    let notifier = began.clone();
+    let hangs = scripted(move |_, _| {
+        notifier.notify_one();
+        (FOREVER, Ok(()))
+    });
+    let stuck = Client::new(protocol, &cache, policy, "rows", hangs);
+
+    main.block_on(async {
+        quick
+            .ask(vec![if refreshes { 7 } else { 8 }])
+            .await
+            .unwrap();
+        sleep(ms(30)).await;
+    });
+    second.block_on(async {
+        tokio::spawn(stuck.ask(vec![7]));
+        tokio::spawn(stuck.ask(vec![7]));
+        began.notified().await;
+        tokio::task::yield_now().await;
+    });
+    main.block_on(async {
+        // So that no stale row can stand in.
+        sleep(ms(350)).await;
+        let ask = |_| quick.ask_within(vec![7], secs(10));
+        let first = burst(5, ask).await;
+        let hung = first.iter().find(|it| it.answer == Err(Failure::TimedOut));
+        assert!(hung.is_none(), "{hung:?}");
+        assert_eq!(failures(&burst(5, ask).await), 0);
+    });
+}
+
+#[test]
+fn a_fill_on_a_runtime_that_goes_idle_hangs_nobody() {
+    for_each_protocol(|protocol| {
+        for cache in caches() {
+            outlasts_an_idle_runtime(cache, protocol, false);
+        }
+    });
+}
+
+#[test]
+fn a_refresh_on_a_runtime_that_goes_idle_hangs_nobody() {
+    for_each_protocol(|protocol| {
+        for cache in caches() {
+            outlasts_an_idle_runtime(cache, protocol, true);
+        }
+    });
+}
