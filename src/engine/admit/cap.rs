@@ -213,9 +213,9 @@ impl Cap {
     /// did. The route could not otherwise find out that its origin is back.
     fn retry(&mut self, at: usize, now: Time) -> bool {
         let route = &self.routes.all[at];
-        let mut overdue = route.stuck(now).filter(|(_, it)| it.is_overdue(now));
+        let overdue = || route.stuck(now).filter(|(_, it)| it.is_overdue(now));
         let is_due = self.size > 1 && now.since(route.retried) >= STALL;
-        let victim = overdue.nth(self.half() - 1).filter(|_| is_due);
+        let victim = overdue().nth(self.half() - 1).filter(|_| is_due);
         let Some((number, _)) = victim else {
             return false;
         };

@@ -82,7 +82,9 @@ impl Lead {
                     .engine
                     .keep(&self.lookup.key, &entry, &payload, self.claim)
                     .await;
-                self.lease.take().map(Lease::forget);
+                if let Some(lease) = self.lease.take() {
+                    lease.forget();
+                }
                 known = Some((entry, Source::Coalesced));
             } else if let Some(lease) = self.lease.take() {
                 lease.release(ending.is_failure()).await;

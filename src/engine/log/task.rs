@@ -164,17 +164,20 @@ impl Work {
         let rings = store.run(Arc::new(move |ring| this.hear(ring)));
         let work = async {
             tokio::select! {
-                biased;
-                _ = stopped => {
-                    self.appender.flush().await;
-                    follower.stop().await;
-                    ControlFlow::Break(())
-                }
-                never = follower.run() => match never {},
-                never = self.appender.run() => match never {},
-                never = restamps.run(store, self.settings.window) => match never {},
-                () = self.idle() => ControlFlow::Continue(follower.leave().await),
+                            biased;
+                            _ = stopped => {
+                                self.appender.flush().await;
+                                follower.stop().await;
+                                ControlFlow::Break(())
+                            }
+                            never = follower.run() => match never {},
+                            never = self.appender.run() => match never {},
+                            never = restamps.run(store, self.settings.window) => match never {},
+                            () = self.idle() => {
+            follower.leave().await;
+            ControlFlow::Continue(())
             }
+                        }
         };
         tokio::select! {
             biased;
