@@ -30,6 +30,7 @@ pages! {
     layer_order = "docs/layer-order.md";
     observability = "docs/observability.md";
     policies = "docs/policies.md";
+    postgres = "docs/postgres.md";
     queries = "docs/queries.md";
     // Its snippets need more crates, so the package in `examples/integrations` runs them.
     #[cfg(not(doctest))]
