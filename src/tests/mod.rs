@@ -3,6 +3,8 @@
 mod contract;
 #[cfg(feature = "redis")]
 mod format_1;
+#[cfg(all(feature = "serde", feature = "tonic"))]
+mod model;
 pub(crate) mod properties;
 #[cfg(all(feature = "serde", feature = "tonic"))]
 mod recovery;
