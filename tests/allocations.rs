@@ -1,4 +1,4 @@
-//! What a local hit allocates. The counts are of the test's own thread, and its time is paused.
+//! What a hit allocates, and what it keeps. The counts are of the test's own thread, and its time is paused.
 
 use std::{convert::Infallible, future::ready, sync::Arc, time::Duration};
 
@@ -122,6 +122,39 @@ async fn a_local_hit_allocates_the_same_bytes_whatever_the_size_of_its_body() {
     };
 
     assert_eq!(hit(64 * KIB).await, hit(KIB).await);
+}
+
+/// Each client takes the first frame of a hit and stops, as a server does for one that reads nothing.
+#[test]
+fn clients_that_stop_reading_keep_no_more_than_the_budget() {
+    const MIB: usize = KIB * KIB;
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    let settings = Cache::builder().max_body(MIB).fill_buffers(4 * MIB);
+    let cache = settings.local_capacity(4 * MIB).build().unwrap();
+    let cached = CacheLayer::new(&cache, POLICY).layer(floor(MIB, None));
+
+    let mut stalled = Vec::new();
+    let stall = async {
+        for number in 0..60 {
+            let request = |range| {
+                let request = Request::get(format!("/{number}")).header("range", range);
+                request.body(Empty::new()).unwrap()
+            };
+            let fill = Request::get(format!("/{number}")).body(Empty::new());
+            let fill = cached.clone().oneshot(fill.unwrap()).await.unwrap();
+            fill.collect().await.unwrap();
+            let range = ["bytes=0-", "bytes=0-9", "bytes=0-9, 20-"][number % 3];
+            let mut hit = cached.clone().oneshot(request(range)).await.unwrap();
+            assert_eq!(hit.status(), 206);
+            stalled.push((hit.frame().await, hit));
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    };
+    let kept = measure(|| runtime.block_on(stall)).bytes_current as usize;
+
+    // The local tier, the budget, a piece for each client, and the cache's own tables.
+    assert!(kept < (4 + 4 + 1) * MIB + 60 * 64 * KIB, "{kept} bytes");
 }
 
 #[cfg(feature = "serde")]

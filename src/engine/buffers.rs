@@ -1,10 +1,13 @@
-//! The memory that responses may take on their way into the cache.
+//! The memory that responses may take on their way into the cache and out of it.
 //!
-//! There are two budgets. One is for the bodies that fills collect. The other is for what a fill
-//! has read ahead of its own client, so that clients who stop reading cannot use up the first.
+//! There are three budgets: for the bodies that fills collect, for what a fill has read ahead of its
+//! own client, and for the large entries that clients are reading. So clients who stop reading
+//! cannot use up the first.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::semaphore;
@@ -13,11 +16,27 @@ pub(crate) struct Buffers {
     size: usize,
     bodies: Arc<Semaphore>,
     read_ahead: Arc<Semaphore>,
+    lent: Arc<Semaphore>,
 }
 
 /// One body's share of the budget, given back when dropped.
 #[derive(Default)]
 pub(crate) struct Reservation(Option<OwnedSemaphorePermit>);
+
+/// An entry's share of the budget, which all who are reading it have in common.
+#[derive(Default)]
+pub(crate) struct Share(Mutex<Weak<OwnedSemaphorePermit>>);
+
+struct Lent {
+    data: Bytes,
+    _share: Arc<OwnedSemaphorePermit>,
+}
+
+impl AsRef<[u8]> for Lent {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
 
 impl Buffers {
     /// What each fill may collect without drawing on the budget, so that a few huge responses
@@ -29,6 +48,7 @@ impl Buffers {
             size,
             bodies: semaphore(size),
             read_ahead: semaphore(size / 2),
+            lent: semaphore(size),
         }
     }
 
@@ -53,6 +73,16 @@ impl Buffers {
     /// Room for `len` bytes that a client has yet to take.
     pub fn read_ahead(&self, len: usize) -> Option<OwnedSemaphorePermit> {
         take(&self.read_ahead, len)
+    }
+
+    /// `data`, which is part of an entry of `len` bytes, as bytes that keep the entry on the budget
+    /// until the server has sent them.
+    pub fn lend(&self, Share(share): &Share, len: usize, data: &Bytes) -> Option<Bytes> {
+        let mut share = share.lock();
+        let _share = (share.upgrade()).or_else(|| take(&self.lent, len).map(Arc::new))?;
+        *share = Arc::downgrade(&_share);
+        let data = data.clone();
+        Some(Bytes::from_owner(Lent { data, _share }))
     }
 }
 

@@ -9,6 +9,7 @@
 mod admit;
 mod buffers;
 mod clock;
+mod download;
 mod entry;
 mod fill;
 mod flight;
@@ -26,7 +27,7 @@ mod tiers;
 use std::{
     panic::AssertUnwindSafe,
     sync::{
-        Arc,
+        Arc, Once,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
@@ -52,7 +53,8 @@ use self::{
     random::Random,
 };
 pub(crate) use self::{
-    buffers::{Buffers, Reservation},
+    buffers::{Buffers, Reservation, Share},
+    download::Download,
     entry::{
         Codec, Entry, Kind, Payload,
         format::counted,
@@ -81,6 +83,7 @@ pub(crate) use self::{
 use crate::{
     error::StoreError,
     observe::{Meter, Stats},
+    policy::Policy,
     settings::Settings,
     store::{KeyHash, Store, Tag},
 };
@@ -105,6 +108,7 @@ pub(crate) struct Engine {
     /// here, its waiters only wait for one more fill.
     inconclusive: Mutex<Cache<KeyHash, Time>>,
     enabled: AtomicBool,
+    idle_stale_after: Once,
     /// Limits the writes that run on after their caller hung up, to `max_origin_calls`.
     orphans: Arc<Semaphore>,
 }
@@ -144,6 +148,7 @@ impl Engine {
             auditor: Auditor::new(settings.window),
             inconclusive: Mutex::new(Cache::new(1024)),
             enabled: AtomicBool::new(true),
+            idle_stale_after: Once::new(),
             orphans: semaphore(settings.max_origin_calls),
             settings,
             meter,
@@ -154,6 +159,17 @@ impl Engine {
             random,
             flights,
         })
+    }
+
+    /// Warns, once, of a policy with an option that does nothing by itself.
+    pub fn check(&self, policy: &Policy) {
+        if policy.wait_limit().is_some() && policy.error_limit().is_zero() {
+            self.idle_stale_after.call_once(|| {
+                tracing::warn!(
+                    "stale_after does nothing without stale_if_error in the policy or the response"
+                );
+            });
+        }
     }
 
     /// Makes the fills that the current task runs inside of depend on these tags, if there are any.

@@ -11,7 +11,7 @@ use super::{
     entry::{Entry, Kind, format, key::Key},
     lookup::Lookup,
 };
-use crate::store::Claim;
+use crate::store::{Claim, Epoch, Read};
 
 /// How far a TTL may be off by rounding, or between the clocks of a primary and its successor.
 const SKEW: Duration = Duration::from_millis(20);
@@ -40,6 +40,38 @@ impl Engine {
         // Counted from before the read, so that this copy never outlives the store's.
         let stored = fetched.asked - head.life.total.saturating_sub(left);
         Some(Entry::new(head, lookup.hash, content, stored, 0))
+    }
+
+    /// The store's entry for each lookup, valid or not. `None` also where the read failed.
+    pub(super) async fn fetch(&self, lookups: &[Arc<Lookup>]) -> Vec<Option<Arc<Entry>>> {
+        if self.store.is_private() || self.log.moment().stamp.epoch == Epoch::NONE {
+            return vec![None; lookups.len()];
+        }
+        let (keys, asked) = (
+            Vec::from_iter(lookups.iter().map(|it| it.hash)),
+            self.clock.now(),
+        );
+        let reads = lookups.iter().zip(self.store.peek(&keys).await);
+        let entries = Vec::from_iter(reads.map(|(lookup, read)| match read {
+            Ok(Read::Entry { bytes, left }) => self.decode(lookup, Fetched { bytes, left, asked }),
+            _ => None,
+        }));
+        self.examine_all(lookups, &entries).await;
+        for (lookup, entry) in lookups.iter().zip(&entries) {
+            if let Some(entry) = entry {
+                self.adopt(lookup, entry).await;
+            }
+        }
+        entries
+    }
+
+    pub(super) fn examine_all<'a>(
+        &'a self,
+        lookups: &'a [Arc<Lookup>],
+        entries: &'a [Option<Arc<Entry>>],
+    ) -> impl Future<Output = ()> + Send + 'a {
+        let policies = lookups.iter().map(|it| &it.policy);
+        self.invalidator.examine_all(entries.iter().zip(policies))
     }
 
     /// Keeps an entry from the store in the local tier, if it is valid.

@@ -6,7 +6,7 @@ use tonic::Code;
 use super::{Grpc, message};
 use crate::{
     directive::{Class, Directive},
-    http::{self as plain, Certainty, CommonOptions, Protocol},
+    http::{self as plain, CommonOptions, Protocol},
     observe::Reason,
 };
 
@@ -23,18 +23,20 @@ impl Protocol for Grpc {
         None
     }
 
-    fn class_at_head(&self, head: &Parts, directive: &Directive) -> (Class, Certainty) {
+    fn class_at_head(&self, head: &Parts, directive: &Directive) -> Class {
         match (head.status, code(&head.headers)) {
-            (StatusCode::OK, Some(code)) => (class(code, directive), Certainty::Final),
-            (StatusCode::OK, None) if directive.class == Some(Class::Skipped) => {
-                (Class::Skipped, Certainty::Final)
-            }
-            (StatusCode::OK, None) => (Class::Value, Certainty::Tentative),
+            (StatusCode::OK, Some(code)) => class(code, directive),
+            (StatusCode::OK, None) if directive.class == Some(Class::Skipped) => Class::Skipped,
+            (StatusCode::OK, None) => Class::Value,
             (status, _) => match plain::class(status) {
-                failure @ (Class::Failed | Class::Refused) => (failure, Certainty::Final),
-                _ => (Class::Particular, Certainty::Final),
+                failure @ (Class::Failed | Class::Refused) => failure,
+                _ => Class::Particular,
             },
         }
+    }
+
+    fn awaits_body(&self, head: &Parts) -> bool {
+        head.status == StatusCode::OK && code(&head.headers).is_none()
     }
 
     fn class_at_end(
@@ -55,9 +57,8 @@ impl Protocol for Grpc {
 }
 
 fn code(fields: &HeaderMap) -> Option<Code> {
-    fields
-        .get("grpc-status")
-        .map(|status| Code::from_bytes(status.as_bytes().trim_ascii()))
+    let status = fields.get("grpc-status")?;
+    Some(Code::from_bytes(status.as_bytes().trim_ascii()))
 }
 
 fn class(code: Code, directive: &Directive) -> Class {

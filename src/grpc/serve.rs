@@ -10,7 +10,7 @@ use tonic::{Status, body::Body};
 
 use super::{Grpc, GrpcMethod, message};
 use crate::{
-    engine::{Comparer, Key, Origin, Selector, Served, Tags, key_tag, path_tag},
+    engine::{Buffers, Comparer, Key, Lookup, Origin, Selector, Served, Tags, key_tag},
     error::Overloaded,
     future::ResponseFuture,
     http::{
@@ -20,6 +20,7 @@ use crate::{
     },
     observe::{Explanation, Meter, Reason},
     pipeline::{Audience, Binding, Bound, Pipeline, Query},
+    spelling,
     store::bitmap::Fingerprint,
 };
 
@@ -94,6 +95,21 @@ impl<S: InnerService<Body>> Query<Arc<Bound<S, Grpc>>> for UnaryCall {
 
     fn responder(&self) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + 'static + use<S> {
         |stored, served| Ok(stored.response(served))
+    }
+
+    #[inline]
+    fn lend(
+        &self,
+        answer: &mut Self::Output,
+        stored: &Stored,
+        buffers: &Buffers,
+        lookup: impl FnOnce() -> Arc<Lookup>,
+    ) {
+        if let Ok(response) = answer
+            && stored.is_large()
+        {
+            stored.lend(response, buffers, lookup, Stored::response);
+        }
     }
 
     fn rejection(&self, _: &Arc<Bound<S, Grpc>>, meter: &Meter) -> Option<Self::Output> {
@@ -241,11 +257,8 @@ impl Unary {
     }
 
     fn tags(&self) -> Tags {
-        let mut tags = Tags::implicit(
-            [path_tag(&self.method.path)]
-                .into_iter()
-                .chain(self.hook_key.as_deref().map(key_tag)),
-        );
+        let path = spelling::stored_path(&self.method.path).into_iter();
+        let mut tags = Tags::implicit(path.chain(self.hook_key.as_deref().map(key_tag)));
         tags.extend(&self.hook_tags);
         tags
     }

@@ -40,7 +40,7 @@ pub(crate) use self::{
         options::add_field,
         read::own_response,
     },
-    response::{exchange::Exchange, protocol::Certainty, storable::class},
+    response::{exchange::Exchange, storable::class},
     serve::pass,
 };
 use crate::{directive::Directive, guard::Check};

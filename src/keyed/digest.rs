@@ -7,7 +7,9 @@ use rmp_serde::encode::Error;
 use serde::{Serialize, ser};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-pub(super) fn of(value: &impl Serialize) -> Result<u64, Error> {
+type Result<T = ()> = std::result::Result<T, Error>;
+
+pub(super) fn of(value: &impl Serialize) -> Result<u64> {
     let mut digest = Digest(0);
     value.serialize(&mut digest)?;
     Ok(digest.0)
@@ -21,7 +23,7 @@ impl Digest {
         self
     }
 
-    fn leaf(&mut self, kind: u8, bytes: &[u8]) -> Result<(), Error> {
+    fn leaf(&mut self, kind: u8, bytes: &[u8]) -> Result {
         self.add(kind, bytes);
         Ok(())
     }
@@ -33,7 +35,7 @@ impl Digest {
 
 macro_rules! numbers {
     ($kind:literal, $wide:ty: $($method:ident($number:ty))*) => {$(
-        fn $method(self, number: $number) -> Result<(), Error> {
+        fn $method(self, number: $number) -> Result {
             self.leaf($kind, &<$wide>::from(number).to_be_bytes())
         }
     )*};
@@ -56,103 +58,82 @@ impl ser::Serializer for &mut Digest {
     numbers!(b'f', f64: serialize_f32(f32) serialize_f64(f64));
 
     /// The upper half has the bytes of the negative numbers, here and in MessagePack.
-    fn serialize_u128(self, number: u128) -> Result<(), Error> {
+    fn serialize_u128(self, number: u128) -> Result {
         let kind = if number >> 127 == 0 { b'i' } else { b'I' };
         self.leaf(kind, &number.to_be_bytes())
     }
 
-    fn serialize_char(self, char: char) -> Result<(), Error> {
+    fn serialize_char(self, char: char) -> Result {
         self.serialize_str(char.encode_utf8(&mut [0; 4]))
     }
 
-    fn serialize_str(self, text: &str) -> Result<(), Error> {
+    fn serialize_str(self, text: &str) -> Result {
         self.leaf(b's', text.as_bytes())
     }
 
-    fn serialize_bytes(self, bytes: &[u8]) -> Result<(), Error> {
+    fn serialize_bytes(self, bytes: &[u8]) -> Result {
         self.leaf(b'y', bytes)
     }
 
-    fn serialize_none(self) -> Result<(), Error> {
+    fn serialize_none(self) -> Result {
         self.leaf(b'n', &[])
     }
 
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<(), Error> {
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result {
         value.serialize(self.add(b'o', &[]))
     }
 
-    fn serialize_unit(self) -> Result<(), Error> {
+    fn serialize_unit(self) -> Result {
         self.leaf(b'u', &[])
     }
 
-    fn serialize_unit_struct(self, _: &'static str) -> Result<(), Error> {
+    fn serialize_unit_struct(self, _: &str) -> Result {
         self.serialize_unit()
     }
 
-    fn serialize_unit_variant(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-    ) -> Result<(), Error> {
+    fn serialize_unit_variant(self, _: &str, _: u32, variant: &str) -> Result {
         self.serialize_str(variant)
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(
-        self,
-        _: &'static str,
-        value: &T,
-    ) -> Result<(), Error> {
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &str, value: &T) -> Result {
         value.serialize(self)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
         self,
-        _: &'static str,
+        _: &str,
         _: u32,
-        variant: &'static str,
+        variant: &str,
         value: &T,
-    ) -> Result<(), Error> {
+    ) -> Result {
         value.serialize(self.name(variant))
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Result<Self, Error> {
+    fn serialize_seq(self, _: Option<usize>) -> Result<Self> {
         Ok(self.add(b'l', &[]))
     }
 
-    fn serialize_tuple(self, _: usize) -> Result<Self, Error> {
+    fn serialize_tuple(self, _: usize) -> Result<Self> {
         self.serialize_seq(None)
     }
 
-    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Self, Error> {
+    fn serialize_tuple_struct(self, _: &str, _: usize) -> Result<Self> {
         self.serialize_seq(None)
     }
 
-    fn serialize_tuple_variant(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-        _: usize,
-    ) -> Result<Self, Error> {
+    fn serialize_tuple_variant(self, _: &str, _: u32, variant: &str, _: usize) -> Result<Self> {
         self.name(variant).serialize_seq(None)
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Result<Self, Error> {
+    fn serialize_map(self, _: Option<usize>) -> Result<Self> {
         Ok(self.add(b'm', &[]))
     }
 
-    fn serialize_struct(self, _: &'static str, _: usize) -> Result<Self, Error> {
+    fn serialize_struct(self, _: &str, _: usize) -> Result<Self> {
         self.serialize_map(None)
     }
 
-    fn serialize_struct_variant(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-        _: usize,
-    ) -> Result<Self, Error> {
+    fn serialize_struct_variant(self, _: &str, _: u32, variant: &str, _: usize) -> Result<Self> {
         self.name(variant).serialize_map(None)
     }
 }
@@ -163,12 +144,12 @@ macro_rules! compounds {
             type Ok = ();
             type Error = Error;
 
-            $(fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Result<(), Error> {
+            $(fn $method<T: Serialize + ?Sized>(&mut self, $($name: &str,)? value: &T) -> Result {
                 $(self.name($name);)?
                 value.serialize(&mut **self)
             })+
 
-            fn end(self) -> Result<(), Error> {
+            fn end(self) -> Result {
                 Ok(())
             }
         }

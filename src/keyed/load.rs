@@ -8,8 +8,8 @@ use super::value::{CacheValue, Value};
 use crate::{
     directive::{Class, Directive},
     engine::{
-        Comparer, Declared, Draft, Ending, Engine, Key, Miss, Origin, Outcome, Responder, Role,
-        Served, Tags, Ticket, key_tag,
+        Comparer, Declared, Draft, Engine, Key, Miss, Origin, Outcome, Responder, Role, Served,
+        Tags, Ticket, key_tag,
     },
     error::LoadError,
     observe::{Meter, Reason},
@@ -182,9 +182,7 @@ impl Storing {
             Reason::Unencodable
         });
         let absent = encoded.as_ref().is_ok_and(|encoded| encoded.is_none);
-        let class = directive
-            .class
-            .unwrap_or(if absent { Class::Absent } else { Class::Value });
+        let class = directive.verdict(if absent { Class::Absent } else { Class::Value });
         let draft = encoded.and_then(|encoded| {
             if encoded.bytes.len() > self.max_len {
                 return Err(Reason::TooBig);
@@ -204,9 +202,6 @@ impl Storing {
             };
             Ok(Draft::new(stored, encoded.bytes, terms, None))
         });
-        match draft {
-            Ok(draft) => Outcome::Shareable(draft),
-            Err(reason) => Outcome::Unshared(Ending::unshared(class, reason)),
-        }
+        Outcome::of(draft, class)
     }
 }

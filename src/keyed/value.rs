@@ -51,11 +51,8 @@ impl<T: CacheValue> Value<T> {
     pub fn encode(value: &T) -> Result<Encoded, Error> {
         let digest = digest::of(value)?;
         let mut bytes = digest.to_be_bytes().to_vec();
-        value.serialize(
-            &mut rmp_serde::Serializer::new(&mut bytes)
-                .with_struct_map()
-                .with_human_readable(),
-        )?;
+        let writer = rmp_serde::Serializer::new(&mut bytes).with_struct_map();
+        value.serialize(&mut writer.with_human_readable())?;
         Ok(Encoded {
             bytes: bytes.into(),
             is_none: digest == digest::of(&None::<()>)?,
@@ -66,10 +63,7 @@ impl<T: CacheValue> Value<T> {
     /// that loaded it, so nothing but a warning would show the fault.
     pub fn read_back(encoded: &Encoded) -> Option<Self> {
         static WARNED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-        let (value_type, decoded) = (
-            std::any::type_name::<T>(),
-            Self::decode(encoded.bytes.clone()),
-        );
+        let (value_type, decoded) = (Self::type_name(), Self::decode(encoded.bytes.clone()));
         if decoded.is_none() && WARNED.lock().insert(value_type) {
             tracing::warn!(
                 value_type,

@@ -70,6 +70,7 @@ impl<'a> Pipeline<'a> {
     }
 
     pub fn lookup(self, key: Key, codec: Codec, role: Role, route: &str) -> Arc<Lookup> {
+        self.engine.check(self.policy);
         Arc::new(Lookup {
             engine: self.engine.clone(),
             hash: self.engine.hasher.hash(&key),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::{Bound, Pipeline};
 use crate::{
     engine::{
-        Acquired, Codec, Comparer, Filled, FollowUp, Hit, Key, Lookup, Origin, Payload, Refresh,
-        Role, Selector, Served, Tags, acquire, audit, dry_run,
+        Acquired, Buffers, Codec, Comparer, Filled, FollowUp, Hit, Key, Lookup, Origin, Payload,
+        Refresh, Role, Selector, Served, Tags, acquire, audit, dry_run,
     },
     future::ResponseFuture,
     observe::{Decision, Explanation, Meter, Shed},
@@ -46,6 +46,16 @@ pub(crate) trait Query<C>: Sized {
     #[inline]
     fn respond(&self, stored: &Self::Stored, served: Served) -> Self::Output {
         self.responder()(stored, served)
+    }
+
+    /// Bounds the memory that an answer from `stored` keeps while its client reads it.
+    fn lend(
+        &self,
+        _: &mut Self::Output,
+        _: &Self::Stored,
+        _: &Buffers,
+        _: impl FnOnce() -> Arc<Lookup>,
+    ) {
     }
 
     /// The answer, if a guard says that what it asks for does not exist.
@@ -106,7 +116,7 @@ impl Pipeline<'_> {
     ) -> Begun<Q::Output, Q> {
         if query.role() != Role::Rebuild
             && let Some(hit) = self.hit(key, query.selector())
-            && let Some(answer) = self.answer(&hit, &query)
+            && let Some(answer) = self.answer(&hit, key, &query)
         {
             if let Some(follow_up) = hit.follow_up(self.policy) {
                 self.follow_up(follow_up, &hit, key, query, context);
@@ -154,9 +164,11 @@ impl Pipeline<'_> {
 
     /// `None` if the entry is of no use to this kind of request.
     #[inline(always)]
-    fn answer<C, Q: Query<C>>(self, hit: &Hit, query: &Q) -> Option<Q::Output> {
+    fn answer<C, Q: Query<C>>(self, hit: &Hit, key: &Key, query: &Q) -> Option<Q::Output> {
         let (stored, served) = self.serve(hit, || query.route())?;
         let mut answer = query.respond(stored, served);
+        let lookup = || self.lookup_for(key, query);
+        query.lend(&mut answer, stored, &self.engine.buffers, lookup);
         if query.audience() != Audience::Nobody {
             Q::explain(&mut answer, hit.explanation(), query.audience());
         }
@@ -245,7 +257,7 @@ pub(crate) fn finish<C, Q: Query<C, Output = Result<T, E>>, T, E>(
                 explained(answer, explanation)
             });
         }
-        Acquired::Entry(hit) => match pipeline.answer(&hit, &query) {
+        Acquired::Entry(hit) => match pipeline.answer(&hit, &lookup.key, &query) {
             Some(answer) => {
                 if let Some(follow_up) = hit.follow_up(&lookup.policy) {
                     pipeline.follow_up(follow_up, &hit, &lookup.key, query, context);

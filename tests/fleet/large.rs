@@ -1,9 +1,13 @@
 //! Large values on a link that takes many deadlines to carry one.
 
-use std::pin::pin;
+use std::{convert::Infallible, future::ready, pin::pin};
 
+use bytes::Bytes;
 use futures_util::{FutureExt, future::join_all};
-use tower_cache_aside::Cache;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Empty, Full};
+use tower::{Layer, ServiceExt, service_fn};
+use tower_cache_aside::{Cache, CacheLayer};
 
 use crate::harness::*;
 
@@ -107,6 +111,43 @@ async fn a_herd_of_downloads_does_not_pile_up_in_redis() {
         () = eventually("the downloads have begun", begun) => {}
     }
     assert!(calls_of(&redis, "get").await < 20);
+}
+
+#[tokio::test]
+async fn a_client_that_paused_past_the_budget_gets_the_rest_from_redis() {
+    let (redis, body) = (RedisServer::start().await, Bytes::from(vec![7; 1_000_000]));
+    // It has no budget, no other copy, and next to no patience.
+    let reader = settings(redis.url()).fill_buffers(0).local_capacity(0);
+    let get = async |cache: &Cache, body: Bytes| {
+        let origin =
+            service_fn(move |_| ready(Ok::<_, Infallible>(Response::new(Full::new(body.clone())))));
+        let service = CacheLayer::new(cache, MUTEX).layer(origin);
+        let response = service.oneshot(Request::new(Empty::<Bytes>::new())).await;
+        response.unwrap().into_body()
+    };
+    get(&cache(redis.url()), body.clone())
+        .await
+        .collect()
+        .await
+        .unwrap();
+
+    let reader = reader.body_timeout(ms(1)).build().unwrap();
+    let mut hit = get(&reader, Bytes::new()).await;
+    let mut read = hit
+        .frame()
+        .await
+        .unwrap()
+        .unwrap()
+        .into_data()
+        .unwrap()
+        .to_vec();
+    redis.run(&["CONFIG", "RESETSTAT"]).await;
+    tokio::time::sleep(ms(50)).await;
+    read.extend(hit.collect().await.unwrap().to_bytes());
+
+    assert!(read == body, "{} bytes", read.len());
+    let sent = redis.info("total_net_output_bytes").await.unwrap();
+    assert!(sent.parse::<usize>().unwrap() > body.len());
 }
 
 #[tokio::test]

@@ -187,6 +187,18 @@ async fn a_method_may_be_named_as_protobuf_names_it() {
 }
 
 #[tokio::test]
+async fn a_prefix_reaches_the_methods_of_a_service() {
+    let cache = new_cache();
+    let (client, _) = start(layer(&cache)).await;
+    client.get(7).await;
+    for (prefix, source) in [("/test.Shop", (HIT, 1)), ("/test.Shops", (INVALIDATED, 2))] {
+        let purge = tower_cache_aside::Invalidation::new().prefix(prefix);
+        cache.invalidate(purge).await.unwrap();
+        assert_eq!(client.get(7).await.source(), source, "{prefix}");
+    }
+}
+
+#[tokio::test]
 async fn servers_that_share_a_cache_are_told_apart_by_host_or_partition() {
     type Options = fn(CacheLayer<Grpc>, &str) -> CacheLayer<Grpc>;
     let cases: [(Options, _); 3] = [

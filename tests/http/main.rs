@@ -22,6 +22,7 @@ mod harness;
 mod headers;
 mod invalidation;
 mod keys;
+mod large;
 mod layers;
 mod mixed;
 mod negotiation;

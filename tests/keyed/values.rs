@@ -153,3 +153,15 @@ async fn two_types_on_one_key_are_named_in_a_warning() {
     assert_eq!(warnings.len(), 1);
     assert!(warnings[0].contains(r#"wanted="i16" stored="core::option::Option<i16>""#));
 }
+
+#[tokio::test(start_paused = true)]
+async fn stale_after_without_stale_if_error_is_warned_of_once() {
+    let idle = MUTEX.stale_after(std::time::Duration::ZERO);
+    for (policy, warnings) in [(idle, 1), (idle.stale_if_error(TTL), 0), (MUTEX, 0)] {
+        let (cache, logs) = (Cache::memory(), Logs::capture());
+        for key in ["a", "b"] {
+            cache.get_or_load(key, policy, || ok(1)).await.unwrap();
+        }
+        assert_eq!(logs.lines_with("stale_after").len(), warnings);
+    }
+}

@@ -8,7 +8,11 @@ use super::{
     context::FillContext,
     decide::{Before, Ending, Waiters, decide},
 };
-use crate::engine::entry::{Content, Entry, Kind, Payload, lifetime::Lifetime, tags::Tags};
+use crate::{
+    directive::Class,
+    engine::entry::{Content, Entry, Kind, Payload, lifetime::Lifetime, tags::Tags},
+    observe::Reason,
+};
 
 /// The origin's answer, by whether other callers may have it.
 pub(crate) enum Outcome {
@@ -42,6 +46,12 @@ impl Draft {
 }
 
 impl Outcome {
+    /// Of a result of `class`, from its draft or the reason why it has none.
+    pub fn of(draft: Result<Draft, Reason>, class: Class) -> Self {
+        let unshared = |reason| Self::Unshared(Ending::unshared(class, reason));
+        draft.map_or_else(unshared, Self::Shareable)
+    }
+
     pub fn ending(&self) -> Ending {
         match self {
             Self::Shareable(draft) if draft.terms.0 == Kind::Error => Ending::SharedFailure,

@@ -9,12 +9,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::stream;
-use http_body::{Body, Frame, SizeHint};
-use http_body_util::StreamBody;
+use http_body::{Body, SizeHint};
 
 use crate::{
-    http::body::{BoxError, Collected, ResponseBody},
+    http::body::{BoxError, NextFrame, ResponseBody, Rest, append},
     observe::Reason,
 };
 
@@ -42,9 +40,8 @@ impl RequestBody {
 pub(crate) struct BodyReader<B, C> {
     body: B,
     check: C,
-    data: Collected,
-    /// Trailers or an error, after which nothing follows.
-    interruption: Option<Box<Result<Frame<Bytes>, BoxError>>>,
+    /// The data so far, and the trailers or the error that ended it.
+    read: ResponseBody,
 }
 
 /// All of a body; or why not, and the body as it was.
@@ -56,12 +53,8 @@ where
     C: Fn(&[u8]) -> Result<(), Reason>,
 {
     pub fn new(body: B, check: C) -> Self {
-        Self {
-            body,
-            check,
-            data: Collected::EMPTY,
-            interruption: None,
-        }
+        let read = ResponseBody::default();
+        Self { body, check, read }
     }
 
     /// Reads the body if that takes no waiting.
@@ -84,34 +77,29 @@ where
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Reason>> {
         // A few frames at a time, so that a body which is always ready cannot hog its thread.
         for _ in 0..64 {
-            let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(cx)) else {
-                return Poll::Ready(Ok(()));
-            };
-            let last = match frame.map(Frame::into_data) {
-                Ok(Ok(data)) => {
-                    self.data.push(data);
-                    (self.check)(&self.data)?;
-                    continue;
+            let frame = ready!(Pin::new(&mut self.body).poll_frame(cx).map_err(Into::into));
+            match Rest::split(frame) {
+                Ok(data) => append(&mut self.read.data, data),
+                Err(Rest::Nothing) => return Poll::Ready(Ok(())),
+                Err(end) => {
+                    self.read.rest = end;
+                    return Poll::Ready(Err(Reason::Streaming));
                 }
-                Ok(Err(trailers)) => Ok(trailers),
-                Err(error) => Err(error.into()),
-            };
-            self.interruption = Some(Box::new(last));
-            return Poll::Ready(Err(Reason::Streaming));
+            }
+            (self.check)(&self.read.data)?;
         }
         cx.waker().wake_by_ref();
         Poll::Pending
     }
 
-    fn finish(self, ended: Result<(), Reason>) -> WholeBody {
+    fn finish(mut self, ended: Result<(), Reason>) -> WholeBody {
         let Err(reason) = ended else {
-            return Ok(self.data.into_bytes());
+            return Ok(self.read.data);
         };
-        let rest = match self.interruption {
-            Some(last) => ResponseBody::stream(StreamBody::new(stream::iter([*last]))),
-            None => ResponseBody::stream(self.body),
-        };
-        Err((reason, RequestBody(rest.after(self.data.into_bytes()))))
+        if let Rest::Nothing = self.read.rest {
+            self.read.rest = ResponseBody::stream(self.body).rest;
+        }
+        Err((reason, RequestBody(self.read)))
     }
 }
 
@@ -119,10 +107,7 @@ impl Body for RequestBody {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
         Pin::new(&mut self.0).poll_frame(cx)
     }
 

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header
 
 use super::{key::Cacheable, options::RequestHead};
 use crate::{
-    engine::{Comparer, Origin, Role, Selector, Served, Tags},
+    engine::{Buffers, Comparer, Lookup, Origin, Role, Selector, Served, Tags},
     error::Overloaded,
     http::{
         HttpProtocol, InnerService, ResponseBody, cache_status, explain,
@@ -80,6 +80,24 @@ where
     #[inline]
     fn respond(&self, stored: &Stored, served: Served) -> Self::Output {
         Ok(respond(stored, served, self.is_head(), self.conditions()))
+    }
+
+    #[inline]
+    fn lend(
+        &self,
+        answer: &mut Self::Output,
+        stored: &Stored,
+        buffers: &Buffers,
+        lookup: impl FnOnce() -> Arc<Lookup>,
+    ) {
+        if let Ok(response) = answer
+            && stored.is_large()
+        {
+            let (head_only, conditions) = (self.is_head(), self.conditions().cloned());
+            let again =
+                move |it: &Stored, served| respond(it, served, head_only, conditions.as_ref());
+            stored.lend(response, buffers, lookup, again);
+        }
     }
 
     fn rejection(&self, bound: &Arc<Bound<S, P>>, meter: &Meter) -> Option<Self::Output> {

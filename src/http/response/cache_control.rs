@@ -30,12 +30,12 @@ pub(crate) struct CacheControl {
 
 impl CacheControl {
     pub fn parse(headers: &HeaderMap) -> Self {
-        Self::read(fields::list(headers, CACHE_CONTROL).flat_map(directives))
+        Self::of_field(headers, &CACHE_CONTROL)
     }
 
-    /// Whether any line of the field says `private`, however broken the rest is.
-    pub fn is_private(headers: &HeaderMap, name: &HeaderName) -> bool {
-        Self::read(fields::list(headers, name).flat_map(directives)).private
+    /// Whatever can be read in the field, however broken the rest is.
+    pub fn of_field(headers: &HeaderMap, name: &HeaderName) -> Self {
+        Self::read(fields::list(headers, name).flat_map(directives))
     }
 
     /// With `Expires` in place of a missing `max-age`. If `strict`, a lifetime counts as zero
@@ -162,10 +162,8 @@ fn take_while<'a>(text: &mut &'a [u8], wanted: impl Fn(u8) -> bool) -> &'a [u8] 
 
 /// How long a cache nearer to the origin has held the response.
 pub(crate) fn age(headers: &HeaderMap) -> Duration {
-    fields::list(headers, AGE)
-        .next()
-        .and_then(fields::seconds)
-        .unwrap_or_default()
+    let first = fields::list(headers, AGE).next();
+    first.and_then(fields::seconds).unwrap_or_default()
 }
 
 /// Counted from the response's own `Date`, so that both times come from one clock.
@@ -175,9 +173,6 @@ fn expires_in(headers: &HeaderMap, strict: bool) -> Option<Duration> {
     let counts = !strict || (second.is_none() && date::is_legal(first));
     let expires = date::get(headers, EXPIRES).filter(|_| counts);
     let sent = date::get(headers, DATE).unwrap_or_else(SystemTime::now);
-    Some(
-        expires
-            .and_then(|expires| expires.duration_since(sent).ok())
-            .unwrap_or_default(),
-    )
+    let left = expires.unwrap_or(sent).duration_since(sent);
+    Some(left.unwrap_or_default())
 }

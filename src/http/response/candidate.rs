@@ -8,11 +8,7 @@ use http::{
     response::Parts,
 };
 
-use super::{
-    cache_control::CacheControl,
-    protocol::{Certainty, Protocol},
-    revalidation, storable,
-};
+use super::{cache_control::CacheControl, protocol::Protocol, revalidation, storable};
 use crate::{
     directive::{Class, Directive},
     engine::{Declared, Draft, Kind, Lifetime, Payload, Ticket},
@@ -27,7 +23,6 @@ pub(crate) struct Candidate<'a, P> {
     protocol: &'a P,
     pub head: Parts,
     pub class: Class,
-    certainty: Certainty,
     directive: Directive,
     control: CacheControl,
     renewal: Renewal,
@@ -46,25 +41,18 @@ pub(crate) struct Renewal {
 
 impl<'a, P: Protocol> Candidate<'a, P> {
     pub fn new(head: Parts, protocol: &'a P, mut renewal: Renewal, ticket: &mut Ticket) -> Self {
-        let mut directive = head
-            .extensions
-            .get::<Directive>()
-            .cloned()
-            .unwrap_or_default();
+        let mut directive: Directive = head.extensions.get().cloned().unwrap_or_default();
         storable::add_tags(ticket.tags(), &head.headers);
         ticket.collect(&mut directive);
         if !revalidation::has_validator(&head) {
             renewal.retention = Duration::ZERO;
         }
-        let (class, certainty) = protocol.class_at_head(&head, &directive);
+        let can_revalidate = !renewal.retention.is_zero();
         let mut candidate = Self {
             protocol,
-            control: protocol
-                .rules()
-                .control(&head, !renewal.retention.is_zero()),
+            control: protocol.rules().control(&head, can_revalidate),
+            class: protocol.class_at_head(&head, &directive),
             head,
-            class,
-            certainty,
             directive,
             renewal,
             etag: None,
@@ -89,7 +77,7 @@ impl<'a, P: Protocol> Candidate<'a, P> {
         storable::check_shareable(&self.head.headers, &self.control, per_user)?;
         storable::vary(&self.head.headers)?;
         ticket.tags().check()?;
-        if self.certainty == Certainty::Final {
+        if self.directive.class == Some(Class::Skipped) || !self.protocol.awaits_body(&self.head) {
             self.terms(ticket)?;
         }
         // Else the server would date each hit anew, and caches downstream would misjudge its age.
@@ -131,9 +119,10 @@ impl<'a, P: Protocol> Candidate<'a, P> {
     ) -> Result<Draft, Reason> {
         // Before the classifier, what the body's stream applied; and after it, the classifier's tags.
         ticket.collect(&mut self.directive);
+        let (head, directive) = (&self.head, &mut self.directive);
         self.class = self
             .protocol
-            .class_at_end(&self.head, body, trailers, &mut self.directive)?;
+            .class_at_end(head, body, trailers, directive)?;
         self.spare_stale_value(ticket);
         if let Some(trailers) = trailers {
             let per_user = self.protocol.common().is_per_user();
@@ -153,10 +142,8 @@ impl<'a, P: Protocol> Candidate<'a, P> {
             directed_ttl: self.directed_ttl().is_some(),
         };
         // Decoded from its encoding, so that every tier serves the very same response.
-        let Parts {
-            status, headers, ..
-        } = &self.head;
-        let payload = Stored::encode(*status, headers, body, trailers, flags);
+        let headers = &self.head.headers;
+        let payload = Stored::encode(self.head.status, headers, body, trailers, flags);
         let stored = Stored::decode(payload.clone()).ok_or(Reason::Unencodable)?;
         Ok(Draft::new(stored, payload, terms, storable::vary(headers)?))
     }

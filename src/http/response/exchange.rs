@@ -23,7 +23,7 @@ use crate::{
     fields,
     http::{InnerService, ResponseBody, cache_status, stored::conditional},
     observe::Reason,
-    pipeline::{Binding, Bound},
+    pipeline::Bound,
 };
 
 pub(crate) struct Exchange<S, P, B> {
@@ -40,15 +40,10 @@ where
     type Output = Result<Response<ResponseBody>, S::Error>;
 
     async fn call(mut self, mut ticket: Box<Ticket>, responder: Responder<Self::Output>) {
-        let Binding {
-            engine,
-            policy,
-            protocol,
-            ..
-        } = &*self.bound.binding;
+        let (binding, protocol) = (&self.bound.binding, &self.bound.binding.protocol);
         let mut renewal = Renewal {
             retention: match revalidation::can_be_conditional(self.request.method()) {
-                true => protocol.rules().retention(policy),
+                true => protocol.rules().retention(&binding.policy),
                 false => Duration::ZERO,
             },
             directed_ttl: None,
@@ -83,16 +78,13 @@ where
         let is_partial = is_head || storable::is_partial(head.status);
         if !ticket.is_kept() || (ticket.is_dry_run() && is_partial) {
             // A fill around this one still needs its tags, and a stale value may stand in for it.
-            let Candidate { head, class, .. } =
-                Candidate::new(head, protocol, renewal, &mut ticket);
-            let failed = Ending::unshared(class, Reason::Status).is_failure();
-            return caller.answer(Response::from_parts(head, body), None, failed);
+            let candidate = Candidate::new(head, protocol, renewal, &mut ticket);
+            let failed = Ending::unshared(candidate.class, Reason::Status).is_failure();
+            return caller.answer(Response::from_parts(candidate.head, body), None, failed);
         }
-        protocol
-            .rules()
-            .correct_age(&mut head.headers, began.elapsed());
+        (protocol.rules()).correct_age(&mut head.headers, began.elapsed());
         let candidate = Candidate::new(head, protocol, renewal, &mut ticket);
-        keep(candidate, body, engine, ticket, caller).await;
+        keep(candidate, body, &binding.engine, ticket, caller).await;
     }
 }
 
@@ -131,17 +123,12 @@ async fn keep<P: Protocol, E>(
     caller: Caller<E>,
 ) {
     if let Err(reason) = candidate.admit_head(&mut ticket) {
-        let ending = Ending::unshared(candidate.class, reason);
-        ticket.complete(Outcome::Unshared(ending)).await;
-        let response = Response::from_parts(candidate.head, body);
-        return caller.answer(response, Some(reason), ending.is_failure());
+        let (unstored, failed) = complete(ticket, Err(reason), candidate.class).await;
+        return caller.answer(Response::from_parts(candidate.head, body), unstored, failed);
     }
 
-    let content_length = candidate
-        .head
-        .headers
-        .get(CONTENT_LENGTH)
-        .and_then(|length| fields::number(length.as_bytes()));
+    let content_length = candidate.head.headers.get(CONTENT_LENGTH);
+    let content_length = content_length.and_then(|length| fields::number(length.as_bytes()));
     let hinted = body.size_hint().exact();
     // Most bodies are small and in memory, and need no relay to their caller.
     let whole = body.peek_whole(engine.settings.max_body.min(Buffers::ALLOWANCE));
@@ -180,7 +167,7 @@ async fn relay<P: Protocol, E>(
         }
     };
     let draft = match read(&mut tee, &mut ticket, is_error, engine, pause).await {
-        Ok(()) => candidate.draft(&tee.data, tee.trailers.as_ref(), &mut ticket),
+        Ok(()) => candidate.draft(&tee.data, tee.trailers(), &mut ticket),
         Err(Stop::Unstorable(reason)) => Err(reason),
         Err(Stop::Failed(reason)) => {
             candidate.class = Class::Failed;
@@ -198,13 +185,8 @@ fn complete(
     draft: Result<Draft, Reason>,
     class: Class,
 ) -> impl Future<Output = (Option<Reason>, bool)> {
-    let (outcome, unstored) = match draft {
-        Ok(draft) => (Outcome::Shareable(draft), None),
-        Err(reason) => (
-            Outcome::Unshared(Ending::unshared(class, reason)),
-            Some(reason),
-        ),
-    };
+    let unstored = draft.as_ref().err().copied();
+    let outcome = Outcome::of(draft, class);
     let failed = outcome.ending().is_failure();
     let unstored = unstored.or(failed.then_some(Reason::Status));
     ticket.complete(outcome).map(move |()| (unstored, failed))
@@ -233,7 +215,6 @@ async fn read(
         true => Stop::Failed(Reason::Streaming),
         false => Stop::Unstorable(Reason::Streaming),
     };
-    timeout(ticket.time_left(), tee.read(pause))
-        .await
-        .unwrap_or(Err(timed_out))
+    let read = timeout(ticket.time_left(), tee.read(pause)).await;
+    read.unwrap_or(Err(timed_out))
 }

@@ -27,8 +27,10 @@ pub(crate) trait Protocol: Send + Sync + 'static {
     /// Names in a response's `Vary` the request headers that the layer itself has chosen by.
     fn add_vary(&self, _response: &mut HeaderMap) {}
 
-    /// What the head says, and whether the rest of the response can change that.
-    fn class_at_head(&self, head: &Parts, directive: &Directive) -> (Class, Certainty);
+    fn class_at_head(&self, head: &Parts, directive: &Directive) -> Class;
+
+    /// Whether the rest of the response can change what its head says.
+    fn awaits_body(&self, head: &Parts) -> bool;
 
     /// What the whole response says. May add to the handler's directive.
     fn class_at_end(
@@ -38,12 +40,6 @@ pub(crate) trait Protocol: Send + Sync + 'static {
         trailers: Option<&HeaderMap>,
         directive: &mut Directive,
     ) -> Result<Class, Reason>;
-}
-
-#[derive(PartialEq, Eq)]
-pub(crate) enum Certainty {
-    Final,
-    Tentative,
 }
 
 impl<P: HttpProtocol> Protocol for P {
@@ -67,22 +63,15 @@ impl<P: HttpProtocol> Protocol for P {
         }
     }
 
-    fn class_at_head(&self, head: &Parts, directive: &Directive) -> (Class, Certainty) {
-        if storable::is_partial(head.status) {
-            return (Class::Particular, Certainty::Final);
+    fn class_at_head(&self, head: &Parts, directive: &Directive) -> Class {
+        match storable::is_partial(head.status) {
+            true => Class::Particular,
+            false => directive.verdict(self.rules().class(head, self.common().is_per_user())),
         }
-        let classified_later =
-            self.http().classifier.is_some() && directive.class != Some(Class::Skipped);
-        let by_status = self.rules().class(head, self.common().is_per_user());
-        let class = directive.verdict(by_status);
-        (
-            class,
-            if classified_later {
-                Certainty::Tentative
-            } else {
-                Certainty::Final
-            },
-        )
+    }
+
+    fn awaits_body(&self, head: &Parts) -> bool {
+        self.http().classifier.is_some() && !storable::is_partial(head.status)
     }
 
     fn class_at_end(
@@ -95,6 +84,6 @@ impl<P: HttpProtocol> Protocol for P {
         if let Some(classifier) = &self.http().classifier {
             *directive = std::mem::take(directive).or(classifier(head, body));
         }
-        Ok(self.class_at_head(head, directive).0)
+        Ok(self.class_at_head(head, directive))
     }
 }

@@ -44,7 +44,7 @@ impl Rules {
         let (headers, strict) = (&head.headers, self.rfc9111);
         let mut control = CacheControl::of_response(headers, strict);
         let targeted = |name| CacheControl::targeted(headers, name, strict);
-        let is_private = |name| !strict && CacheControl::is_private(headers, name);
+        let is_private = |name| !strict && CacheControl::of_field(headers, name).private;
         match self.targeted.iter().find_map(targeted) {
             // A blanket header from a middleware must not share a page that is for one user.
             Some(mut targeted) => {

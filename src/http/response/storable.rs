@@ -28,11 +28,7 @@ pub(crate) fn class(status: StatusCode) -> Class {
 
 /// Whether the status says that this is not the whole resource, which no directive can overrule.
 pub(crate) fn is_partial(status: StatusCode) -> bool {
-    status.is_informational()
-        || matches!(
-            status,
-            StatusCode::PARTIAL_CONTENT | StatusCode::NOT_MODIFIED
-        )
+    matches!(status.as_u16(), 100..=199 | 206 | 304)
 }
 
 /// Refuses headers or trailers that are meant for one caller.
@@ -41,20 +37,16 @@ pub(crate) fn check_shareable(
     control: &CacheControl,
     per_user: bool,
 ) -> Result<(), Reason> {
+    let is_stream = fields.get_all(CONTENT_TYPE).iter().any(is_endless);
     let refusals = [
         (fields.contains_key(SET_COOKIE), Reason::SetCookie),
         (control.no_store, Reason::NoStore),
         (control.no_cache, Reason::NoCache),
         (control.private && !per_user, Reason::Private),
-        (
-            fields.get_all(CONTENT_TYPE).iter().any(is_endless),
-            Reason::Streaming,
-        ),
+        (is_stream, Reason::Streaming),
     ];
-    refusals
-        .into_iter()
-        .find(|&(applies, _)| applies)
-        .map_or(Ok(()), |(_, reason)| Err(reason))
+    let refusal = refusals.into_iter().find(|&(applies, _)| applies);
+    refusal.map_or(Ok(()), |(_, reason)| Err(reason))
 }
 
 fn is_endless(content_type: &HeaderValue) -> bool {
@@ -68,15 +60,9 @@ fn is_endless(content_type: &HeaderValue) -> bool {
 pub(crate) fn vary(headers: &HeaderMap) -> Result<Option<Box<str>>, Reason> {
     let names =
         fields::list(headers, VARY).flat_map(|member| fields::members(fields::unquoted(member)));
-    let name = |name| {
-        HeaderName::from_bytes(name)
-            .ok()
-            .filter(|name| name != "*")
-            .ok_or(Reason::Vary)
-    };
-    let names = names.map(name).collect::<Result<Vec<_>, _>>()?;
-    let mut names: Vec<_> = names.iter().map(HeaderName::as_str).collect();
-    names.sort_unstable();
+    let name = |name| HeaderName::from_bytes(name).ok().filter(|name| name != "*");
+    let mut names: Vec<_> = names.map(name).collect::<Option<_>>().ok_or(Reason::Vary)?;
+    names.sort_unstable_by(|one, other| one.as_str().cmp(other.as_str()));
     names.dedup();
     Ok((!names.is_empty()).then(|| names.join(",").into()))
 }

@@ -13,7 +13,7 @@ use std::{
 
 use bytes::Bytes;
 use http::HeaderMap;
-use http_body::{Body, Frame, SizeHint};
+use http_body::{Body, Frame};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::{Instant, timeout},
@@ -21,7 +21,7 @@ use tokio::{
 
 use crate::{
     engine::{Engine, Presence, Reservation},
-    http::body::{BoxError, Collected, ResponseBody},
+    http::body::{BoxError, NextFrame, ResponseBody, Rest, append},
     observe::Reason,
 };
 
@@ -34,12 +34,10 @@ pub(crate) struct Tee<'a> {
     source: ResponseBody,
     /// The length at which the caller's client takes the body for complete.
     expected: Option<u64>,
-    pub data: Collected,
-    pub trailers: Option<HeaderMap>,
+    pub data: Bytes,
     reservation: Reservation,
     /// What was read last, and not yet sent to the caller.
-    unsent: Option<Result<Bytes, BoxError>>,
-    ended: bool,
+    unsent: Option<Bytes>,
     /// Whether nobody but the caller waits for it any more.
     lingers: bool,
     /// Each frame in it holds a part of the budget, or else `own_room`.
@@ -63,7 +61,6 @@ pub(crate) enum Stop {
 
 enum Piece {
     Data(Bytes, Option<OwnedSemaphorePermit>),
-    Error(BoxError),
     Rest(ResponseBody),
 }
 
@@ -76,22 +73,19 @@ impl<'a> Tee<'a> {
         engine: &'a Engine,
     ) -> (Self, Relayed) {
         let (caller, pieces) = mpsc::unbounded_channel();
-        let ended = source.is_end_stream();
         let body = Relayed {
             pieces,
-            rest: ended.then(ResponseBody::default),
-            left: hinted,
+            rest: source.is_end_stream().then(ResponseBody::default),
+            len: hinted,
             _presence: None,
         };
         let tee = Self {
             engine,
             source,
             expected: content_length.or(hinted),
-            data: Collected::EMPTY,
-            trailers: None,
+            data: Bytes::new(),
             reservation: Reservation::default(),
             unsent: None,
-            ended,
             lingers: false,
             caller,
             own_room: Arc::new(Semaphore::new(1)),
@@ -102,6 +96,13 @@ impl<'a> Tee<'a> {
 
     pub fn has_known_length(&self) -> bool {
         self.expected.is_some()
+    }
+
+    pub fn trailers(&self) -> Option<&HeaderMap> {
+        match &self.source.rest {
+            Rest::Trailers(trailers) => Some(trailers),
+            _ => None,
+        }
     }
 
     /// Goes on without waiters, as long as that takes no memory that other fills need.
@@ -119,75 +120,63 @@ impl<'a> Tee<'a> {
         if self.expected > Some(self.engine.settings.max_body as u64) {
             return Err(Stop::Unstorable(Reason::TooBig));
         }
-        while !self.ended {
+        while !self.source.is_end_stream() {
             // The last byte is held back until the entry is stored, so that the caller's next
             // request finds it.
             let is_whole = self.expected == Some(self.data.len() as u64);
             if !is_whole {
                 self.relay(&mut pause).await?;
             }
-            let frame = poll_fn(|cx| {
-                let frame = Pin::new(&mut self.source).poll_frame(cx);
-                if frame.is_pending() && !is_whole {
+            let data = poll_fn(|cx| {
+                let data = self.source.poll_data(cx);
+                if data.is_pending() && !is_whole {
                     pause(Pause::ForOrigin);
                 }
-                frame
+                data
             });
-            let frame = frame.await;
-            self.take(frame)?;
+            match data.await {
+                Some(data) if data.is_empty() => {}
+                Some(data) => self.take(data)?,
+                None => break,
+            }
             tokio::task::consume_budget().await;
         }
-        match self.expected {
-            Some(expected) if expected != self.data.len() as u64 => Err(Stop::Failed(Reason::Torn)),
-            _ => Ok(()),
+        let is_cut = self
+            .expected
+            .is_some_and(|len| len != self.data.len() as u64);
+        match is_cut || matches!(self.source.rest, Rest::Error(_)) {
+            true => Err(Stop::Failed(Reason::Torn)),
+            false => Ok(()),
         }
     }
 
-    fn take(&mut self, frame: Option<Result<Frame<Bytes>, BoxError>>) -> Result<(), Stop> {
-        match frame.map(|frame| frame.map(Frame::into_data)) {
-            Some(Ok(Ok(data))) if data.is_empty() => {}
-            Some(Ok(Ok(data))) => {
-                let (len, buffers) = (self.data.len() + data.len(), &self.engine.buffers);
-                self.send(None);
-                self.unsent = Some(Ok(data.clone()));
-                if len > self.engine.settings.max_body {
-                    return Err(Stop::Unstorable(Reason::TooBig));
-                }
-                if (self.lingers && !buffers.has_room_to_spare())
-                    || !buffers.cover(&mut self.reservation, len)
-                {
-                    return Err(NO_ROOM);
-                }
-                self.data.push(data);
-            }
-            Some(Ok(Err(frame))) => {
-                (self.trailers, self.ended) = (frame.into_trailers().ok(), true)
-            }
-            Some(Err(error)) => {
-                self.send(None);
-                self.unsent = Some(Err(error));
-                return Err(Stop::Failed(Reason::Torn));
-            }
-            None => self.ended = true,
+    fn take(&mut self, data: Bytes) -> Result<(), Stop> {
+        let (len, buffers) = (self.data.len() + data.len(), &self.engine.buffers);
+        self.send(None);
+        self.unsent = Some(data.clone());
+        if len > self.engine.settings.max_body {
+            return Err(Stop::Unstorable(Reason::TooBig));
         }
+        let may_grow = !self.lingers || buffers.has_room_to_spare();
+        if !(may_grow && buffers.cover(&mut self.reservation, len)) {
+            return Err(NO_ROOM);
+        }
+        append(&mut self.data, data);
         Ok(())
     }
 
     /// Sends the caller the last frame, once there is room for it.
     async fn relay(&mut self, pause: &mut impl FnMut(Pause)) -> Result<(), Stop> {
-        let Some(Ok(data)) = &self.unsent else {
+        let Some(data) = &self.unsent else {
             return Ok(());
         };
-        let own_room = self.own_room.clone();
-        let room = own_room.clone().try_acquire_owned().ok();
+        let room = self.own_room.clone().try_acquire_owned().ok();
         let mut room = room.or_else(|| self.engine.buffers.read_ahead(data.len() + FRAME_OVERHEAD));
         if room.is_none() {
             pause(Pause::ForClient);
             let began = Instant::now();
-            room = timeout(self.patience, own_room.acquire_owned())
-                .await
-                .map_err(|_| NO_ROOM)?
-                .ok();
+            let freed = timeout(self.patience, self.own_room.clone().acquire_owned());
+            room = freed.await.map_err(|_| NO_ROOM)?.ok();
             self.patience = self.patience.saturating_sub(began.elapsed());
         }
         self.send(room);
@@ -197,20 +186,14 @@ impl<'a> Tee<'a> {
     fn send(&mut self, room: Option<OwnedSemaphorePermit>) {
         if let Some(unsent) = self.unsent.take() {
             // The caller may have hung up.
-            let _ = self
-                .caller
-                .send(unsent.map_or_else(Piece::Error, |data| Piece::Data(data, room)));
+            let _ = self.caller.send(Piece::Data(unsent, room));
         }
     }
 
     /// Hands the caller all the rest. What is unread streams at the caller's own pace.
     pub fn release(mut self) {
         self.send(None);
-        let rest = match self.ended {
-            true => ResponseBody::whole(Bytes::new(), self.trailers.map(Box::new)),
-            false => self.source,
-        };
-        let _ = self.caller.send(Piece::Rest(rest));
+        let _ = self.caller.send(Piece::Rest(self.source));
     }
 }
 
@@ -218,15 +201,15 @@ impl<'a> Tee<'a> {
 pub(crate) struct Relayed {
     pieces: mpsc::UnboundedReceiver<Piece>,
     rest: Option<ResponseBody>,
-    /// The bytes still to come, if the origin said.
-    left: Option<u64>,
+    /// Its length, if the origin said.
+    len: Option<u64>,
     _presence: Option<Presence>,
 }
 
 impl Relayed {
     /// Tells the fill that its caller is still there, until the body is dropped.
     pub fn attended_by(self, _presence: Option<Presence>) -> ResponseBody {
-        ResponseBody::stream(Self { _presence, ..self })
+        ResponseBody::sized(self.len, Self { _presence, ..self })
     }
 }
 
@@ -234,40 +217,18 @@ impl Body for Relayed {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let this = self.get_mut();
-        loop {
-            if let Some(rest) = &mut this.rest {
-                return Pin::new(rest).poll_frame(cx);
-            }
-            let error = match ready!(this.pieces.poll_recv(cx)) {
-                Some(Piece::Data(data, _room)) => {
-                    this.left = this.left.map(|left| left.saturating_sub(data.len() as u64));
-                    return Poll::Ready(Some(Ok(Frame::data(data))));
-                }
-                Some(Piece::Rest(rest)) => {
-                    this.rest = Some(rest);
-                    continue;
-                }
-                Some(Piece::Error(error)) => error,
-                None => "the response body panicked, or its runtime was shut down".into(),
-            };
-            this.rest = Some(ResponseBody::default());
-            return Poll::Ready(Some(Err(error)));
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
+        if let Some(rest) = &mut self.rest {
+            return Pin::new(rest).poll_frame(cx);
+        }
+        let piece = ready!(self.pieces.poll_recv(cx));
+        match piece.ok_or("the response body panicked, or its runtime was shut down")? {
+            Piece::Data(data, _room) => Poll::Ready(Some(Ok(Frame::data(data)))),
+            Piece::Rest(rest) => Pin::new(self.rest.insert(rest)).poll_frame(cx),
         }
     }
 
     fn is_end_stream(&self) -> bool {
         self.rest.as_ref().is_some_and(Body::is_end_stream)
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        match &self.rest {
-            Some(rest) => rest.size_hint(),
-            None => self.left.map(SizeHint::with_exact).unwrap_or_default(),
-        }
     }
 }

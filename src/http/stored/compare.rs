@@ -43,33 +43,26 @@ const INCIDENTAL_PARTS: [&str; 13] = [
 /// `ignored` are the fields that the user has added to the incidental ones.
 pub(crate) fn comparer(route: Option<&str>, ignored: Arc<[HeaderName]>) -> Comparer {
     Comparer::new(route, move |stored: &Stored, fresh| {
-        let (ours, theirs) = (stored.fields(), fresh.fields());
-        let code =
-            |fields: &[HeaderMap]| fields.iter().find_map(|it| it.get("grpc-status").cloned());
-        if stored.status() != fresh.status() || code(&ours) != code(&theirs) {
-            Some(Difference::Status)
-        } else if stored.body != fresh.body {
-            Some(Difference::Body)
-        } else {
-            (ours.iter().zip(&theirs))
-                .find_map(|(ours, theirs)| differing_field(ours, theirs, &ignored))
+        let [ours, theirs] = [stored, fresh].map(|it| {
+            let maps = it.fields.build();
+            [maps.headers, *maps.trailers.unwrap_or_default()]
+        });
+        let code = |maps: &[HeaderMap]| maps.iter().find_map(|it| it.get("grpc-status").cloned());
+        if stored.status != fresh.status || code(&ours) != code(&theirs) {
+            return Some(Difference::Status);
         }
+        if stored.body != fresh.body {
+            return Some(Difference::Body);
+        }
+        ours.iter().zip(&theirs).find_map(|(ours, theirs)| {
+            let names = ours.keys().chain(theirs.keys());
+            let mut differing = names.filter(|&name| ours.get_all(name) != theirs.get_all(name));
+            let name = differing.find(|it| !is_incidental(it.as_str()) && !ignored.contains(it))?;
+            Some(Difference::Field(name.as_str().into()))
+        })
     })
 }
 
-fn differing_field(
-    ours: &HeaderMap,
-    theirs: &HeaderMap,
-    ignored: &[HeaderName],
-) -> Option<Difference> {
-    let counts = |name: &HeaderName| {
-        !(INCIDENTAL.contains(&name.as_str())
-            || INCIDENTAL_PARTS
-                .iter()
-                .any(|part| name.as_str().contains(part))
-            || ignored.contains(name))
-    };
-    let mut names = ours.keys().chain(theirs.keys());
-    let name = names.find(|&name| ours.get_all(name) != theirs.get_all(name) && counts(name))?;
-    Some(Difference::Field(name.as_str().into()))
+fn is_incidental(name: &str) -> bool {
+    INCIDENTAL.contains(&name) || INCIDENTAL_PARTS.iter().any(|part| name.contains(part))
 }

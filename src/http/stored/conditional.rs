@@ -17,10 +17,8 @@ use crate::{
 /// A fill must bring the whole response, whatever its own caller has already.
 pub(crate) fn take_conditions(request: &mut HeaderMap) -> Option<HeaderMap> {
     let names = [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE];
-    let conditions = names
-        .iter()
-        .any(|name| request.contains_key(name))
-        .then(|| request.clone())?;
+    let has_any = names.iter().any(|name| request.contains_key(name));
+    let conditions = has_any.then(|| request.clone())?;
     for name in names {
         request.remove(name);
     }
@@ -32,14 +30,9 @@ pub(crate) fn apply(request: &HeaderMap, response: &mut Response<ResponseBody>) 
     if response.status().is_success() && is_unmodified(request, response.headers()) {
         *response.status_mut() = StatusCode::NOT_MODIFIED;
         *response.body_mut() = ResponseBody::default();
-        for name in [
-            CONTENT_LENGTH,
-            CONTENT_TYPE,
-            CONTENT_ENCODING,
-            CONTENT_LANGUAGE,
-            TRAILER,
-            TRANSFER_ENCODING,
-        ] {
+        let framing = [CONTENT_LENGTH, TRAILER, TRANSFER_ENCODING];
+        let content = [CONTENT_TYPE, CONTENT_ENCODING, CONTENT_LANGUAGE];
+        for name in framing.iter().chain(&content) {
             response.headers_mut().remove(name);
         }
     }
@@ -59,9 +52,7 @@ fn is_unmodified(request: &HeaderMap, response: &HeaderMap) -> bool {
 
 /// A strong entity tag that is the same for the same body, in every process and release.
 pub(crate) fn etag_of(body: &[u8]) -> Option<HeaderValue> {
-    format!("\"{}\"", &blake3::hash(body).to_hex()[..32])
-        .try_into()
-        .ok()
+    HeaderValue::try_from(format!("\"{}\"", &blake3::hash(body).to_hex()[..32])).ok()
 }
 
 pub(crate) fn is_weak_match(etag: &HeaderValue, other: &HeaderValue) -> bool {

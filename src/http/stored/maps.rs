@@ -12,8 +12,10 @@ use std::sync::{
 use bytes::{Buf, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
+use super::large::LARGE;
 use crate::{
     engine::{Source, counted},
+    fields,
     http::cache_status::{self, CACHE_STATUS},
 };
 
@@ -24,7 +26,7 @@ const OFTEN: u8 = 32;
 /// A map's slot, its index, and a name of its own.
 const PER_FIELD: usize = 120;
 /// Fewer than a map can hold.
-const MAX_FIELDS: usize = 1 << 14;
+const MAX_FIELDS: u32 = 1 << 14;
 
 static USED: AtomicUsize = AtomicUsize::new(0);
 
@@ -59,51 +61,44 @@ pub(super) struct EncodedFields {
 /// Maps with their share of the budget.
 struct Kept(Maps, usize);
 
-struct Field<'a> {
-    sensitive: bool,
-    name: &'a [u8],
-    value: &'a [u8],
-}
-
-/// Takes one list of fields off `input`, and gives its length.
-fn read_list<'a>(input: &mut &'a [u8], mut each: impl FnMut(Field<'a>)) -> Option<usize> {
-    let count = Some(input.try_get_u32().ok()? as usize).filter(|&count| count <= MAX_FIELDS)?;
+/// Takes one list of fields off `input`. `each` gets a name, a value, and whether that is sensitive.
+fn read_list(input: &mut &[u8], mut each: impl FnMut(&[u8], &[u8], bool)) -> Option<()> {
+    let count = input.try_get_u32().ok().filter(|&it| it <= MAX_FIELDS)?;
     for _ in 0..count {
-        let sensitive = input.try_get_u8().ok()? != 0;
-        let (name, value) = (counted(input, 1)?, counted(input, 1)?);
-        each(Field {
-            sensitive,
-            name,
-            value,
-        });
+        let is_sensitive = input.try_get_u8().ok()? != 0;
+        each(counted(input, 1)?, counted(input, 1)?, is_sensitive);
     }
-    Some(count)
+    Some(())
 }
 
 impl EncodedFields {
-    /// Takes the fields off the start of `bytes`. Also gives the first `Age` line among the headers.
+    /// Takes the fields off the start of `bytes`. Also gives the seconds in their `Age`.
     pub fn split_off(
         bytes: &mut Bytes,
         has_trailers: bool,
         shows_age: bool,
-    ) -> Option<(Self, Option<Bytes>)> {
+    ) -> Option<(Self, u64)> {
         let (input, mut age) = (&mut &bytes[..], None);
-        read_list(input, |field| {
-            if field.name == b"age" {
-                age.get_or_insert_with(|| bytes.slice_ref(field.value));
+        read_list(input, |name, value, _| {
+            if name == b"age" {
+                age.get_or_insert_with(|| fields::members(value).next().and_then(fields::number));
             }
         })?;
         if has_trailers {
-            read_list(input, drop)?;
+            read_list(input, |_, _, _| {})?;
         }
-        let len = bytes.len() - input.len();
+        let mut own = bytes.split_to(bytes.len() - input.len());
+        // A connection may keep a header's value for long, and with it the buffer that it is in.
+        if bytes.len() > LARGE {
+            own = Bytes::copy_from_slice(&own);
+        }
         let fields = Self {
-            bytes: bytes.split_to(len),
+            bytes: own,
             shows_age,
             hits: AtomicU8::new(0),
             kept: OnceLock::new(),
         };
-        Some((fields, age))
+        Some((fields, age.flatten().unwrap_or(0)))
     }
 
     #[inline]
@@ -121,8 +116,8 @@ impl EncodedFields {
         // An entry that was only just read from the store may never be used again.
         if source != Source::Shared || hits > 1 {
             let limit = if hits < OFTEN { BUDGET / 2 } else { BUDGET };
-            let size = PER_FIELD
-                * (2 + maps.headers.len() + maps.trailers.as_ref().map_or(0, |it| it.len()));
+            let trailers = maps.trailers.as_deref().map_or(0, HeaderMap::len);
+            let size = PER_FIELD * (2 + maps.headers.len() + trailers);
             let take = |used: usize| Some(used + size).filter(|&used| used <= limit);
             if USED.fetch_update(Relaxed, Relaxed, take).is_ok() {
                 let _ = self.kept.set(Box::new(Kept(maps.clone(), size)));
@@ -131,7 +126,7 @@ impl EncodedFields {
         maps
     }
 
-    fn build(&self) -> Maps {
+    pub fn build(&self) -> Maps {
         let input = &mut &self.bytes[..];
         let mut headers = self.map(input, self.shows_age);
         let _ = headers.try_append(CACHE_STATUS, cache_status::served(Source::Local));
@@ -142,26 +137,21 @@ impl EncodedFields {
     /// The values share the entry's buffer. A field that is not valid, which no version of this
     /// crate writes, is left out.
     fn map(&self, input: &mut &[u8], with_age: bool) -> HeaderMap {
-        let count = input
-            .first_chunk()
-            .map_or(0, |&count| u32::from_be_bytes(count) as usize);
+        let count = (&input[..]).try_get_u32().unwrap_or(0) as usize;
         // With room for `Age` and `Cache-Status`.
         let mut map = HeaderMap::try_with_capacity(count + 2).unwrap_or_default();
         if with_age {
             let _ = map.try_insert(header::AGE, HeaderValue::from_static("0"));
         }
-        read_list(input, |field| {
-            let value = match USUAL_VALUES
-                .iter()
-                .find(|usual| usual.as_bytes() == field.value)
-            {
+        read_list(input, |name, value, is_sensitive| {
+            let value = match USUAL_VALUES.iter().find(|usual| usual.as_bytes() == value) {
                 Some(usual) => Ok(HeaderValue::from_static(usual)),
-                None => HeaderValue::from_maybe_shared(self.bytes.slice_ref(field.value)),
+                None => HeaderValue::from_maybe_shared(self.bytes.slice_ref(value)),
             };
-            if let (Ok(name), Ok(mut value)) = (HeaderName::from_bytes(field.name), value)
+            if let (Ok(name), Ok(mut value)) = (HeaderName::from_bytes(name), value)
                 && !(with_age && name == header::AGE)
             {
-                value.set_sensitive(field.sensitive);
+                value.set_sensitive(is_sensitive);
                 let _ = map.try_append(name, value);
             }
         });

@@ -2,10 +2,11 @@
 
 pub(crate) mod compare;
 pub(super) mod conditional;
+pub(crate) mod large;
 mod maps;
 pub(super) mod range;
 
-use std::time::Duration;
+use std::sync::LazyLock;
 
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
@@ -13,7 +14,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
 use self::maps::{EncodedFields, Maps};
 use super::{ResponseBody, cache_status};
 use crate::{
-    engine::{Payload, Served, Source},
+    engine::{Payload, Served, Share, Source},
     fields,
 };
 
@@ -38,19 +39,20 @@ pub(crate) struct Stored {
     fields: EncodedFields,
     pub body: Bytes,
     pub flags: Flags,
-    /// The age it came with; `None` if hits show none.
-    age: Option<Duration>,
+    /// The age it came with, in seconds.
+    age: u32,
+    share: Share,
 }
 
 impl Stored {
     #[inline]
     pub fn response(&self, served: Served) -> Response<ResponseBody> {
-        let age = self.age.map(|initial| initial.saturating_add(served.age));
         let Maps { headers, trailers } = self.fields.maps(served.source);
         let mut response = Response::new(ResponseBody::whole(self.body.clone(), trailers));
         *response.status_mut() = self.status;
         *response.headers_mut() = headers;
-        if let Some(seconds @ 1..) = age.map(|age| age.as_secs())
+        if self.flags.shows_age
+            && let seconds @ 1.. = served.age.as_secs() + u64::from(self.age)
             && let Some(shown) = response.headers_mut().get_mut(header::AGE)
         {
             *shown = age_value(seconds);
@@ -61,24 +63,13 @@ impl Stored {
         response
     }
 
-    pub fn status(&self) -> StatusCode {
-        self.status
-    }
-
-    /// Its headers and its trailers.
-    pub fn fields(&self) -> [HeaderMap; 2] {
-        let Maps { headers, trailers } = self.fields.maps(Source::Shared);
-        [headers, trailers.map(|it| *it).unwrap_or_default()]
-    }
-
     /// The answer to a HEAD request.
     pub fn head(&self, served: Served) -> Response<ResponseBody> {
         let mut response = self.response(served);
         *response.body_mut() = ResponseBody::default();
         if self.status != StatusCode::NO_CONTENT {
-            let _ = response
-                .headers_mut()
-                .try_insert(header::CONTENT_LENGTH, self.body.len().into());
+            let headers = response.headers_mut();
+            let _ = headers.try_insert(header::CONTENT_LENGTH, self.body.len().into());
         }
         response
     }
@@ -99,14 +90,11 @@ impl Stored {
         let mut head = Vec::with_capacity(512);
         head.put_u16(status.as_u16());
         head.put_u8(bits.iter().map(|&(set, bit)| u8::from(set) * bit).sum());
-        put_fields(
-            &mut head,
-            end_to_end(headers)
-                .filter(|(name, _)| trailers.is_none() || *name != header::CONTENT_LENGTH),
-        );
-        trailers
-            .iter()
-            .for_each(|trailers| put_fields(&mut head, trailers.iter()));
+        let is_kept = |name| trailers.is_none() || name != header::CONTENT_LENGTH;
+        put_fields(&mut head, end_to_end(headers).filter(|it| is_kept(it.0)));
+        if let Some(trailers) = trailers {
+            put_fields(&mut head, trailers.iter());
+        }
         [&head, body].concat().into()
     }
 }
@@ -119,7 +107,6 @@ impl Payload for Stored {
         let shows_age = flags & SHOWS_AGE != 0;
         let (fields, age) =
             EncodedFields::split_off(&mut bytes, flags & HAS_TRAILERS != 0, shows_age)?;
-        let age = age.and_then(|line| fields::seconds(fields::members(&line).next()?));
         Some(Self {
             status,
             fields,
@@ -129,7 +116,8 @@ impl Payload for Stored {
                 generated_etag: flags & GENERATED_ETAG != 0,
                 directed_ttl: flags & DIRECTED_TTL != 0,
             },
-            age: shows_age.then(|| age.unwrap_or_default()),
+            age: age.try_into().unwrap_or(u32::MAX),
+            share: Share::default(),
         })
     }
 
@@ -140,20 +128,12 @@ impl Payload for Stored {
 
 /// The fields that are about the response, and not about the connection that it came by.
 pub(super) fn end_to_end(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
-    let named_by_connection: Vec<_> = fields::list(headers, header::CONNECTION).collect();
+    let hops = Vec::from_iter(fields::list(headers, header::CONNECTION));
     headers.iter().filter(move |(name, _)| match name.as_str() {
-        "connection"
-        | "keep-alive"
-        | "proxy-connection"
-        | "proxy-authenticate"
-        | "proxy-authentication-info"
-        | "proxy-authorization"
-        | "te"
-        | "transfer-encoding"
-        | "upgrade" => false,
-        name => !named_by_connection
-            .iter()
-            .any(|hop| hop.eq_ignore_ascii_case(name.as_bytes())),
+        "connection" | "keep-alive" | "te" | "transfer-encoding" | "upgrade" => false,
+        "proxy-authenticate" | "proxy-authentication-info" => false,
+        "proxy-authorization" | "proxy-connection" => false,
+        _ => !hops.iter().any(|it| it.eq_ignore_ascii_case(name.as_ref())),
     })
 }
 
@@ -177,26 +157,14 @@ fn put_fields<'a>(
 /// Allocates nothing for the first 10,000 seconds.
 #[inline]
 fn age_value(seconds: u64) -> HeaderValue {
-    static DIGITS: [u8; 40_000] = {
-        let (mut digits, mut at) = ([0; 40_000], 0);
-        while at < digits.len() {
-            digits[at] = b'0' + (at / 4 / [1000, 100, 10, 1][at % 4] % 10) as u8;
-            at += 1;
-        }
-        digits
-    };
-    static NUMBERS: &str = match str::from_utf8(&DIGITS) {
-        Ok(numbers) => numbers,
-        Err(_) => unreachable!(),
-    };
+    static DIGITS: LazyLock<String> =
+        LazyLock::new(|| (0..10_000).map(|number| format!("{number:04}")).collect());
     if seconds >= 10_000 {
         return seconds.min(i32::MAX as u64).into();
     }
-    let (end, len) = (
-        4 * seconds as usize + 4,
-        seconds.checked_ilog10().unwrap_or(0) as usize + 1,
-    );
-    HeaderValue::from_static(&NUMBERS[end - len..end])
+    let end = 4 * seconds as usize + 4;
+    let len = seconds.checked_ilog10().unwrap_or(0) as usize + 1;
+    HeaderValue::from_static(&DIGITS[end - len..end])
 }
 
 #[cfg(test)]

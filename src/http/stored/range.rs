@@ -41,19 +41,15 @@ pub(crate) fn apply(
 ) {
     let refuses = fields::list(response.headers(), ACCEPT_RANGES)
         .any(|unit| unit.eq_ignore_ascii_case(b"none"));
-    if response.status() != StatusCode::OK
-        || refuses
-        || !is_current(request, response.headers(), generated_etag)
-    {
-        return;
-    }
-    let Some(ranges) = ranges(request, body.len()) else {
+    let may_cut = response.status() == StatusCode::OK
+        && !refuses
+        && is_current(request, response.headers(), generated_etag);
+    let Some(ranges) = ranges(request, body.len()).filter(|_| may_cut) else {
         return;
     };
-    let content_range =
-        |range: &Range<usize>| format!("bytes {}-{}/{}", range.start, range.end - 1, body.len());
     let headers = response.headers_mut();
-    let (status, name, value, part) = match &ranges[..] {
+    let (mut status, mut name) = (StatusCode::PARTIAL_CONTENT, CONTENT_RANGE);
+    let (value, part) = match &ranges[..] {
         [] => {
             // Any other field may be a lifetime, which would have a cache downstream store this.
             let own = mem::take(headers);
@@ -62,39 +58,15 @@ pub(crate) fn apply(
                 name => name.starts_with("access-control-"),
             });
             headers.extend(kept.map(|(name, value)| (name.clone(), value.clone())));
-            let (status, whole) = (StatusCode::RANGE_NOT_SATISFIABLE, body.len());
-            (
-                status,
-                CONTENT_RANGE,
-                format!("bytes */{whole}"),
-                Bytes::new(),
-            )
+            status = StatusCode::RANGE_NOT_SATISFIABLE;
+            (format!("bytes */{}", body.len()), Bytes::new())
         }
-        [range] => {
-            let (status, part) = (StatusCode::PARTIAL_CONTENT, body.slice(range.clone()));
-            (status, CONTENT_RANGE, content_range(range), part)
-        }
+        [range] => (content_range(range, body), body.slice(range.clone())),
         // A client would try to decode the multipart wrapper.
         _ if headers.contains_key(CONTENT_ENCODING) => return,
         _ => {
-            let boundary = format!("{:032x}", fastrand::u128(..));
-            let mut parts = Vec::new();
-            for range in &ranges {
-                parts.put_slice(format!("--{boundary}\r\n").as_bytes());
-                if let Some(kind) = headers.get(CONTENT_TYPE) {
-                    parts.extend([b"Content-Type: ", kind.as_bytes(), b"\r\n"].concat());
-                }
-                let head = format!("Content-Range: {}\r\n\r\n", content_range(range));
-                parts.extend([head.as_bytes(), &body[range.clone()], b"\r\n"].concat());
-            }
-            parts.put_slice(format!("--{boundary}--\r\n").as_bytes());
-            let kind = format!("multipart/byteranges; boundary={boundary}");
-            (
-                StatusCode::PARTIAL_CONTENT,
-                CONTENT_TYPE,
-                kind,
-                parts.into(),
-            )
+            name = CONTENT_TYPE;
+            multipart(&ranges, body, headers.get(CONTENT_TYPE))
         }
     };
     for name in [TRAILER.as_str(), "content-digest", "content-md5"] {
@@ -107,6 +79,29 @@ pub(crate) fn apply(
         *response.status_mut() = status;
         *response.body_mut() = ResponseBody::whole(part, None);
     }
+}
+
+fn content_range(range: &Range<usize>, body: &[u8]) -> String {
+    format!("bytes {}-{}/{}", range.start, range.end - 1, body.len())
+}
+
+/// The content type and the body for several ranges.
+fn multipart(ranges: &[Range<usize>], body: &[u8], kind: Option<&HeaderValue>) -> (String, Bytes) {
+    // No part can hold its own hash, and a download that is made again has the same bytes.
+    let mut hasher = blake3::Hasher::new();
+    (ranges.iter()).for_each(|range| _ = hasher.update(&body[range.clone()]));
+    let (boundary, mut parts) = (&hasher.finalize().to_hex()[..32], Vec::new());
+    for range in ranges {
+        parts.put_slice(format!("--{boundary}\r\n").as_bytes());
+        if let Some(kind) = kind {
+            parts.extend([b"Content-Type: ", kind.as_bytes(), b"\r\n"].concat());
+        }
+        let head = format!("Content-Range: {}\r\n\r\n", content_range(range, body));
+        parts.extend([head.as_bytes(), &body[range.clone()], b"\r\n"].concat());
+    }
+    parts.put_slice(format!("--{boundary}--\r\n").as_bytes());
+    let kind = format!("multipart/byteranges; boundary={boundary}");
+    (kind, parts.into())
 }
 
 /// Whether the client's other parts are of these very bytes. Only a strong validator can tell.

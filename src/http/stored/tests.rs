@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use proptest::{collection::vec, option, prelude::*};
