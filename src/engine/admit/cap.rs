@@ -8,7 +8,7 @@ use std::{cmp::Reverse, time::Duration};
 
 use super::{
     call::{Call, Need},
-    pace::{Reply, Sample},
+    latency::{Reply, Sample},
     route::{Route, Routes, STALL},
 };
 use crate::{engine::clock::Time, settings::Settings};
@@ -128,7 +128,8 @@ impl Cap {
                 took,
                 reply,
             };
-            route.pace.record(sample, route.queue.demand(), now);
+            let (running, demand) = (route.running.len(), route.queue.demand());
+            route.pace.record(sample, running, demand, now);
         }
     }
 

@@ -6,6 +6,7 @@
 
 mod call;
 mod cap;
+mod latency;
 mod pace;
 mod permit;
 mod queue;
@@ -19,7 +20,7 @@ use self::{call::Call, cap::Cap, permit::Place};
 pub(super) use self::{
     call::{Need, Signals},
     cap::CallId,
-    pace::Reply,
+    latency::Reply,
     permit::{Permit, Queued},
 };
 use super::clock::{Clock, Time};

@@ -7,7 +7,7 @@ use tokio::task::JoinHandle;
 use super::Lease;
 use crate::{
     engine::{
-        admit::{CallId, Gate},
+        admit::{CallId, Gate, Permit},
         clock::Time,
         entry::Entry,
         fill::decide::{Before, Ending, Waiters, decide},
@@ -66,6 +66,8 @@ pub(super) struct Leader {
 }
 
 pub(super) enum Phase {
+    /// It has yet to notice that it leads. It may have been left a permit.
+    Appointed(Option<Arc<Permit>>),
     /// It reads the store, or waits for another process's fill.
     Reading,
     /// It waits for a permit. The id is there if it does so for all callers, and is shed with them.
@@ -103,6 +105,18 @@ impl State {
         matches!(self.phase(), Some(Phase::Filling(_) | Phase::Storing))
     }
 
+    pub fn is_queued_for_all(&self) -> bool {
+        matches!(self.phase(), Some(Phase::Queued(Some(_))))
+    }
+
+    /// The permit that was left to the request with this number.
+    pub fn take_permit(&mut self, number: u64) -> Option<Arc<Permit>> {
+        match &mut self.leader.as_mut().filter(|it| it.number == number)?.phase {
+            Phase::Appointed(permit) => permit.take(),
+            _ => None,
+        }
+    }
+
     pub fn announce(&mut self, verdict: Verdict) {
         self.verdict = (self.verdict.0 + 1, Some(verdict));
     }
@@ -132,14 +146,16 @@ impl State {
         let Fill { lookup, lease, .. } = fill;
         self.releasing = lease.and_then(|it| task::spawn(it.release(ending.is_failure())));
         self.conclude(ending, decide(ending, Before::default()).1, None);
-        // If a load was too slow for its caller, the waiter with the most time left goes next.
         if ending == Ending::Abandoned {
-            self.leader = self.callers.last().map(|&number| Leader {
-                number,
-                due: now + grace(&lookup),
-                phase: Phase::Reading,
-            });
+            self.appoint_newest(None, now + grace(&lookup));
         }
+    }
+
+    /// Makes the caller with the most time left the leader. Some loads end with their caller, and
+    /// one who has waited for long is the likeliest to leave.
+    pub fn appoint_newest(&mut self, permit: Option<Arc<Permit>>, due: Time) {
+        let phase = Phase::Appointed(permit);
+        self.leader = (self.callers.last()).map(|&number| Leader { number, due, phase });
     }
 }
 

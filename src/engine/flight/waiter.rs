@@ -176,6 +176,9 @@ impl<'a> Waiter<'a> {
 
     /// Begins a step, if it is this request's turn to.
     fn begin(&mut self, state: &mut State, now: Time) -> Next {
+        if let Some(permit) = state.take_permit(self.number) {
+            self.permit = Some(permit);
+        }
         let needs_no_permit = self.permit.is_some() || self.mode != Mode::Single;
         match state.phase() {
             _ if state.leader.is_none() || state.is_led_by(self.number) => {}
@@ -274,7 +277,13 @@ impl<'a> Waiter<'a> {
             }
             Step::Vacant(claim, lease) => return self.fill(claim, lease, state, now),
             Step::Admitted(Some(permit)) => {
-                self.permit = Some(permit);
+                // The permit of a refresh or of a nested fill is its own.
+                if state.is_led_by(self.number) && state.is_queued_for_all() {
+                    state.appoint_newest(Some(permit), now + grace(lookup));
+                    self.flight.changed.notify_waiters();
+                } else {
+                    self.permit = Some(permit);
+                }
                 Step::Done
             }
             Step::Admitted(None) => {
