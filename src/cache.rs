@@ -45,7 +45,7 @@ impl Cache {
     ///
     /// # Errors
     ///
-    /// The URL is not of a form that [`CacheBuilder::redis`] lists.
+    /// The URL is not of [a known form](crate::manual::redis#urls).
     #[cfg(feature = "redis")]
     pub fn redis(url: impl Into<String>) -> Result<Self, ConfigError> {
         Self::builder().redis(url).build()

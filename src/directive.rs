@@ -114,10 +114,8 @@ impl Directive {
     /// Adds `other`'s tags, and takes from it what is still unset.
     pub(crate) fn or(mut self, other: Self) -> Self {
         self.tags.extend(other.tags);
-        Self {
-            tags: self.tags,
-            ttl: self.ttl.or(other.ttl),
-            class: self.class.or(other.class),
-        }
+        self.ttl = self.ttl.or(other.ttl);
+        self.class = self.class.or(other.class);
+        self
     }
 }

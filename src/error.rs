@@ -1,9 +1,12 @@
 //! The errors of the public API.
 
-use std::{error::Error, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
+
+use thiserror::Error;
 
 /// A URL or setting that cannot work. The message names it, and never holds a password.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Error)]
+#[error("invalid {setting}: {problem}")]
 pub struct ConfigError {
     setting: &'static str,
     problem: String,
@@ -11,24 +14,15 @@ pub struct ConfigError {
 
 impl ConfigError {
     pub(crate) fn new(setting: &'static str, problem: impl fmt::Display) -> Self {
-        Self {
-            setting,
-            problem: problem.to_string(),
-        }
+        let problem = problem.to_string();
+        Self { setting, problem }
     }
 }
-
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "invalid {}: {}", self.setting, self.problem)
-    }
-}
-
-impl Error for ConfigError {}
 
 /// Redis did not confirm an invalidation, a change to a guard or its health. The message names the
 /// cause.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Error)]
+#[error("{message}")]
 pub struct StoreError {
     kind: StoreErrorKind,
     message: Arc<str>,
@@ -85,31 +79,16 @@ impl StoreErrorKind {
     }
 }
 
-impl fmt::Display for StoreError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl Error for StoreError {}
-
 /// Says that the cache refused a call to protect the origin: too many fills were
 /// [running](crate::CacheBuilder::max_origin_calls), or those of this key kept failing.
 ///
 /// A layer then answers 503 or `UNAVAILABLE` with this as an extension, so that an outer layer can
 /// [put a fallback in its place](crate::manual::policies#avalanche). `Values` converts it into your
 /// own error type.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Error)]
+#[error("the origin is overloaded or keeps failing")]
 #[non_exhaustive]
 pub struct Overloaded;
-
-impl fmt::Display for Overloaded {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the origin is overloaded or keeps failing")
-    }
-}
-
-impl Error for Overloaded {}
 
 /// Why a keyed service, `get_or_load` or `refresh` gave no value.
 ///
@@ -137,15 +116,17 @@ impl<E: fmt::Display> fmt::Display for LoadError<E> {
 
 // Not `E: Error`, which `Box<dyn Error>` does not implement.
 #[cfg(feature = "serde")]
-impl<E: fmt::Debug + fmt::Display> Error for LoadError<E> {}
+impl<E: fmt::Debug + fmt::Display> std::error::Error for LoadError<E> {}
 
 /// Why [`Guard::rebuild`](crate::Guard::rebuild) did not confirm a new filter.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Error)]
 #[non_exhaustive]
 pub enum RebuildError<E> {
     /// The stream of ids failed.
+    #[error("reading the ids failed: {0}")]
     Source(E),
     /// Redis failed, or lost what the rebuild relied on.
+    #[error(transparent)]
     Store(StoreError),
 }
 
@@ -154,14 +135,3 @@ impl<E> From<StoreError> for RebuildError<E> {
         Self::Store(error)
     }
 }
-
-impl<E: fmt::Display> fmt::Display for RebuildError<E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Source(error) => write!(f, "reading the ids failed: {error}"),
-            Self::Store(error) => error.fmt(f),
-        }
-    }
-}
-
-impl<E: fmt::Debug + fmt::Display> Error for RebuildError<E> {}

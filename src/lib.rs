@@ -25,6 +25,8 @@ mod directive;
 mod engine;
 mod error;
 mod fields;
+#[cfg(feature = "serde")]
+mod file;
 mod future;
 #[cfg(feature = "tonic")]
 mod grpc;

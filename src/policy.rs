@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::settings::{DAY, TICK};
+
 /// The longest span the cache counts with, and what "never" means. Redis's TTL is the only clock
 /// that processes share, so even an entry that never expires needs one.
 pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -9,7 +11,8 @@ pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 /// How long entries live, and what callers get once they have expired.
 ///
 /// A *fill* is a call to the origin, your handler or loader, whose result is meant for the cache.
-/// The manual helps to [choose a policy](crate::manual::policies).
+/// The manual helps to [choose a policy](crate::manual::policies), and has
+/// [the defaults](crate::manual::settings#policy) and the fields for a file.
 ///
 /// ```
 /// use std::time::Duration;
@@ -24,13 +27,13 @@ pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 #[must_use]
 pub struct Policy {
     ttl: Duration,
-    stale_for: Duration,
-    stale_if_error: Duration,
-    stale_after: Option<Duration>,
-    stale_if_unverified: bool,
+    pub(crate) stale_for: Duration,
+    pub(crate) stale_if_error: Duration,
+    pub(crate) stale_after: Option<Duration>,
+    pub(crate) stale_if_unverified: bool,
     fill_timeout: Option<Duration>,
-    revalidate_for: Option<Duration>,
-    null_ttl: Option<Duration>,
+    pub(crate) revalidate_for: Option<Duration>,
+    pub(crate) null_ttl: Option<Duration>,
     jitter: f64,
     early_refresh: f64,
     audit: f64,
@@ -78,14 +81,13 @@ impl Policy {
     }
 
     /// How long past its expiry a value may stand in for a fill that failed or was shed.
-    /// Default: zero.
     pub const fn stale_if_error(mut self, limit: Duration) -> Self {
         self.stale_if_error = limit;
         self
     }
 
     /// How long a caller waits for a fill if [`stale_if_error`](Self::stale_if_error) has a value
-    /// for it. It then gets that value, and the fill goes on. Default: until the fill ends.
+    /// for it. It then gets that value, and the fill goes on.
     ///
     /// In `Values::get` and `get_many`, this does not free the one caller whose own loader is
     /// running, because that load cannot go on without its caller.
@@ -94,15 +96,12 @@ impl Policy {
         self
     }
 
-    /// Lets entries outlast a restart or a long outage of Redis, as stale values.
-    ///
-    /// After [`outage_ttl`](crate::CacheBuilder::outage_ttl) without Redis, or when Redis has lost its
-    /// data, a process cannot tell whether an entry was invalidated. By default it assumes so. With
-    /// this, the entry counts as expired from that moment, and [`stale_for`](Self::stale_for) and
-    /// [`stale_if_error`](Self::stale_if_error) apply. Without either, this changes nothing.
+    /// Lets entries outlast a restart or a long outage of Redis, as stale values. An entry that
+    /// [cannot be verified](crate::manual::invalidation#entries-that-cannot-be-verified) then counts
+    /// as expired, not invalid, so `stale_for` and `stale_if_error` apply.
     ///
     /// The price is that a value may be served after an invalidation which this process never heard
-    /// of. One that it knows of always holds. Default: off.
+    /// of. One that it knows of always holds.
     pub const fn stale_if_unverified(mut self) -> Self {
         self.stale_if_unverified = true;
         self
@@ -118,8 +117,7 @@ impl Policy {
 
     /// How long past its expiry an HTTP response with an `ETag` or `Last-Modified` is kept, though
     /// not served. The fill then asks the origin whether it changed, and a 304 renews the entry.
-    /// An invalidated entry is always fetched whole. Default: zero, or an hour under
-    /// [`rfc9111`](crate::CacheLayer::rfc9111).
+    /// An invalidated entry is always fetched whole.
     pub const fn revalidate_for(mut self, limit: Duration) -> Self {
         self.revalidate_for = Some(limit);
         self
@@ -127,7 +125,6 @@ impl Policy {
 
     /// How long absence (404, 410, `NOT_FOUND`, `None`) is stored; with zero, only the callers that
     /// waited for it share it. The policy never serves absence stale.
-    /// Default: 30 s, or `ttl` if that is shorter.
     #[doc(alias("negative_caching", "negative_ttl"))]
     pub const fn null_ttl(mut self, ttl: Duration) -> Self {
         self.null_ttl = Some(ttl);
@@ -135,7 +132,7 @@ impl Policy {
     }
 
     /// Shortens each lifetime by a random share of at most `fraction`, so that entries filled
-    /// together do not expire together. Clamped to 0 to 1. Default: 0.1.
+    /// together do not expire together. Clamped to 0 to 1.
     pub const fn jitter(mut self, fraction: f64) -> Self {
         self.jitter = fraction.max(0.0).min(1.0);
         self
@@ -143,7 +140,7 @@ impl Policy {
 
     /// Lets a hit start a background refresh shortly before expiry (XFetch), so that a hot key
     /// never expires. The chance rises as the time left nears `beta` times the duration of the last
-    /// fill; 1.0 suits most loads. Default: 0, off.
+    /// fill; 1.0 suits most loads, and 0 turns it off.
     pub const fn early_refresh(mut self, beta: f64) -> Self {
         self.early_refresh = beta.max(0.0);
         self
@@ -155,7 +152,7 @@ impl Policy {
     ///
     /// An audit changes no entry, and runs only if the refresh pool has room. A process audits a key
     /// at most once a window. The loader of a `Values` cannot run in the background, so the caller
-    /// of an audited row waits for it. Clamped to 0 to 1. Default: 0, off.
+    /// of an audited row waits for it. Clamped to 0 to 1.
     pub const fn audit(mut self, fraction: f64) -> Self {
         self.audit = fraction.max(0.0).min(1.0);
         self
@@ -175,33 +172,8 @@ impl Policy {
         }
     }
 
-    pub(crate) fn stores_absence(&self) -> bool {
-        self.null_ttl != Some(Duration::ZERO)
-    }
-
-    pub(crate) fn stale_limit(&self) -> Duration {
-        self.stale_for
-    }
-
-    pub(crate) fn error_limit(&self) -> Duration {
-        self.stale_if_error
-    }
-
-    pub(crate) fn takes_unverified(&self) -> bool {
-        self.stale_if_unverified
-    }
-
-    pub(crate) fn wait_limit(&self) -> Option<Duration> {
-        self.stale_after
-    }
-
     pub(crate) fn fill_limit(&self) -> Option<Duration> {
-        let (tick, day) = (Duration::from_millis(1), Duration::from_secs(24 * 3600));
-        self.fill_timeout.map(|limit| limit.clamp(tick, day))
-    }
-
-    pub(crate) fn retention(&self) -> Option<Duration> {
-        self.revalidate_for
+        self.fill_timeout.map(|limit| limit.clamp(TICK, DAY))
     }
 
     pub(crate) fn jittered(&self, ttl: Duration) -> Duration {
@@ -215,5 +187,41 @@ impl Policy {
         self.early_refresh > 0.0
             && cost.as_secs_f64() * self.early_refresh * -fastrand::f64().ln()
                 >= left().as_secs_f64()
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for Policy {
+    fn deserialize<D: serde::Deserializer<'de>>(table: D) -> Result<Self, D::Error> {
+        use crate::file::{UNKNOWN, factor, flag, read, share, time};
+
+        let mut policy = Self::mutex(Duration::ZERO);
+        // These depend on each other, and may come in any order.
+        let (mut ttl, mut stale_for, mut never_expire) = (None, None, false);
+        let mut expiry: fn(Duration) -> Self = Self::mutex;
+        read(table, |name, text| {
+            match name {
+                "ttl" => ttl = Some(time(text)?),
+                "expiry" if text.eq_ignore_ascii_case("mutex") => expiry = Self::mutex,
+                "expiry" if text.eq_ignore_ascii_case("logical") => expiry = Self::logical_expire,
+                "expiry" => return Err("expected mutex or logical"),
+                "stale_for" => stale_for = Some(time(text)?),
+                "never_expire" => never_expire = flag(text)?,
+                "stale_if_error" => policy.stale_if_error = time(text)?,
+                "stale_after" => policy.stale_after = Some(time(text)?),
+                "stale_if_unverified" => policy.stale_if_unverified = flag(text)?,
+                "fill_timeout" => policy.fill_timeout = Some(time(text)?),
+                "revalidate_for" => policy.revalidate_for = Some(time(text)?),
+                "null_ttl" => policy.null_ttl = Some(time(text)?),
+                "jitter" => policy.jitter = share(text)?,
+                "early_refresh" => policy.early_refresh = factor(text)?,
+                "audit" => policy.audit = share(text)?,
+                _ => return Err(UNKNOWN),
+            }
+            Ok(())
+        })?;
+        policy.ttl = ttl.ok_or_else(|| serde::de::Error::missing_field("ttl"))?;
+        let limit = never_expire.then_some(FOREVER).or(stale_for);
+        Ok(policy.stale_for(limit.unwrap_or(expiry(policy.ttl).stale_for)))
     }
 }

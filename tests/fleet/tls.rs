@@ -50,6 +50,20 @@ async fn a_server_that_asks_for_a_client_certificate_gets_it() {
     until_subscribed(tls.server(), 2).await;
 }
 
+#[tokio::test]
+async fn certificates_can_come_from_a_file_of_settings() {
+    let tls = TlsServer::start_mutual().await;
+    let Identity { certificate, key } = tls.authority().issue();
+    let file = serde_json::json!({
+        "redis": tls.url(),
+        "redis_timeout": "5s",
+        "tls_ca": tls.authority().certificate(),
+        "tls_identity": certificate + &key,
+    });
+    let builder: tower_cache_aside::CacheBuilder = serde_json::from_value(file).unwrap();
+    builder.build().unwrap().health().await.unwrap();
+}
+
 #[test]
 fn certificates_that_cannot_work_name_their_setting() {
     let Identity { certificate, key } = Authority::generate().issue();

@@ -32,7 +32,7 @@ pub(crate) struct Lifetime {
 impl Lifetime {
     /// `None` if the TTL is zero, and the result is kept neither as stale nor for revalidation.
     pub fn new(policy: &Policy, absent: bool, declared: Declared) -> Option<Self> {
-        if absent && declared.ttl.is_none() && !policy.stores_absence() {
+        if absent && declared.ttl.is_none() && policy.null_ttl == Some(Duration::ZERO) {
             // With a `null_ttl` of zero, absence is not kept. But its waiters must still get it,
             // and it must still replace a stale value, so it gets a lifetime that is already over.
             let never = Self::fixed(Duration::ZERO);
@@ -67,7 +67,7 @@ impl Lifetime {
         }
         let stale = life
             .stale
-            .unwrap_or(policy.stale_limit())
+            .unwrap_or(policy.stale_for)
             .max(life.error_limit(policy));
         life.total += rounded(stale.max(retention));
         Some(life)
@@ -96,7 +96,7 @@ impl Lifetime {
     /// How long past its expiry the entry is served during its refresh.
     pub fn stale_limit(&self, policy: &Policy) -> Duration {
         self.stale
-            .unwrap_or(policy.stale_limit())
+            .unwrap_or(policy.stale_for)
             .min(self.total - self.fresh)
     }
 
@@ -108,7 +108,7 @@ impl Lifetime {
     }
 
     fn error_limit(&self, policy: &Policy) -> Duration {
-        self.stale_if_error.unwrap_or(policy.error_limit())
+        self.stale_if_error.unwrap_or(policy.stale_if_error)
     }
 }
 

@@ -86,7 +86,7 @@ impl Grant {
         let origin = ticket.call.context.enter(origin);
         let (lookup, came) = (ticket.lookup(), ticket.grant.request.arrival.time);
         let fallback = ticket.fallback().map(|it| (lookup.engine.clone(), it));
-        let stale_at = lookup.policy.wait_limit().map(|limit| came + limit);
+        let stale_at = lookup.policy.stale_after.map(|limit| came + limit);
         let stale_at = stale_at.map_or(ticket.deadline, |at| at.min(ticket.deadline));
 
         let ((answer, answered), (present, left)) = (oneshot::channel(), oneshot::channel());

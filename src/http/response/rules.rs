@@ -36,7 +36,7 @@ impl Rules {
     /// How long an expired entry is kept for asking the origin whether it changed.
     pub(crate) fn retention(&self, policy: &Policy) -> Duration {
         let usual = self.rfc9111.then_some(RFC_RETENTION);
-        policy.retention().or(usual).unwrap_or_default()
+        policy.revalidate_for.or(usual).unwrap_or_default()
     }
 
     /// The directives that hold for this cache.

@@ -104,7 +104,7 @@ impl Mirror {
         let mut expiry = entry.fresh_until;
         if !self.accepts(arrival, entry) {
             let since = self.unverified_since(arrival, entry);
-            expiry = expiry.min(since.filter(|_| policy.takes_unverified())?);
+            expiry = expiry.min(since.filter(|_| policy.stale_if_unverified)?);
         }
         if self.is_current(entry) || self.records().began_since(entry, arrival.moment) {
             return Some(expiry);
@@ -138,7 +138,7 @@ impl Mirror {
     /// Whether the mirror forbids serving `entry` under `policy`, even as stale or unverified.
     pub fn rules_out(&self, entry: &Entry, policy: &Policy) -> bool {
         let is_unverified = || self.records().check_lost(entry).is_ok();
-        !(self.is_valid(entry) || (policy.takes_unverified() && is_unverified()))
+        !(self.is_valid(entry) || (policy.stale_if_unverified && is_unverified()))
     }
 
     /// Whether the log no longer reaches back to when this copy of the entry was last checked.
@@ -161,7 +161,7 @@ impl Mirror {
     /// entries has to ask about.
     pub(in crate::engine::log) fn check_for(&self, entry: &Entry, policy: &Policy) -> Verdict {
         match self.check(entry) {
-            Verdict::Invalid if policy.takes_unverified() => {
+            Verdict::Invalid if policy.stale_if_unverified => {
                 let lost = self.records().check_lost(entry);
                 lost.err().unwrap_or(Verdict::Invalid)
             }
