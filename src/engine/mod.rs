@@ -163,7 +163,7 @@ impl Engine {
 
     /// Warns, once, of a policy with an option that does nothing by itself.
     pub fn check(&self, policy: &Policy) {
-        if policy.wait_limit().is_some() && policy.error_limit().is_zero() {
+        if policy.stale_after.is_some() && policy.stale_if_error.is_zero() {
             self.idle_stale_after.call_once(|| {
                 tracing::warn!(
                     "stale_after does nothing without stale_if_error in the policy or the response"

@@ -90,6 +90,7 @@ impl<S: Clone, P> Layer<S> for CacheLayer<P> {
     type Service = CacheService<S, P>;
 
     fn layer(&self, inner: S) -> Self::Service {
+        self.binding.meter.announce();
         CacheService {
             bound: Bound::new(self.binding.clone(), inner),
         }

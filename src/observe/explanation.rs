@@ -75,13 +75,8 @@ impl Explanation {
     }
 
     pub(crate) fn log(&self, meter: &Meter, route: Option<&str>) {
-        let Self {
-            decision,
-            reason,
-            key,
-            ttl,
-        } = *self;
-        let key = key.map(tracing::field::display);
+        let (decision, reason, ttl) = (self.decision, self.reason, self.ttl);
+        let key = self.key.map(tracing::field::display);
         tracing::debug!(target: TARGET, layer = meter.name(), route, ?decision, reason, key, ttl, "decided");
     }
 }

@@ -1,12 +1,14 @@
-//! The names and labels under which the `metrics` facade sees the cache.
+//! The series under which the `metrics` facade sees the cache.
+//!
+//! Prometheus sees no rise in a counter's first sample, so counters are shown at zero: when their
+//! cache or layer is built, and again at its first count, in case the recorder came in between.
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, OnceLock},
-    time::Duration,
+    sync::{Arc, Once, OnceLock},
 };
 
-use metrics::{Counter, Gauge, Label, counter, gauge, histogram};
+use metrics::{Counter, Gauge, Histogram, Label, counter, gauge, histogram};
 use parking_lot::Mutex;
 
 use super::{Count, Level, Reason, RouteStats, Shed, Timed};
@@ -17,83 +19,90 @@ const REQUESTS: &str = "tower_cache_requests_total";
 const MAX_ROUTES: usize = 256;
 
 pub(super) struct Export {
-    namespace: Arc<str>,
-    layer: Arc<str>,
-    /// Made at the first local hit, not with the layer: a handle older than the recorder stays a
-    /// no-op. Rarer events look their metric up each time.
+    pub namespace: Label,
+    layer: Label,
+    announced: Once,
+    /// Made at the first count: a handle older than the recorder stays a no-op. Rarer events look
+    /// their metric up each time.
     local_hits: OnceLock<Counter>,
     routes: Mutex<BTreeMap<String, [Gauge; 2]>>,
 }
 
 impl Export {
-    pub fn new(namespace: Arc<str>, layer: Arc<str>) -> Self {
+    pub fn new(namespace: &str, layer: &str) -> Self {
         Self {
-            namespace,
-            layer,
+            namespace: Label::new("namespace", Arc::from(namespace)),
+            layer: Label::new("layer", Arc::from(layer)),
+            announced: Once::new(),
             local_hits: OnceLock::new(),
             routes: Mutex::default(),
         }
     }
 
-    pub fn named(&self, layer: Arc<str>) -> Self {
-        Self::new(self.namespace.clone(), layer)
+    pub fn announce(&self) {
+        self.announced.call_once(|| self.show_zeros());
+    }
+
+    fn show_zeros(&self) {
+        let counts = Count::ALL.iter().map(|&count| self.counter(count));
+        let shed = Shed::ALL.iter().map(|&why| self.shed(why));
+        counts.chain(shed).for_each(|counter| counter.increment(0));
+        (Timed::ALL.iter()).for_each(|&timed| drop(self.histogram(timed)));
+        (Level::ALL.iter()).for_each(|&level| self.gauge(level).increment(0));
     }
 
     #[inline]
     pub fn count(&self, count: Count) {
+        let local_hits = self.local_hits.get_or_init(|| {
+            self.show_zeros();
+            self.counter(Count::LocalHits)
+        });
         match count {
-            Count::LocalHits => self
-                .local_hits
-                .get_or_init(|| self.counter(count))
-                .increment(1),
+            Count::LocalHits => local_hits.increment(1),
             _ => self.counter(count).increment(1),
         }
     }
 
     fn counter(&self, count: Count) -> Counter {
-        let requests = |result| counter!(REQUESTS, self.of_layer(&[("result", result)]));
-        let of_layer = |name: &'static str| counter!(name, self.of_layer(&[]));
-        let of_cache = |name: &'static str| counter!(name, self.of_cache());
+        use Count::*;
         match count {
-            Count::LocalHits => requests("local_hit"),
-            Count::SharedHits => requests("shared_hit"),
-            Count::StaleHits => requests("stale_hit"),
-            Count::Coalesced => requests("coalesced"),
-            Count::Misses => requests("miss"),
-            Count::Shed => requests("shed"),
-            Count::GuardRejections => requests("guard_rejection"),
-            Count::AbsentHits => of_layer("tower_cache_absent_hits_total"),
-            Count::FailedFills => of_layer("tower_cache_failed_fills_total"),
-            Count::Refreshes => of_layer("tower_cache_refreshes_total"),
-            Count::Audits => of_layer("tower_cache_audits_total"),
-            Count::Mismatches => of_layer("tower_cache_mismatches_total"),
-            Count::RedisErrors => of_cache("tower_cache_redis_errors_total"),
-            Count::Invalidations => of_cache("tower_cache_invalidations_total"),
-            Count::FailedInvalidations => of_cache("tower_cache_failed_invalidations_total"),
-            // The histograms carry these.
-            Count::Fills | Count::FillMicros | Count::RedisCalls | Count::RedisMicros => {
-                Counter::noop()
+            LocalHits | SharedHits | StaleHits | Coalesced | Misses | Shed | GuardRejections => {
+                counter!(REQUESTS, self.labels(&[("result", count.name())]))
+            }
+            AbsentHits | FailedFills | Refreshes | Audits | Mismatches => {
+                counter!(count.name(), self.labels(&[]))
+            }
+            RedisErrors | Invalidations | FailedInvalidations => {
+                counter!(count.name(), vec![self.namespace.clone()])
             }
         }
     }
 
-    pub fn bypass(&self, reason: Reason) {
-        let labels = self.of_layer(&[("result", "bypass"), ("reason", reason.name())]);
-        counter!(REQUESTS, labels).increment(1);
+    pub fn bypasses(&self, reason: Reason) -> Counter {
+        let labels = self.labels(&[("result", "bypass"), ("reason", reason.name())]);
+        counter!(REQUESTS, labels)
     }
 
-    pub fn shed(&self, why: Shed) {
-        counter!(
-            "tower_cache_shed_total",
-            self.of_layer(&[("reason", why.name())])
-        )
-        .increment(1);
+    pub fn shed(&self, why: Shed) -> Counter {
+        let labels = self.labels(&[("reason", why.name())]);
+        counter!("tower_cache_shed_total", labels)
+    }
+
+    pub fn histogram(&self, timed: Timed) -> Histogram {
+        match timed {
+            Timed::Fill => histogram!(timed.name(), self.labels(&[])),
+            _ => histogram!(timed.name(), vec![self.namespace.clone()]),
+        }
+    }
+
+    pub fn gauge(&self, level: Level) -> Gauge {
+        gauge!(level.name(), vec![self.namespace.clone()])
     }
 
     pub fn route(&self, name: &str, stats: RouteStats, is_held_back: bool) {
         let mut routes = self.routes.lock();
         if is_held_back && routes.len() < MAX_ROUTES && !routes.contains_key(name) {
-            let labels = [self.of_cache(), vec![Label::new("route", name.to_owned())]].concat();
+            let labels = vec![self.namespace.clone(), Label::new("route", name.to_owned())];
             let names = ["tower_cache_route_pace", "tower_cache_route_queued"];
             routes.insert(name.to_owned(), names.map(|it| gauge!(it, labels.clone())));
         }
@@ -103,32 +112,8 @@ impl Export {
         }
     }
 
-    pub fn time(&self, timed: Timed, took: Duration) {
-        let (name, labels) = match timed {
-            Timed::Fill => ("tower_cache_fill_duration_seconds", self.of_layer(&[])),
-            #[cfg(feature = "redis")]
-            Timed::RedisCall => ("tower_cache_redis_duration_seconds", self.of_cache()),
-        };
-        histogram!(name, labels).record(took);
-    }
-
-    pub fn level(&self, level: Level, value: u64) {
-        let name = match level {
-            Level::LocalBytes => "tower_cache_local_bytes",
-            Level::LocalEntries => "tower_cache_local_entries",
-            #[cfg(feature = "redis")]
-            Level::OpenBreakers => "tower_cache_open_breakers",
-        };
-        gauge!(name, self.of_cache()).set(value as f64);
-    }
-
-    fn of_cache(&self) -> Vec<Label> {
-        vec![Label::new("namespace", self.namespace.clone())]
-    }
-
-    fn of_layer(&self, more: &[(&'static str, &'static str)]) -> Vec<Label> {
-        let mut labels = self.of_cache();
-        labels.push(Label::new("layer", self.layer.clone()));
+    fn labels(&self, more: &[(&'static str, &'static str)]) -> Vec<Label> {
+        let mut labels = vec![self.namespace.clone(), self.layer.clone()];
         labels.extend(more.iter().map(|&(name, value)| Label::new(name, value)));
         labels
     }

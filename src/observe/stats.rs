@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Count, Reason, Shed, counts::Counts};
+use super::{Count, Meter, Reason, Shed, Timed};
 
 /// What one cache in this process has done since it was built, and its present levels.
 ///
@@ -78,35 +78,37 @@ pub struct RouteStats {
     pub queued: u64,
 }
 
-impl Stats {
-    pub(super) fn read(counts: &Counts) -> Self {
-        let bypasses = Reason::ALL
-            .iter()
-            .map(|&reason| (reason.name(), counts.bypasses(reason)));
-        let shed = Shed::ALL.map(|why| (why.name(), counts.shed_for(why)));
-        Self {
-            local_hits: counts.total(Count::LocalHits),
-            shared_hits: counts.total(Count::SharedHits),
-            stale_hits: counts.total(Count::StaleHits),
-            coalesced: counts.total(Count::Coalesced),
-            absent_hits: counts.total(Count::AbsentHits),
-            misses: counts.total(Count::Misses),
-            bypasses: bypasses.filter(|&(_, count)| count > 0).collect(),
-            shed: counts.total(Count::Shed),
-            shed_reasons: shed.into_iter().filter(|&(_, count)| count > 0).collect(),
-            guard_rejections: counts.total(Count::GuardRejections),
-            fills: counts.total(Count::Fills),
-            failed_fills: counts.total(Count::FailedFills),
-            fill_time: Duration::from_micros(counts.total(Count::FillMicros)),
-            refreshes: counts.total(Count::Refreshes),
-            audits: counts.total(Count::Audits),
-            mismatches: counts.total(Count::Mismatches),
-            invalidations: counts.total(Count::Invalidations),
-            failed_invalidations: counts.total(Count::FailedInvalidations),
-            redis_calls: counts.total(Count::RedisCalls),
-            redis_errors: counts.total(Count::RedisErrors),
-            redis_time: Duration::from_micros(counts.total(Count::RedisMicros)),
-            ..Self::default()
+impl Meter {
+    /// The counts so far; the levels are left at zero.
+    pub fn stats(&self) -> Stats {
+        let bypasses = |&why: &Reason| (why.name(), self.sum(|it| &it.bypasses[why as usize]));
+        let shed = |&why: &Shed| (why.name(), self.sum(|it| &it.shed[why as usize]));
+        let happened = |&(_, count): &(&str, u64)| count > 0;
+        let events = |timed: Timed| self.sum(|it| &it.timed[timed as usize]);
+        let time = |timed: Timed| Duration::from_micros(self.sum(|it| &it.micros[timed as usize]));
+        Stats {
+            local_hits: self.total(Count::LocalHits),
+            shared_hits: self.total(Count::SharedHits),
+            stale_hits: self.total(Count::StaleHits),
+            coalesced: self.total(Count::Coalesced),
+            absent_hits: self.total(Count::AbsentHits),
+            misses: self.total(Count::Misses),
+            bypasses: Reason::ALL.iter().map(bypasses).filter(happened).collect(),
+            shed: self.total(Count::Shed),
+            shed_reasons: Shed::ALL.iter().map(shed).filter(happened).collect(),
+            guard_rejections: self.total(Count::GuardRejections),
+            fills: events(Timed::Fill),
+            failed_fills: self.total(Count::FailedFills),
+            fill_time: time(Timed::Fill),
+            refreshes: self.total(Count::Refreshes),
+            audits: self.total(Count::Audits),
+            mismatches: self.total(Count::Mismatches),
+            invalidations: self.total(Count::Invalidations),
+            failed_invalidations: self.total(Count::FailedInvalidations),
+            redis_calls: events(Timed::RedisCall),
+            redis_errors: self.total(Count::RedisErrors),
+            redis_time: time(Timed::RedisCall),
+            ..Stats::default()
         }
     }
 }

@@ -78,6 +78,7 @@ impl<K, V: CacheValue, E> Values<K, V, E> {
             guard: None,
             batch_size: 500,
         };
+        rows.meter.announce();
         Self {
             rows: Arc::new(rows),
             errors: None,

@@ -7,7 +7,7 @@ use std::{
 
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tower::{Layer, ServiceExt, service_fn};
-use tower_cache_aside::{Cache, CacheLayer};
+use tower_cache_aside::{Cache, CacheLayer, Values};
 
 use crate::{fleet::*, site::*};
 
@@ -31,6 +31,13 @@ fn samples(namespace: &str) -> BTreeMap<String, f64> {
         (!series.contains("quantile")).then(|| (words.join(" "), value.parse().unwrap()))
     };
     RECORDER.render().lines().filter_map(sample).collect()
+}
+
+/// Those of the samples that have left zero.
+fn risen(namespace: &str) -> BTreeMap<String, f64> {
+    let mut samples = samples(namespace);
+    samples.retain(|_, value| *value > 0.0);
+    samples
 }
 
 fn table<const N: usize>(rows: [(&str, u64); N]) -> BTreeMap<String, f64> {
@@ -60,7 +67,6 @@ async fn every_result_is_exported_with_its_labels_and_no_others() {
         ("requests_total layer=site result=shed", 1),
         ("shed_total layer=site reason=cap", 1),
         ("route_pace route=/", 1),
-        ("route_queued route=/", 0),
         ("requests_total layer=site result=guard_rejection", 7),
         ("absent_hits_total layer=site", 6),
         ("fill_duration_seconds_count layer=site", 6),
@@ -71,7 +77,70 @@ async fn every_result_is_exported_with_its_labels_and_no_others() {
         ("local_entries", 3),
         ("local_bytes", cache.stats().local_bytes),
     ]);
-    assert_eq!(samples("results"), expected);
+    let mut risen = risen("results");
+    risen.retain(|series, _| !series.starts_with("invalidation_duration"));
+    assert_eq!(risen, expected);
+    assert_eq!(samples("results")["route_queued route=/"], 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_series_but_those_of_bypasses_and_routes_is_there_at_zero_before_any_request() {
+    install();
+    let cache = Cache::builder().namespace("unused").build().unwrap();
+    let layer = CacheLayer::new(&cache, MUTEX).name("site");
+    let _service = layer.layer(service_fn(async |()| Ok::<_, ()>(())));
+    let _rows: Values<u64, u64> = cache.values("rows", MUTEX);
+    let zeros = samples("unused");
+    assert!(zeros.values().all(|&value| value == 0.0), "{zeros:?}");
+    assert!(zeros.contains_key("failed_fills_total layer=rows"));
+    assert!(!zeros.contains_key("failed_fills_total layer=http"));
+
+    every_result("used").await;
+    let mut later = samples("used");
+    later.retain(|series, _| !series.contains("bypass") && !series.starts_with("route"));
+    later.retain(|series, _| !zeros.contains_key(series));
+    assert_eq!(later, table([]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recorder_that_comes_after_the_layer_gets_the_zeros_with_the_first_request() {
+    let site = metrics::with_local_recorder(&metrics::NoopRecorder, || {
+        let cache = Cache::builder().namespace("late").build().unwrap();
+        let site = Site::new(&cache, MUTEX);
+        site.0.layer(());
+        site
+    });
+    install();
+    assert_eq!(samples("late"), table([]));
+    site.get("/").await;
+    assert_eq!(samples("late")["shed_total layer=http reason=cap"], 0.0);
+}
+
+#[tokio::test]
+async fn invalidations_show_how_full_the_log_is_how_long_they_take_and_how_many_wait() {
+    install();
+    let redis = RedisServer::start().await;
+    let builder = settings(redis.url()).namespace("log").log_capacity(8);
+    let cache = builder.build().unwrap();
+    let shows = async |series: &str, value: f64| {
+        eventually(series, async || samples("log")[series] == value).await;
+    };
+    get(&cache, "any", 1).await;
+    for key in ["a", "b"] {
+        cache.invalidate_key(key).await.unwrap();
+    }
+    shows("invalidation_duration_seconds_count", 2.0).await;
+    shows("log_used_ratio", 0.25).await;
+    assert!(samples("log")["invalidation_duration_seconds_sum"] > 0.0);
+    assert!(samples("log")["log_reach_seconds"] > 0.0);
+
+    redis.kill();
+    for key in ["a", "b", "c"] {
+        ends(cache.invalidate_key(key)).await.unwrap_err();
+    }
+    shows("unsent_invalidations", 3.0).await;
+    redis.restart().await;
+    shows("unsent_invalidations", 0.0).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -91,7 +160,7 @@ async fn each_kind_of_layer_has_its_default_name_and_no_key_makes_a_series() {
             .unwrap();
     }
 
-    let mut requests = samples("names");
+    let mut requests = risen("names");
     requests.retain(|series, _| series.starts_with("requests_total"));
     let expected = table([
         ("requests_total layer=cache result=local_hit", 10),
@@ -118,7 +187,7 @@ async fn the_grpc_layer_is_named_grpc() {
         .unwrap();
 
     assert_eq!(
-        samples("grpc"),
+        risen("grpc"),
         table([("requests_total layer=grpc reason=method result=bypass", 1)])
     );
 }
@@ -167,34 +236,29 @@ async fn the_use_of_redis_is_exported_as_stats_has_it() {
     .await;
 }
 
-#[tokio::test]
-async fn the_manual_lists_the_metrics_that_there_are() {
+#[tokio::test(start_paused = true)]
+async fn the_manual_lists_the_metrics_that_there_are_and_the_alerts_use_no_others() {
     install();
-    tokio::time::pause();
-    let cache = every_result("manual").await;
-    for row in [1, 2] {
-        get_with(&cache, "audited", MUTEX.audit(1.0), Default::default(), row).await;
-    }
-    eventually("the audit has its verdict", async || {
-        cache.stats().mismatches == 1
-    })
-    .await;
-    tokio::time::resume();
-    let redis = RedisServer::stopped(&[]);
-    let cache = settings(redis.url()).namespace("manual").build().unwrap();
-    until_breaker_opens(&cache).await;
-    ends(cache.clear()).await.unwrap_err();
-
-    let manual = include_str!("../../docs/observability.md");
-    let listed: BTreeSet<_> = manual
-        .split('`')
-        .filter_map(|code| code.strip_prefix("tower_cache_"))
-        .filter(|name| !name.contains("::"))
-        .collect();
+    every_result("manual").await;
     let samples = samples("manual");
     let names = samples.keys().filter_map(|series| series.split(' ').next());
-    let exported: BTreeSet<_> = names
-        .map(|name| name.trim_end_matches("_sum").trim_end_matches("_count"))
-        .collect();
-    assert_eq!(exported, listed);
+    let family = |name: &str| name.replace("_sum", "").replace("_count", "");
+    let exported: BTreeSet<_> = names.map(family).collect();
+
+    let named_in = |text: &str| -> BTreeSet<_> {
+        (text.split(|c: char| !c.is_alphanumeric() && c != '_'))
+            .filter_map(|word| word.strip_prefix("tower_cache_"))
+            .filter(|name| !["", "aside"].contains(name) && !name.starts_with("outbox_"))
+            .map(family)
+            .collect()
+    };
+    assert_eq!(
+        named_in(include_str!("../../docs/observability.md")),
+        exported
+    );
+    let alerts = named_in(include_str!("../../examples/alerts/rules.yml"));
+    assert!(
+        !alerts.is_empty() && alerts.is_subset(&exported),
+        "{alerts:?}"
+    );
 }

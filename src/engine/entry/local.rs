@@ -175,7 +175,8 @@ impl LocalTier {
     }
 
     fn report(&self) {
-        self.meter.level(Level::LocalEntries, || self.entries());
-        self.meter.level(Level::LocalBytes, || self.bytes());
+        self.meter
+            .level(Level::LocalEntries, || self.entries() as f64);
+        self.meter.level(Level::LocalBytes, || self.bytes() as f64);
     }
 }

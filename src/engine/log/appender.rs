@@ -21,7 +21,7 @@ use super::{
 use crate::{
     engine::clock::Time,
     error::StoreError,
-    observe::{Count, Meter},
+    observe::{Count, Level, Meter, Timed},
     settings::Settings,
     store::{Appended, Epoch, Record, Stamp, Tag},
 };
@@ -57,6 +57,7 @@ struct State {
 struct Unsettled {
     serial: u64,
     head: Stamp,
+    sent_at: Time,
     final_at: Time,
 }
 
@@ -178,10 +179,15 @@ impl Appender {
         let batch = self.mirror.records().pending.unsent()?;
         // An earlier ring may be about a log that has been rolled back since.
         self.state.lock().heard = Stamp::default();
-        let sent = self.send(&batch.records, batch.clear).await;
-        sent.inspect(|appended| self.note_sent(batch.serial, appended))
-            .map_err(|error| self.note_failed(batch.serial, error))
-            .ok()
+        let sent_at = self.mirror.clock.now();
+        let sent = (self.send(&batch.records, batch.clear).await)
+            .inspect(|appended| self.note_sent(batch.serial, sent_at, appended))
+            .map_err(|error| self.note_failed(batch.serial, error));
+        self.meter.level(Level::UnsentInvalidations, || {
+            let pending = &self.mirror.records().pending;
+            (pending.serial - pending.last_sent().0) as f64
+        });
+        sent.ok()
     }
 
     async fn send(&self, records: &[Record], clear: bool) -> Result<Appended, StoreError> {
@@ -204,12 +210,13 @@ impl Appender {
         self.follower.store.append(view, records, clear).await
     }
 
-    fn note_sent(&self, serial: u64, &Appended { head, final_in, .. }: &Appended) {
+    fn note_sent(&self, serial: u64, sent_at: Time, &Appended { head, final_in, .. }: &Appended) {
         let (mut state, mut records) = (self.state.lock(), self.mirror.amend());
         let final_at = self.mirror.clock.now() + final_in;
         state.unsettled.push_back(Unsettled {
             serial,
             head,
+            sent_at,
             final_at,
         });
         for overwrite in state.overwrites.extract_if(.., |it| it.serial <= serial) {
@@ -251,7 +258,8 @@ impl Appender {
         let is_final =
             |it: &&Unsettled| now >= it.final_at || reports.iter().any(|at| at.covers(it.head));
         let done = state.unsettled.iter().take_while(is_final).count();
-        let last = state.unsettled.drain(..done).next_back();
+        let time = |it: &Unsettled| self.meter.time(Timed::Invalidation, now.since(it.sent_at));
+        let last = state.unsettled.drain(..done).inspect(time).last();
         state.settled = last.map_or(state.settled, |it| it.serial);
         done > 0
     }

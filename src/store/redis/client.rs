@@ -50,7 +50,7 @@ pub(super) struct Client {
     pub polling: Polling,
     /// Whether keys of different slots cannot share a command.
     pub is_sharded: AtomicBool,
-    meter: Arc<Meter>,
+    pub meter: Arc<Meter>,
     tripped: Notify,
 }
 
@@ -227,7 +227,7 @@ impl Client {
         let mut before = 0;
         loop {
             let open = self.open_breakers();
-            self.meter.level(Level::OpenBreakers, || open.len() as u64);
+            self.meter.level(Level::OpenBreakers, || open.len() as f64);
             if open.len() != before {
                 // Nobody should go on waiting for a ring from a server that is gone.
                 doorbell(Ring::Missed);

@@ -55,7 +55,7 @@ use super::{
 };
 use crate::{
     error::{ConfigError, StoreError},
-    observe::Meter,
+    observe::{Level, Meter},
     settings::Settings,
 };
 
@@ -184,18 +184,25 @@ impl LogStore for RedisStore {
             .on_log(&script::SYNC, view, &[])
             .arg(process(follow.process))
             .arg(after)
-            .arg(PAGE);
+            .arg(PAGE)
+            // One more command, and some hosts bill each.
+            .arg(cfg!(feature = "metrics"));
         Box::pin(async move {
             // A failed sync lets the process serve without hearing of invalidations, so it is tried
             // even past an open breaker: the server may be back, or have failed only other calls.
-            let (name, position, horizon, midpoint, age, page): (
+            let (name, position, horizon, midpoint, age, page, used): (
                 String,
                 _,
                 _,
                 _,
                 _,
                 Option<Vec<Scored>>,
+                f64,
             ) = self.client.run(call, Lane::Log, Urgency::Insist).await?;
+            let (meter, age) = (&self.client.meter, Duration::from_millis(age));
+            let reach = age.saturating_sub(Duration::from_micros(horizon));
+            meter.level(Level::LogUsed, || used / self.log_capacity as f64);
+            meter.level(Level::LogReach, || reach.as_secs_f64());
             let more = page
                 .as_ref()
                 .and_then(|page| page.get(PAGE - 1))
@@ -210,7 +217,7 @@ impl LogStore for RedisStore {
                 },
                 horizon,
                 midpoint,
-                age: Duration::from_millis(age),
+                age,
                 records,
                 more,
             })

@@ -1,8 +1,10 @@
 -- Registers a process for one more window at the position it has seen, and gives a page of the log.
 -- KEYS: as log.lua
--- ARGV: 8 the process; 9 the position the page starts after, or -1 to skip to the head; 10 its size
+-- ARGV: 8 the process; 9 the position the page starts after, or -1 to skip to the head; 10 its size;
+--       11 '1' to count the records
 -- Result: epoch, head, horizon, the position with half the capacity after it or 0,
---         the epoch's age in ms, {record, position, ...} or false if the process skips to the head
+--         the epoch's age in ms, {record, position, ...} or false if the process skips to the head,
+--         the number of records or 0
 local process, after = ARGV[8], tonumber(ARGV[9])
 local known = epoch == seen_epoch
 local applied = known and seen or head
@@ -31,4 +33,5 @@ end
 
 local continues = known and after >= trimmed
 return {epoch, head, horizon, midpoint(), now,
-  continues and (after < head and records_after(log, after, ARGV[10]) or {})}
+  continues and (after < head and records_after(log, after, ARGV[10]) or {}),
+  ARGV[11] == '1' and redis.call('ZCARD', log) - 1 or 0}
