@@ -1,8 +1,8 @@
 //! Measures tower-cache-aside beside its peers and prints the tables as Markdown. Linux only.
 //!
 //! ```text
-//! bench/unpack-release
-//! cargo run --release --manifest-path bench/Cargo.toml [-- [--chart FILE.svg] [SECTION]...]
+//! bench/unpack-releases
+//! cargo run --release --manifest-path bench/Cargo.toml [-- [--charts FOLDER] [SECTION]...]
 //! ```
 
 mod chart;
@@ -14,10 +14,9 @@ mod system;
 mod table;
 mod trace;
 
-use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 use sections::{Options, SECTIONS, Section};
 
@@ -33,8 +32,8 @@ async fn main() -> Result<()> {
                 println!("{}", usage());
                 return Ok(());
             }
-            "--chart" => {
-                options.chart = Some(PathBuf::from(args.next().context("--chart needs a path")?));
+            "--charts" => {
+                options.charts = Some(args.next().context("--charts needs a folder")?.into());
             }
             name => match SECTIONS.iter().find(|section| section.name == name) {
                 Some(section) => chosen.push(section),
@@ -45,10 +44,6 @@ async fn main() -> Result<()> {
     if chosen.is_empty() {
         chosen.extend(SECTIONS.iter().filter(|section| section.by_default));
     }
-    ensure!(
-        options.chart.is_none() || chosen.iter().any(|section| section.name == "hit"),
-        "--chart draws the section `hit`: name it too"
-    );
     for program in chosen.iter().flat_map(|section| section.needs) {
         program.locate()?;
     }
@@ -89,7 +84,7 @@ fn install_recorder() -> Result<()> {
 }
 
 fn usage() -> String {
-    let mut text = String::from("Arguments: [--chart FILE.svg] [SECTION]...\n\nSections:");
+    let mut text = String::from("Arguments: [--charts FOLDER] [SECTION]...\n\nSections:");
     for section in SECTIONS {
         let only = if section.by_default {
             ""

@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures_util::future::{join_all, try_join_all};
 
 use crate::rounds::{column, interleave, median, quantile, ratio_cell};
-use crate::subjects::builds::{AnyCache, BUILDS, Build};
+use crate::subjects::builds::{AnyCache, Build};
 use crate::subjects::contender::{Contender, TASKS};
 use crate::subjects::origin::Reply;
 use crate::subjects::ours;
@@ -15,6 +15,7 @@ use crate::system::process;
 use crate::system::redis::Redis;
 use crate::table::{Table, whole};
 
+const COMPARED: [Build; 2] = [Build::Current, Build::V0_1_1];
 const IDLE: Duration = Duration::from_secs(1);
 const RECOVERY: Duration = Duration::from_secs(30);
 const ROUNDS: usize = 5;
@@ -36,7 +37,7 @@ struct Sample {
 pub async fn small() -> Result<()> {
     let mut table = table("Invalidations in a fleet", "The builds take turns.");
     for size in [1, 10, 100] {
-        let [current, release] = BUILDS;
+        let [current, release] = COMPARED;
         let mut fleets = [
             Fleet::start(current, size).await?,
             Fleet::start(release, size).await?,
@@ -63,7 +64,7 @@ pub async fn large() -> Result<()> {
     let mut overloaded = Vec::new();
     for size in [300, 1000] {
         let mut runs = Vec::new();
-        for build in BUILDS {
+        for build in COMPARED {
             let mut fleet = Fleet::start(build, size).await?;
             ours::settle().await;
             let (idle, mut samples) = (fleet.idle_load().await?, Vec::new());
@@ -96,7 +97,7 @@ fn table(title: &str, order: &str) -> Table {
              median of {ROUNDS} rounds of {TURN:?}. Idle load is over {IDLE:?}, and its CPU \
              includes Redis's own timers. {order}"
         ),
-        "Caches | Contender | p50, ms | p99, ms | Invalidations a second | × first release | Failed | Idle round trips a second | Idle Redis CPU",
+        "Caches | Contender | p50, ms | p99, ms | Invalidations a second | × 0.1.1 | Failed | Idle round trips a second | Idle Redis CPU",
     )
 }
 

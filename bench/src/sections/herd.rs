@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use tokio::sync::Barrier;
 
 use crate::rounds::{column, interleave, median, quantile, ratios};
-use crate::subjects::builds::Build;
+use crate::subjects::builds::BUILDS;
 use crate::subjects::contender::Contender;
 use crate::subjects::origin::Reply;
 use crate::subjects::peers;
@@ -73,30 +73,21 @@ pub async fn run() -> Result<()> {
 }
 
 /// For each contender, [`CACHES`] connected caches in front of one origin.
-async fn fleets(redis: &Redis) -> Result<[Vec<Contender>; 6]> {
-    let origins = [(); 6].map(|()| {
-        Reply {
-            delay: Some(DELAY),
-            ..Reply::PLAIN
-        }
-        .origin()
-    });
-    let mut fleets = [const { Vec::new() }; 6];
+async fn fleets(redis: &Redis) -> Result<[Vec<Contender>; 7]> {
+    let reply = Reply {
+        delay: Some(DELAY),
+        ..Reply::PLAIN
+    };
+    let [bare, in_memory, first_peer, second_peer, ours @ ..] = [(); 7].map(|()| reply.origin());
+    let mut fleets = [const { Vec::new() }; 7];
     for _ in 0..CACHES {
-        let [tower_http_cache, hitbox] =
-            peers::on_redis(&redis.url, [origins[3], origins[4]]).await?;
-        let members = [
-            Contender::bare("no cache", origins[0], &PLAIN),
-            Build::Current
-                .on_redis(&redis.url, "herd")?
-                .contender(origins[1], &PLAIN),
-            Build::Release
-                .on_redis(&redis.url, "herd")?
-                .contender(origins[5], &PLAIN),
-            peers::axum_response_cache(origins[2], &PLAIN),
-            tower_http_cache,
-            hitbox,
-        ];
+        let mut members = vec![Contender::bare("no cache", bare, &PLAIN)];
+        for (build, origin) in BUILDS.into_iter().zip(ours) {
+            let cache = build.on_redis(&redis.url, "herd")?;
+            members.push(cache.contender(origin, &PLAIN));
+        }
+        members.push(peers::axum_response_cache(in_memory, &PLAIN));
+        members.extend(peers::on_redis(&redis.url, [first_peer, second_peer]).await?);
         for (fleet, member) in fleets.iter_mut().zip(members) {
             fleet.push(member);
         }

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::chart::{self, Bar, Group};
 use crate::hot_loop::{self, TURN};
 use crate::rounds::{median, ratio_cell, ratios};
-use crate::subjects::builds::Build;
+use crate::subjects::builds::{BUILDS, Build};
 use crate::subjects::contender::Contender;
 use crate::subjects::origin::Reply;
 use crate::subjects::request::PLAIN;
@@ -27,7 +27,7 @@ struct Row {
     allocations: Vec<f64>,
 }
 
-pub async fn run(chart: Option<&Path>) -> Result<()> {
+pub async fn run(charts: Option<&Path>) -> Result<()> {
     let rows = measure().await?;
     let floor = &rows[0];
     let mut table = Table::new(
@@ -59,7 +59,7 @@ pub async fn run(chart: Option<&Path>) -> Result<()> {
     }
     table.print();
 
-    let Some(path) = chart else { return Ok(()) };
+    let Some(folder) = charts else { return Ok(()) };
     let groups = [(0, "1 thread"), (1, "2 threads on one key")].map(|(i, title)| {
         let bars = rows.iter().map(|row| Bar {
             name: row.name,
@@ -71,7 +71,7 @@ pub async fn run(chart: Option<&Path>) -> Result<()> {
             bars: bars.collect(),
         }
     });
-    std::fs::write(path, chart::svg(&groups)).with_context(|| format!("writing {}", path.display()))
+    chart::bars(&groups, &folder.join("hit.svg"))
 }
 
 async fn measure() -> Result<Vec<Row>> {
@@ -80,24 +80,17 @@ async fn measure() -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for set_up in 0..SET_UPS {
         let namespace = format!("hit{set_up}");
-        let caches = [
-            (
-                "tower-cache-aside (memory)",
-                Build::Current.in_memory(None)?,
-            ),
-            (
-                "tower-cache-aside (Redis)",
-                Build::Current.on_redis(&redis.url, &namespace)?,
-            ),
-            (
-                "first release (Redis)",
-                Build::Release.on_redis(&redis.url, &namespace)?,
-            ),
-        ];
         let mut contenders = vec![Contender::bare("floor", reply.floor(), &PLAIN)];
-        for (name, cache) in &caches {
-            contenders.push(cache.contender(reply.origin(), &PLAIN).named(name));
+        let mut caches = Vec::new();
+        for build in BUILDS {
+            let cache = build.on_redis(&redis.url, &namespace)?;
+            contenders.push(cache.contender(reply.origin(), &PLAIN));
+            caches.push(cache);
         }
+        let cache = Build::Current.in_memory(None)?;
+        let in_memory = cache.contender(reply.origin(), &PLAIN);
+        contenders.push(in_memory.named(cache.name_in_memory()));
+        caches.push(cache);
         contenders.extend(peers::in_memory(reply, &PLAIN));
         rows.resize_with(contenders.len(), Row::default);
         for threads in [1, 2] {
@@ -112,7 +105,7 @@ async fn measure() -> Result<Vec<Row>> {
                 .push(hot_loop::allocations_per_request(contender).await);
             contender.expect_calls(1)?;
         }
-        for (_, cache) in caches {
+        for cache in caches {
             cache.shutdown().await;
         }
     }

@@ -27,16 +27,10 @@ pub async fn run() -> Result<()> {
         );
     }
     contenders.extend(peers::on_redis(&redis.url, [origin(), origin()]).await?);
-    for (build, name) in BUILDS
-        .into_iter()
-        .zip(["tower-cache-aside (memory)", "first release (memory)"])
-    {
-        contenders.push(
-            build
-                .in_memory(None)?
-                .contender(origin(), &PLAIN)
-                .named(name),
-        );
+    for build in BUILDS {
+        let cache = build.in_memory(None)?;
+        let contender = cache.contender(origin(), &PLAIN);
+        contenders.push(contender.named(cache.name_in_memory()));
     }
     for contender in &mut contenders {
         contender.check(HOT).await?;

@@ -117,7 +117,7 @@ pub async fn run() -> Result<()> {
 
 async fn fleets(redis: &Redis, reply: Reply) -> Result<(Vec<Fleet>, Vec<AnyCache>)> {
     let url = link::open(redis.addr, LINK)?;
-    let origins: [Origin; 5] = std::array::from_fn(|_| reply.origin());
+    let origins: [Origin; 6] = std::array::from_fn(|_| reply.origin());
     let mut fleets = origins.map(|_| Fleet {
         members: Vec::new(),
         written: (0..KEYS).map(|_| AtomicU64::new(0)).collect(),
@@ -133,9 +133,9 @@ async fn fleets(redis: &Redis, reply: Reply) -> Result<(Vec<Fleet>, Vec<AnyCache
             caches.push(cache);
         }
         members.extend([
-            peers::writing_tower_http_cache(&url, origins[2]).await?,
-            peers::writing_hitbox(&url, origins[3]).await?,
-            peers::writing_hitbox_with_local_tier(&url, KEYS.into(), origins[4]).await?,
+            peers::writing_tower_http_cache(&url, origins[3]).await?,
+            peers::writing_hitbox(&url, origins[4]).await?,
+            peers::writing_hitbox_with_local_tier(&url, KEYS.into(), origins[5]).await?,
         ]);
         for (fleet, member) in fleets.iter_mut().zip(members) {
             fleet.members.push(member);

@@ -1,5 +1,6 @@
 //! One module for each section of the report.
 
+mod batches;
 mod fleet;
 mod guard;
 mod herd;
@@ -9,9 +10,12 @@ mod log;
 mod loopback;
 mod miss;
 mod mixes;
+mod recovery;
 mod redis;
 mod shapes;
+mod site;
 mod soak;
+mod spread;
 mod tag;
 mod values;
 mod zipf;
@@ -25,7 +29,8 @@ use crate::system::process::{NGINX, Program, REDIS, VARNISH, WRK};
 
 #[derive(Default)]
 pub struct Options {
-    pub chart: Option<PathBuf>,
+    /// The folder into which sections draw their charts.
+    pub charts: Option<PathBuf>,
 }
 
 type Run = fn(&Options) -> LocalBoxFuture<'_, Result<()>>;
@@ -49,14 +54,31 @@ const fn section(name: &'static str, about: &'static str, run: Run) -> Section {
 }
 
 pub const SECTIONS: &[Section] = &[
+    section("recovery", "a cold start at a small pool", |options| {
+        Box::pin(recovery::run(options.charts.as_deref()))
+    }),
     section("hit", "a local hit on 1 and 2 threads", |options| {
-        Box::pin(hit::run(options.chart.as_deref()))
+        Box::pin(hit::run(options.charts.as_deref()))
     }),
     section("shapes", "other kinds of hit, and a bypass", |_| {
         Box::pin(shapes::run())
     }),
-    section("values", "rows by id, one and fifty", |_| {
-        Box::pin(values::run())
+    Section {
+        needs: &[],
+        ..section("spread", "local hits on few and many entries", |_| {
+            Box::pin(spread::run())
+        })
+    },
+    section("site", "one page for many browsers", |_| {
+        Box::pin(site::run())
+    }),
+    section(
+        "values",
+        "a local hit on a row",
+        |_| Box::pin(values::run()),
+    ),
+    section("batches", "many rows at once, warm and cold", |_| {
+        Box::pin(batches::run())
     }),
     Section {
         needs: &[REDIS, NGINX, VARNISH, WRK],

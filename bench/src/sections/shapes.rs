@@ -23,7 +23,7 @@ pub async fn run() -> Result<()> {
     let mut table = Table::new(
         "Other hits, and a bypass",
         format!(
-            "One thread; both builds are on Redis with their local tier. Each floor gives the \
+            "One thread; all builds are on Redis with their local tier. Each floor gives the \
              same answer to the same request with no cache. Medians of {ROUNDS} interleaved \
              rounds of {TURN:?}."
         ),
@@ -103,11 +103,9 @@ pub async fn run() -> Result<()> {
     hits(&mut table, "`get_or_load`", &mut contenders).await?;
 
     // Every request reaches the origin here, so the floor counts its calls as well.
-    let mut contenders = [
-        Contender::bare("floor", plain.origin(), &AUTHORIZED),
-        caches[0].contender(plain.origin(), &AUTHORIZED),
-        caches[1].contender(plain.origin(), &AUTHORIZED),
-    ];
+    let mut contenders = vec![Contender::bare("floor", plain.origin(), &AUTHORIZED)];
+    let bypassed = |cache: &AnyCache| cache.contender(plain.origin(), &AUTHORIZED);
+    contenders.extend(caches.iter().map(bypassed));
     let samples = hot_loop::compare(&mut contenders, 1, ROUNDS).await?;
     add_rows(
         &mut table,

@@ -47,7 +47,7 @@ pub async fn run() -> Result<()> {
 
         let cache = Build::Current.in_memory(Some(CAPACITY))?;
         let first = warm(warm_up, || cache.contender(origin(), &PLAIN)).await?;
-        let release = Build::Release.in_memory(Some(CAPACITY))?;
+        let release = Build::V0_1_1.in_memory(Some(CAPACITY))?;
         let second = warm(warm_up, || release.contender(origin(), &PLAIN)).await?;
         let entries = cache.local_entries();
         let held = [entries, release.local_entries(), entries, entries, entries];

@@ -1,4 +1,4 @@
-//! This crate as it is in the working tree and as it was first released, behind one type.
+//! This crate as it is in the working tree and as it was in each release, behind one type.
 
 use anyhow::Result;
 use axum::routing::MethodRouter;
@@ -15,17 +15,18 @@ use super::writer::Writer;
 #[derive(Clone, Copy)]
 pub enum Build {
     Current,
-    Release,
+    V0_1_1,
+    V0_1_0,
 }
 
-pub const BUILDS: [Build; 2] = [Build::Current, Build::Release];
-pub const RELEASE: &str = "first release";
+pub const BUILDS: [Build; 3] = [Build::Current, Build::V0_1_1, Build::V0_1_0];
 
-/// A cache of either build.
+/// A cache of any build.
 #[derive(Clone)]
 pub enum AnyCache {
     Current(tower_cache_aside::Cache),
-    Release(release::Cache),
+    V0_1_1(v0_1_1::Cache),
+    V0_1_0(v0_1_0::Cache),
 }
 
 /// Compiles `$body` once for each build, with `$library` as the name of that build's crate.
@@ -36,8 +37,12 @@ macro_rules! either {
                 $(use tower_cache_aside as $library;)?
                 $body
             }
-            AnyCache::Release($cache) => {
-                $(use release as $library;)?
+            AnyCache::V0_1_1($cache) => {
+                $(use v0_1_1 as $library;)?
+                $body
+            }
+            AnyCache::V0_1_0($cache) => {
+                $(use v0_1_0 as $library;)?
                 $body
             }
         }
@@ -76,7 +81,8 @@ impl Build {
         }
         Ok(match self {
             Self::Current => AnyCache::Current(build!(tower_cache_aside, "-a")),
-            Self::Release => AnyCache::Release(build!(release, "-b")),
+            Self::V0_1_1 => AnyCache::V0_1_1(build!(v0_1_1, "-b")),
+            Self::V0_1_0 => AnyCache::V0_1_0(build!(v0_1_0, "-c")),
         })
     }
 }
@@ -85,7 +91,17 @@ impl AnyCache {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Current(_) => ours::NAME,
-            Self::Release(_) => RELEASE,
+            Self::V0_1_1(_) => "0.1.1",
+            Self::V0_1_0(_) => "0.1.0",
+        }
+    }
+
+    /// The name in a table that also has this build on Redis.
+    pub fn name_in_memory(&self) -> &'static str {
+        match self {
+            Self::Current(_) => "tower-cache-aside (memory)",
+            Self::V0_1_1(_) => "0.1.1 (memory)",
+            Self::V0_1_0(_) => "0.1.0 (memory)",
         }
     }
 

@@ -14,6 +14,7 @@ use http_body_util::Full;
 use tokio::time::Sleep;
 use tower::Service;
 
+use super::pool::Pool;
 use super::request;
 
 /// What an origin answers, and how.
@@ -23,6 +24,8 @@ pub struct Reply {
     pub headers: &'static [(&'static str, &'static str)],
     pub extra_header: Option<(&'static str, &'static str)>,
     pub delay: Option<Duration>,
+    /// Has each call wait for a query there, in place of `delay`.
+    pub pool: Option<&'static Pool>,
     /// Copies the bytes into each response. Entries that shared them would weigh almost nothing.
     pub distinct: bool,
     /// Makes the body one gRPC frame.
@@ -42,6 +45,7 @@ impl Reply {
         ],
         extra_header: None,
         delay: None,
+        pool: None,
         distinct: false,
         framed: false,
         rows: 0,
@@ -196,10 +200,11 @@ impl<B: From<Bytes>> Future for Answer<B> {
             let added = u64::from(self.writes);
             self.version = Some(row.fetch_add(added, SeqCst) + added);
         }
-        if let Some(delay) = state.reply.delay {
-            let sleep = self
-                .sleep
-                .get_or_insert_with(|| Box::pin(tokio::time::sleep(delay)));
+        if self.sleep.is_none() {
+            let delay = state.reply.pool.map(Pool::query).or(state.reply.delay);
+            self.sleep = delay.map(|delay| Box::pin(tokio::time::sleep(delay)));
+        }
+        if let Some(sleep) = &mut self.sleep {
             ready!(sleep.as_mut().poll(cx));
         }
         if !self.writes {

@@ -24,6 +24,7 @@ use super::TTL;
 use super::client::Http;
 use super::contender::{Contender, NoBody};
 use super::origin::{Origin, Reply};
+use super::page::{Page, Site, keyed_by_headers};
 use super::request::{Headers, PLAIN, ROUTE};
 use super::writer::Writer;
 use crate::system::redis::{Redis, connect};
@@ -95,16 +96,22 @@ pub async fn writing_hitbox_with_local_tier(
     entries: u64,
     origin: Origin,
 ) -> Result<(Contender, Writer)> {
+    let (contender, writer) = hitbox_and_writer(moka_and_redis(url, entries).await?, origin);
+    Ok((contender.named("hitbox with moka in front"), writer))
+}
+
+async fn moka_and_redis(
+    url: &str,
+    entries: u64,
+) -> Result<impl hitbox_backend::CacheBackend + Clone + use<>> {
     let shared = hitbox_redis::RedisBackend::builder()
         .connection(ConnectionMode::single(url))
         // Keys in another format, which keeps them apart from those of hitbox without moka.
         .key_format(CacheKeyFormat::UrlEncoded)
         .build()?;
-    let backend = moka(entries)
+    Ok(moka(entries)
         .compose(connected(shared).await?, OffloadManager::default())
-        .refill(RefillPolicy::Always);
-    let (contender, writer) = hitbox_and_writer(backend, origin);
-    Ok((contender.named("hitbox with moka in front"), writer))
+        .refill(RefillPolicy::Always))
 }
 
 fn hitbox_and_writer<B>(backend: B, origin: Origin) -> (Contender, Writer)
@@ -201,6 +208,18 @@ where
 {
     let service = hitbox_layer!(backend).layer(origin);
     Contender::new(HITBOX, origin, Http::<_, NoBody>::new(service, headers))
+}
+
+/// tower-http-cache on Redis, in front of `page`.
+pub async fn tower_http_cache_site(url: &str, page: Page) -> Result<Site> {
+    let layer = tower_http_cache_layer(RedisBackend::new(connect(url).await?));
+    Ok(Site::new(keyed_by_headers(layer.layer(page))))
+}
+
+/// hitbox with moka in front of Redis, in front of `page`.
+pub async fn hitbox_site(url: &str, page: Page) -> Result<Site> {
+    let layer = hitbox_layer!(moka_and_redis(url, FEW).await?);
+    Ok(Site::new(keyed_by_headers(layer.layer(page))))
 }
 
 /// All three as axum routes. They wrap the origin itself, which is cheaper to clone than a handler.
