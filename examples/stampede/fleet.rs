@@ -39,11 +39,11 @@ impl Fleet {
         &self.clients
     }
 
-    /// The database queries of all servers so far.
-    pub async fn queries(&self) -> Result<u64, BoxError> {
+    /// The sum of the numbers that the servers give for `path`.
+    pub async fn count(&self, path: &str) -> Result<u64, BoxError> {
         let mut total = 0;
         for client in &self.clients[..self.servers.len()] {
-            let (_, count) = client.get("/queries").await?;
+            let (_, count) = client.get(path).await?;
             total += str::from_utf8(&count)?.trim().parse::<u64>()?;
         }
         Ok(total)

@@ -1,5 +1,5 @@
 //! Fires herds of concurrent requests at a shop's `GET /shops/{id}`, under each kind of
-//! protection, and prints how many of them reach the database.
+//! protection, and prints how many of them reach the database. Then starts cold at a small pool.
 //!
 //! ```text
 //! cargo run --release --example stampede
@@ -7,10 +7,12 @@
 //! ```
 
 mod client;
+mod cold_start;
 #[path = "../common/mod.rs"]
 mod common;
 mod fleet;
 mod herd;
+mod pool;
 mod server;
 
 use std::time::Duration;
@@ -71,21 +73,21 @@ const HERDS: [(&str, &str, Target); 12] = [
 async fn main() -> Result<(), BoxError> {
     let args = Args::parse();
     common::log_to_stderr();
-    if args.serve {
-        return server::run(&args.options).await;
-    }
-
     let (processes, place) = match args.options.redis {
         Some(_) => (4, "over 4 processes that share Redis"),
         None => (1, "in 1 process, cached in memory"),
     };
+    if args.serve {
+        return server::run(&args.options, processes).await;
+    }
+
     // Forgets the last run, and fails now if Redis is down: the servers would carry on without it.
     let cache = args.options.cache(NAMESPACE)?;
     cache.clear().await?;
     cache.shutdown().await;
 
     let (requests, delay) = (usize::from(args.requests), args.options.delay);
-    let fleet = Fleet::start(processes, requests).await?;
+    let fleet = Fleet::start(processes, requests.max(2 * cold_start::RATE)).await?;
     println!("{requests} concurrent requests {place}; a query takes {delay:?}.\n");
     println!(
         "{:28} {:>8} {:>9} {:>9}  statuses",
@@ -101,15 +103,16 @@ async fn main() -> Result<(), BoxError> {
             Target::AllAbsent => format!("/{prefix}/shops/{}", 100_000 + n),
         });
 
-        let before = fleet.queries().await?;
+        let before = fleet.count("/queries").await?;
         let herd = herd::fire(fleet.clients(), paths).await?;
         // A background refresh may begin after the last response.
         sleep(Duration::from_millis(100)).await;
-        let queries = fleet.queries().await? - before;
+        let queries = fleet.count("/queries").await? - before;
 
         let (p50, p99) = (herd.percentile_ms(50), herd.percentile_ms(99));
         let statuses = herd.statuses();
         println!("{title:28} {queries:>8} {p50:>6.1} ms {p99:>6.1} ms  {statuses}");
     }
+    cold_start::compare(&fleet).await?;
     fleet.stop().await
 }

@@ -18,13 +18,14 @@ use crate::{
         Options,
         db::{Db, Shop},
     },
+    pool,
 };
 
 /// Short, so that a herd need not wait long for an entry to expire.
 pub const TTL: Duration = Duration::from_secs(2);
 
 /// Prints its address, then serves until its standard input closes, so it cannot outlive its parent.
-pub async fn run(options: &Options) -> Result<(), BoxError> {
+pub async fn run(options: &Options, processes: usize) -> Result<(), BoxError> {
     let db = Db::in_memory(options.delay)?;
     let cache = options.cache(NAMESPACE)?;
     // Filled to its capacity, so it lets the full 1% of absent ids through.
@@ -51,6 +52,7 @@ pub async fn run(options: &Options) -> Result<(), BoxError> {
         .stale_if_error(30 * TTL)
         .stale_after(delay / 2);
     let slow = get(slowly).layer(CacheLayer::new(&cache, impatient));
+    let lasting = CacheLayer::new(&cache, Policy::mutex(30 * TTL));
     let router = Router::new()
         .route("/uncached/shops/{id}", get(shop))
         .route("/mutex/shops/{id}", get(shop).layer(mutex))
@@ -63,7 +65,9 @@ pub async fn run(options: &Options) -> Result<(), BoxError> {
             "/queries",
             get(async |State(db): State<Db>| db.queries().to_string()),
         )
-        .with_state(db);
+        .with_state(db)
+        .nest("/pool", pool::routes(processes, None)?)
+        .nest("/pool-mutex", pool::routes(processes, Some(lasting))?);
 
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     println!("{}", listener.local_addr()?);
@@ -76,7 +80,7 @@ pub async fn run(options: &Options) -> Result<(), BoxError> {
     Ok(())
 }
 
-async fn shop(State(db): State<Db>, Path(id): Path<i64>) -> Result<Json<Shop>, StatusCode> {
+pub async fn shop(State(db): State<Db>, Path(id): Path<i64>) -> Result<Json<Shop>, StatusCode> {
     let shop = db
         .shop(id)
         .await
