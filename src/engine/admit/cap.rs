@@ -61,6 +61,10 @@ impl Cap {
             number: self.arrived,
         };
         self.arrived += 1;
+        let route = &mut self.routes.all[id.route];
+        if route.is_idle() {
+            route.pace.resume(now);
+        }
         if self.admits(self.route_of(id), &call, now) {
             self.start(id, call, now);
         } else {

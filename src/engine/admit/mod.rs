@@ -84,3 +84,6 @@ impl Gate {
         result
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -92,6 +92,15 @@ impl Pace {
         self.limit < self.cap
     }
 
+    /// Notes the first call after a time without any. The origin has had a rest, and what was true of
+    /// the last calls need not be of these.
+    pub fn resume(&mut self, now: Time) {
+        if now.since(self.heard) >= SILENCE && self.patience(now).is_none() {
+            self.lost = 0;
+            self.set(self.cap, Trend::Steady, now);
+        }
+    }
+
     /// Lets one more call through if the `running` ones all seem to hang or none may run, since the
     /// route's other keys would otherwise be held back for good.
     pub fn nudge(&mut self, running: usize, now: Time) {
@@ -132,7 +141,7 @@ impl Pace {
         if took < self.latencies.usual() {
             return;
         }
-        if running >= SEVERAL && self.limit > 1 && now.since(self.answered) >= took / 2 {
+        if running >= SEVERAL && self.limit > 1 && now.since(self.answered) >= took / 4 {
             // It is undone only once, or an origin that cannot take it would be flooded in turns.
             let before = self.patience(now).map_or(self.limit, |_| 1);
             self.set(1, Trend::Silent(before), now);
@@ -177,10 +186,7 @@ impl Pace {
                 }
             }
             _ if load.is_slow() => self.trend = Trend::Slow(load, now),
-            // The best latency may have been seen under load.
-            _ if demand == Demand::Standing
-                && now.since(self.tested) >= TEST_EVERY.max(20 * load.fastest) =>
-            {
+            _ if demand == Demand::Standing && self.is_due_for_a_test(load, now) => {
                 self.cut(load.half(), checked(0), now);
             }
             _ => {
@@ -188,6 +194,13 @@ impl Pace {
                 self.raise(load, limit.saturating_add(more), now);
             }
         }
+    }
+
+    /// The best latency may have been seen under load. A test costs half of a round of calls, so
+    /// only the first comes early.
+    fn is_due_for_a_test(&self, load: Load, now: Time) -> bool {
+        let rounds = if self.changed == Time::DAWN { 2 } else { 20 };
+        now.since(self.tested) >= TEST_EVERY.max(rounds * load.fastest)
     }
 
     fn cut(&mut self, limit: usize, cut: Cut, now: Time) {

@@ -41,6 +41,10 @@ impl Route {
             .filter(|(_, call)| !call.signals.stopped.is_raised())
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty() && self.queue.len() == 0
+    }
+
     pub fn is_at_its_pace(&self) -> bool {
         self.running.len() >= self.pace.limit()
     }
@@ -71,8 +75,7 @@ impl Routes {
             return at;
         }
         let idle = || {
-            let routes = self.all.iter().enumerate();
-            let idle = routes.filter(|(_, it)| it.running.is_empty() && it.queue.len() == 0);
+            let idle = self.all.iter().enumerate().filter(|(_, it)| it.is_idle());
             idle.min_by_key(|(_, it)| it.progressed).map(|(at, _)| at)
         };
         let at = match self.all.len() {

@@ -1,11 +1,11 @@
 //! Pacing sheds nobody, and slows nobody whom the origin could have served sooner.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::{
-    client::{Client, Origin},
+    client::{Answer, Client, Id, Origin},
     database::{Database, Kind, Model, scripted},
     for_each_protocol,
     load::{Reply, burst, failures, steady},
@@ -104,4 +104,40 @@ fn an_origin_that_becomes_slow_and_keeps_its_room() {
         })
     };
     costs_nothing(origin, new_keys);
+}
+
+/// Between a half and one and a half times `mean`.
+fn scattered(mean: Duration, id: Id) -> (Duration, Answer) {
+    let share = 0.5 + fastrand::Rng::with_seed(id.into()).f64();
+    (mean.mul_f64(share), Ok(()))
+}
+
+#[test]
+fn a_slow_origin_whose_latency_is_scattered() {
+    costs_nothing(|| scripted(|_, id| scattered(secs(1), id)), new_keys);
+}
+
+#[test]
+fn an_origin_whose_latency_is_scattered_and_becomes_slow() {
+    let origin = || scripted(|_, id| scattered(ms(if id < 500 { 50 } else { 1000 }), id));
+    costs_nothing(origin, new_keys);
+}
+
+#[test]
+fn a_burst_of_slow_keys_some_time_after_the_route_was_paced() {
+    let origin = || -> Origin {
+        let (pool, slow) = (pool(), slow_and_wide());
+        Arc::new(move |ids| {
+            if ids[0] < 90_000 {
+                pool(ids)
+            } else {
+                slow(ids)
+            }
+        })
+    };
+    costs_nothing(origin, async |client| {
+        bursts(client.clone(), 400).await;
+        sleep(secs(2)).await;
+        burst(400, |id| client.ask(vec![90_000 + id])).await
+    });
 }

@@ -9,7 +9,7 @@ use tokio::{
 
 use super::{
     client::{Client, Failure, Id, Origin, Protocol},
-    database::scripted,
+    database::{Database, Kind, Model, scripted},
     fleet::Fleet,
     for_each_protocol,
     load::{burst, failures, steady},
@@ -94,6 +94,42 @@ fn nobody_is_shed_while_a_good_fill_follows_two_refusals() {
     });
 }
 
+#[test]
+fn a_query_that_outlasts_every_caller_is_stored_all_the_same() {
+    for protocol in [
+        Protocol::Http,
+        Protocol::Grpc,
+        Protocol::Keyed,
+        Protocol::Loader,
+    ] {
+        simulate(async {
+            let client = Client::new(protocol, &Cache::memory(), POLICY, "rows", taking(secs(3)));
+            let replies = steady(10, secs(6), |id| client.ask_within(vec![id % 5], secs(1))).await;
+            assert_eq!(failures(&replies[35..]), 0);
+        });
+    }
+}
+
+#[test]
+fn a_best_latency_that_was_seen_under_load_is_measured_again() {
+    simulate(async {
+        let (database, origin) = Database::start(Model {
+            kind: Kind::Contended,
+            width: 10,
+            per_row: ms(20),
+        });
+        let client = Client::new(Protocol::Keyed, &Cache::memory(), POLICY, "rows", origin);
+        let first = client.clone();
+        tokio::spawn(burst(512, move |id| first.ask(vec![1_000_000 + id])));
+        tokio::spawn(steady(700, secs(20), move |id| client.ask(vec![id])));
+        sleep(secs(15)).await;
+        database.lock().take_backlog();
+        sleep(secs(1)).await;
+        let backlog = database.lock().take_backlog();
+        assert!(backlog < 100, "{backlog} queries at once");
+    });
+}
+
 /// One cache that is alone, and one that takes leases.
 fn caches() -> [Cache; 2] {
     [Cache::memory(), Fleet::new(1, true).caches.remove(0)]
@@ -158,4 +194,30 @@ fn a_refresh_on_a_runtime_that_goes_idle_hangs_nobody() {
             outlasts_an_idle_runtime(cache, protocol, true);
         }
     });
+}
+
+#[test]
+fn processes_that_keep_invalidating_what_they_read_starve_nobody() {
+    const FILL: Duration = ms(200);
+    for (size, rate) in [(2, 100), (2, 1000), (4, 100), (4, 1000)] {
+        simulate(async {
+            let caches = Fleet::new(size, true).caches;
+            let client = |it| Client::new(Protocol::Http, it, POLICY, "page", taking(FILL));
+            let clients = Vec::from_iter(caches.iter().map(client));
+            tokio::spawn(steady(rate, secs(6), move |number| {
+                let cache = caches[number as usize % size].clone();
+                Box::pin(async move {
+                    cache
+                        .invalidate_path("/page/7")
+                        .await
+                        .or(Err(Failure::Shed))
+                })
+            }));
+            let read = |number| clients[number as usize % size].ask(vec![7]);
+            let replies = steady(100, secs(5), read).await;
+            let slowest = replies.iter().map(|it| it.took).max().unwrap();
+            assert_eq!(failures(&replies), 0);
+            assert!(slowest <= 3 * FILL, "{size} at {rate}: {slowest:?}");
+        });
+    }
 }
