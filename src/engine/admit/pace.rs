@@ -126,6 +126,7 @@ impl Pace {
             self.set(if is_as_before { limit } else { 1 }, Trend::Steady, now);
         }
         if sample.began >= self.changed
+            && sample.concurrency <= self.limit
             && let Some(load) = self.latencies.add(sample, self.limit)
         {
             self.adjust(load, demand, now);
