@@ -1,6 +1,11 @@
 //! What a hit allocates, and what it keeps. The counts are of the test's own thread, and its time is paused.
 
-use std::{convert::Infallible, future::ready, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    future::{pending, ready},
+    sync::Arc,
+    time::Duration,
+};
 
 use allocation_counter::measure;
 use bytes::Bytes;
@@ -168,4 +173,26 @@ async fn a_local_hit_of_a_plain_value_allocates_nothing() {
 
     let hit = allocated(|| assert_eq!(get(3).now_or_never(), Some(Ok(1))));
     assert_eq!(hit, Allocated { times: 0, bytes: 0 });
+}
+
+/// The manual gives these figures, for those who have to choose a limit on requests.
+#[test]
+fn a_miss_that_waits_keeps_a_few_kilobytes() {
+    const REQUESTS: usize = 500;
+    for (keys, most) in [(1, 3 * KIB), (REQUESTS, 8 * KIB)] {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+        let hangs = service_fn(|_: Get| pending::<Result<Response<Full<Bytes>>, Infallible>>());
+        let cached = CacheLayer::new(&Cache::memory(), POLICY).layer(hangs);
+        let wait = async {
+            for number in 0..REQUESTS {
+                let request = Request::get(format!("/shops/{}", number % keys));
+                tokio::spawn(cached.clone().call(request.body(Empty::new()).unwrap()));
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        };
+        let each = measure(|| runtime.block_on(wait)).bytes_current as usize / REQUESTS;
+        println!("{keys} keys: {each} bytes a request");
+        assert!(each < most, "{keys} keys: {each} bytes a request");
+    }
 }
