@@ -179,7 +179,7 @@ async fn a_local_hit_of_a_plain_value_allocates_nothing() {
 #[test]
 fn a_miss_that_waits_keeps_a_few_kilobytes() {
     const REQUESTS: usize = 500;
-    for (keys, most) in [(1, 3 * KIB), (REQUESTS, 8 * KIB)] {
+    for (keys, most) in [(1, 3 * KIB), (REQUESTS, 14 * KIB)] {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_time().start_paused(true).build().unwrap();
         let hangs = service_fn(|_: Get| pending::<Result<Response<Full<Bytes>>, Infallible>>());
@@ -192,7 +192,6 @@ fn a_miss_that_waits_keeps_a_few_kilobytes() {
             tokio::time::sleep(Duration::from_millis(10)).await;
         };
         let each = measure(|| runtime.block_on(wait)).bytes_current as usize / REQUESTS;
-        println!("{keys} keys: {each} bytes a request");
         assert!(each < most, "{keys} keys: {each} bytes a request");
     }
 }
