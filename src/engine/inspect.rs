@@ -47,7 +47,7 @@ pub(crate) async fn inspect(store: &dyn Store, key: KeyHash) -> Result<Inspected
     let Some(((head, _), left)) = format::decode(key, &bytes).zip(left) else {
         return Ok(Inspected::Unreadable { bytes: bytes.len() });
     };
-    let age = head.life.total.saturating_sub(left);
+    let age = head.life.age(left);
     Ok(Inspected::Entry(Description {
         kind: head.kind,
         bytes: bytes.len(),

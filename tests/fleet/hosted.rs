@@ -1,5 +1,7 @@
 //! Redis behind a name, a proxy or a socket, and with limits that a host sets.
 
+use tower_cache_aside::{Directive, Policy};
+
 use crate::{batches::ask_all, harness::*};
 
 #[tokio::test]
@@ -42,6 +44,24 @@ async fn a_sharded_server_behind_a_plain_url_stores_every_key() {
     assert!(redis.info("errorstat_CROSSSLOT").await.is_some());
     assert_eq!(a.stats().redis_errors + b.stats().redis_errors, 0);
     assert_eq!(logs.lines_with("WARN"), [""; 0]);
+}
+
+#[tokio::test]
+async fn an_entry_that_never_expires_is_shared_by_a_server_that_cuts_ttls() {
+    const LONGEST_TTL: u64 = (1 << 28) - 1;
+    let redis = RedisServer::start().await;
+    let [a, b] = fleet(settings(redis.url()));
+    let policy = Policy::logical_expire(HOUR).never_expire();
+    assert_eq!(get_with(&a, "k", policy, Directive::new(), 1).await, 1);
+    let entry = only(entries(&redis).await);
+    let ttl: u64 = redis.query(&["TTL", &entry]).await;
+    assert!(
+        (LONGEST_TTL / 2..LONGEST_TTL).contains(&ttl),
+        "{ttl} would be cut"
+    );
+
+    assert_eq!(get_with(&b, "k", policy, Directive::new(), 2).await, 1);
+    assert_eq!((b.stats().shared_hits, b.stats().stale_hits), (1, 0));
 }
 
 #[cfg(unix)]

@@ -4,6 +4,11 @@ use std::time::Duration;
 
 use crate::policy::{FOREVER, Policy};
 
+/// Dragonfly cuts any TTL to this, about 8.5 years, and does not say so.
+const LONGEST_TTL: Duration = Duration::from_secs((1 << 28) - 1);
+/// The most that an entry lives, so that its TTL tells its age on such a server too.
+const LONGEST_LIFE: Duration = Duration::from_secs(8 * 365 * 24 * 3600);
+
 /// What the origin said about a result's lifetime. It overrides the policy.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Declared {
@@ -69,7 +74,7 @@ impl Lifetime {
             .stale
             .unwrap_or(policy.stale_for)
             .max(life.error_limit(policy));
-        life.total += rounded(stale.max(retention));
+        life.total = rounded(life.total + rounded(stale.max(retention)));
         Some(life)
     }
 
@@ -93,6 +98,13 @@ impl Lifetime {
         }
     }
 
+    /// The age of an entry whose TTL has `left` to run.
+    pub fn age(&self, left: Duration) -> Duration {
+        // Earlier releases gave `never_expire` a hundred years, of which a server may have kept less.
+        let was_cut = self.total >= FOREVER && left <= LONGEST_TTL;
+        (if was_cut { LONGEST_TTL } else { self.total }).saturating_sub(left)
+    }
+
     /// How long past its expiry the entry is served during its refresh.
     pub fn stale_limit(&self, policy: &Policy) -> Duration {
         self.stale
@@ -113,7 +125,7 @@ impl Lifetime {
 }
 
 fn rounded(duration: Duration) -> Duration {
-    Duration::from_millis(duration.min(FOREVER).as_millis() as u64)
+    Duration::from_millis(duration.min(LONGEST_LIFE).as_millis() as u64)
 }
 
 #[cfg(test)]

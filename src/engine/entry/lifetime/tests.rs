@@ -27,7 +27,18 @@ fn a_value_is_kept_for_as_long_as_its_policy_may_serve_it() {
     assert_eq!(spans(value(both)), [60, 69]);
     assert_eq!(value(both).stale_limit(&both), secs(5));
     assert_eq!(value(both).fallback_limit(&both), secs(9));
-    assert_eq!(value(LOGICAL.never_expire()).total, secs(60) + FOREVER);
+    assert_eq!(value(LOGICAL.never_expire()).total, LONGEST_LIFE);
+}
+
+#[test]
+fn an_entry_that_never_expires_has_its_age_whether_or_not_its_ttl_was_cut() {
+    let own = value(LOGICAL.never_expire());
+    let total = secs(60) + FOREVER;
+    for life in [own, Lifetime { total, ..own }] {
+        for ttl in [life.total, life.total.min(LONGEST_TTL)] {
+            assert_eq!(life.age(ttl - secs(7)), secs(7));
+        }
+    }
 }
 
 #[test]
@@ -115,7 +126,7 @@ proptest! {
             None => prop_assert!(asked.is_zero()),
             Some(life) => {
                 prop_assert!((tick..=asked.max(tick)).contains(&life.fresh));
-                prop_assert!((life.fresh..=2 * FOREVER).contains(&life.total));
+                prop_assert!((life.fresh..=LONGEST_LIFE).contains(&life.total));
                 prop_assert_eq!(life.total, Duration::from_millis(life.total.as_millis() as u64));
                 prop_assert!(life.fresh + life.fallback_limit(&policy) <= life.total);
             }
