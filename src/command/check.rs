@@ -10,7 +10,9 @@ use crate::store::redis::check::{Finding, Grade};
 
 pub(super) async fn run(namespace: &Namespace, output: Output) -> Result<(), Failure> {
     let findings = namespace.store.check().await;
-    let failure = findings.iter().find(|it| it.grade == Grade::Failed);
+    let failure = findings
+        .iter()
+        .find(|it| matches!(it.grade, Grade::Failed(_)));
     let checks = Vec::from_iter(findings.iter().map(object));
     let rows = Vec::from_iter(findings.iter().flat_map(rows));
     output.print(
@@ -25,21 +27,22 @@ pub(super) async fn run(namespace: &Namespace, output: Output) -> Result<(), Fai
     })
 }
 
-fn word(grade: Grade) -> &'static str {
+fn word_and_advice(grade: &Grade) -> (&'static str, Option<&str>) {
     match grade {
-        Grade::Good => "ok",
-        Grade::Warning => "warning",
-        Grade::Failed => "failed",
+        Grade::Good => ("ok", None),
+        Grade::Warning(advice) => ("warning", Some(advice)),
+        Grade::Failed(advice) => ("failed", Some(advice)),
     }
 }
 
 fn object(finding: &Finding) -> Value {
+    let (word, advice) = word_and_advice(&finding.grade);
     json!({
         "check": finding.subject,
         "server": finding.server,
-        "result": word(finding.grade),
+        "result": word,
         "detail": finding.detail,
-        "advice": finding.advice,
+        "advice": advice,
     })
 }
 
@@ -51,9 +54,7 @@ fn rows(finding: &Finding) -> impl Iterator<Item = (&'static str, String)> {
         Some(server) => format!("{subject} on {server}: {detail}"),
         None => format!("{subject}: {detail}"),
     };
-    let advice = finding
-        .advice
-        .as_ref()
-        .map(|advice| ("", format!("  to mend it, {advice}")));
-    [(word(finding.grade), text)].into_iter().chain(advice)
+    let (word, advice) = word_and_advice(&finding.grade);
+    let advice = advice.map(|advice| ("", format!("  to mend it, {advice}")));
+    [(word, text)].into_iter().chain(advice)
 }

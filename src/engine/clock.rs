@@ -14,6 +14,7 @@ pub(crate) struct Time(i64);
 
 impl Time {
     pub const DAWN: Self = Self(i64::MIN);
+    pub const DUSK: Self = Self(i64::MAX);
 
     /// The time since `earlier`, or zero if `earlier` is in fact later.
     #[inline]

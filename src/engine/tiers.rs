@@ -38,7 +38,7 @@ impl Engine {
             .left
             .filter(|&left| left <= head.life.total + SKEW)?;
         // Counted from before the read, so that this copy never outlives the store's.
-        let stored = fetched.asked - head.life.total.saturating_sub(left);
+        let stored = fetched.asked - head.life.age(left);
         Some(Entry::new(head, lookup.hash, content, stored, 0))
     }
 
@@ -53,7 +53,7 @@ impl Engine {
         );
         let reads = lookups.iter().zip(self.store.peek(&keys).await);
         let entries = Vec::from_iter(reads.map(|(lookup, read)| match read {
-            Ok(Read::Entry { bytes, left }) => self.decode(lookup, Fetched { bytes, left, asked }),
+            Read::Entry { bytes, left } => self.decode(lookup, Fetched { bytes, left, asked }),
             _ => None,
         }));
         self.examine_all(lookups, &entries).await;

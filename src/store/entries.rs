@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::{BoxFuture, TryFutureExt, join_all};
 
 use super::{KeyHash, Reply};
-use crate::error::StoreError;
 
 /// Keeps entries, and the leases that let one process at a time fill them.
 pub(crate) trait EntryStore: Send + Sync + 'static {
@@ -14,10 +13,11 @@ pub(crate) trait EntryStore: Send + Sync + 'static {
     /// instead.
     fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read>;
 
-    /// Reads several entries together, and takes no lease.
+    /// Reads several entries together, and takes no lease. One that cannot be read is missing.
     #[cfg_attr(not(feature = "serde"), allow(dead_code))]
-    fn peek<'a>(&'a self, keys: &'a [KeyHash]) -> BoxFuture<'a, Vec<Result<Read, StoreError>>> {
-        Box::pin(join_all(keys.iter().map(|&key| self.read(key, None, None))))
+    fn peek<'a>(&'a self, keys: &'a [KeyHash]) -> BoxFuture<'a, Vec<Read>> {
+        let read = |&key| self.read(key, None, None).unwrap_or_else(|_| Read::Missing);
+        Box::pin(join_all(keys.iter().map(read)))
     }
 
     /// Takes a lease whoever holds it.
@@ -72,7 +72,7 @@ impl Lease {
 /// The first bytes of a stored value, which identify it: in an entry they include its random id.
 /// Even an unreadable value has a name, so a reader can tell the store which value to skip.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Name([u8; Self::LEN]);
+pub(crate) struct Name(pub [u8; Self::LEN]);
 
 impl Name {
     pub const LEN: usize = 12;
@@ -84,11 +84,6 @@ impl Name {
         Self(std::array::from_fn(|at| {
             value.get(at).copied().unwrap_or(0)
         }))
-    }
-
-    #[cfg(feature = "redis")]
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.0
     }
 }
 

@@ -34,6 +34,17 @@ pub(crate) trait LogStore: Send + Sync + 'static {
     fn hears_rings(&self) -> bool {
         true
     }
+
+    /// How long to wait before asking again: `longest` if a ring would end the wait, or else a
+    /// quarter of the time `waited` so far.
+    fn pause(&self, waited: Duration, longest: Duration) -> Duration {
+        let polls = (waited / 4).clamp(Duration::from_millis(10), Duration::from_millis(250));
+        if self.hears_rings() {
+            longest
+        } else {
+            longest.min(polls)
+        }
+    }
 }
 
 /// The most records in one page: about a millisecond of Redis's time.

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    fleet::{Cluster, cache, calls_at_rest, calls_of, leases, until_in_touch},
+    fleet::{Cluster, cache, calls_at_rest, calls_of, leases, settings, until_in_touch},
     harness::*,
 };
 
@@ -81,6 +81,33 @@ async fn a_batch_that_is_warm_in_redis_is_one_call() {
     assert_eq!(b.sorted(0..50).await, [1; 50]);
     assert_eq!(b.cache.stats().redis_calls - calls, 1);
     assert_eq!(calls_of(&redis, "evalsha").await - scripts, 0);
+}
+
+/// The calls to Redis that `batch` makes.
+async fn calls_for(cache: &Cache, batch: impl Future) -> u64 {
+    let before = calls_at_rest(cache).await;
+    batch.await;
+    calls_at_rest(cache).await - before
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cold_batch_is_three_calls_to_each_server() {
+    let (redis, cluster) = (RedisServer::start().await, Cluster::start().await);
+    for (url, servers) in [(redis.url(), 1), (cluster.url(), 3)] {
+        cache(&url).clear().await.unwrap();
+        let quiet = settings(url).window(3 * HOUR).heartbeat(HOUR);
+        let [shops] = on(&fleet(quiet.local_capacity(0)), MUTEX);
+        // This sends the scripts, and makes the store expect entries.
+        shops.many(0..200).await.unwrap();
+        join_all((0..200).map(|id| shops.get(id))).await;
+
+        for ids in [200..400, 300..500] {
+            let calls = calls_for(&shops.cache, shops.sorted(ids.clone())).await;
+            assert!(calls <= 3 * servers, "{calls} calls for {ids:?}");
+        }
+        assert_eq!(calls_for(&shops.cache, shops.sorted(0..500)).await, servers);
+        assert_eq!(shops.table.calls(), 3);
+    }
 }
 
 #[tokio::test]

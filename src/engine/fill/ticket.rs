@@ -22,6 +22,7 @@ use crate::{
             lifetime::{Declared, Lifetime},
             tags::Tags,
         },
+        flight::Lease,
         log::Moment,
         lookup::{Fallback, Lookup, Role},
     },
@@ -223,13 +224,12 @@ impl Ticket {
         };
         let Report { entry, payload, .. } = self.report(outcome, before, old.is_some()).await;
         let (Lookup { engine, key, .. }, entry) = (self.lookup(), entry?);
-        if engine.keep(key, &entry, &payload?, Some(claim)).await {
+        if Lease::end_by(lease, engine.keep(key, &entry, &payload?, Some(claim))).await {
             engine.flights.offer(&entry);
         } else if let Some(old) = old {
             // Another fill wrote first, and the next request will read its entry.
             engine.local.remove(key, &old);
         }
-        lease.into_iter().for_each(|it| it.forget());
         Some(entry)
     }
 

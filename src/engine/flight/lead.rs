@@ -78,13 +78,9 @@ impl Lead {
             } = report;
             let mut known = None;
             if let Some((entry, payload)) = payload.and_then(|it| Some((entry.take()?, it))) {
-                self.lookup
-                    .engine
-                    .keep(&self.lookup.key, &entry, &payload, self.claim)
-                    .await;
-                if let Some(lease) = self.lease.take() {
-                    lease.forget();
-                }
+                let Lookup { engine, key, .. } = &*self.lookup;
+                let write = engine.keep(key, &entry, &payload, self.claim);
+                Lease::end_by(self.lease.take(), write).await;
                 known = Some((entry, Source::Coalesced));
             } else if let Some(lease) = self.lease.take() {
                 lease.release(ending.is_failure()).await;

@@ -23,6 +23,12 @@ struct Table {
     task: Option<(JoinHandle<()>, Time)>,
 }
 
+impl Drop for Table {
+    fn drop(&mut self) {
+        self.task.iter().for_each(|(task, _)| task.abort());
+    }
+}
+
 struct Renewal {
     key: KeyHash,
     due: Time,
@@ -51,14 +57,17 @@ impl Lease {
     pub fn renew_until(&self, until: Time) {
         let (engine, key) = (&self.engine, self.key);
         let due = engine.clock.now() + engine.renewal_period();
-        let renewal = Renewal { key, due, until };
-        engine.leases.0.lock().held.insert(self.token, renewal);
+        let new = Renewal { key, due, until };
+        (engine.leases.0.lock().held.entry(self.token).or_insert(new)).until = until;
         engine.keep_renewing();
     }
 
-    /// For a lease that a write has ended.
-    pub fn forget(mut self) {
-        self.is_held = false;
+    /// Keeps the lease for as long as `write` takes, which ends it. An upload may take long.
+    pub async fn end_by<T>(lease: Option<Self>, write: impl Future<Output = T>) -> T {
+        lease.iter().for_each(|it| it.renew_until(Time::DUSK));
+        let written = write.await;
+        lease.into_iter().for_each(|mut it| it.is_held = false);
+        written
     }
 
     /// `failed` tells the processes that wait for it that the origin failed.

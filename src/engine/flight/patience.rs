@@ -43,6 +43,11 @@ impl Patience {
         (self.failures < MAX_FAILURES && self.turns < MAX_TURNS && !left.is_zero()).then_some(left)
     }
 
+    /// How long it has been waiting for other processes.
+    pub fn waited(&self, now: Time) -> Duration {
+        now.since(self.waiting_since.unwrap_or(now))
+    }
+
     /// Notes that the holder has announced the end of its lease.
     pub fn released(&mut self, failed: bool) {
         self.holder = (self.holder).map(|(holder, _)| (holder, failed.then_some(Time::DAWN)));

@@ -226,7 +226,8 @@ impl<'a> Waiter<'a> {
         let reading = Reading {
             flight: self.flight.clone(),
             lookup,
-            rejected: self.rejected,
+            // A batch has just found the key empty, which spares the store a guess.
+            rejected: (self.rejected).or((self.mode == Mode::AtOnce).then_some(Name::NONE)),
             source: self.patience.source(),
         };
         // The store may grant the lease after this request has left, and it has to be given back.
@@ -257,8 +258,9 @@ impl<'a> Waiter<'a> {
                 {
                     Some(limit) => {
                         self.permit = None;
-                        return self
-                            .start(self.flight.clone().await_holder(heard, left.min(limit)));
+                        let waited = self.patience.waited(now);
+                        let pause = lookup.engine.store.pause(waited, left.min(limit));
+                        return self.start(self.flight.clone().await_holder(heard, pause));
                     }
                     None => without_lease(self.rejected),
                 }

@@ -54,6 +54,7 @@ struct State {
 }
 
 /// A batch that is in the log.
+#[derive(Clone, Copy)]
 struct Unsettled {
     serial: u64,
     head: Stamp,
@@ -267,12 +268,13 @@ impl Appender {
     /// How long to wait for a ring before asking the store, or before sending again what failed.
     /// `None` if nothing is left to do.
     fn pause(&self, progress: Option<&Appended>) -> Option<Duration> {
-        let Some(final_at) = self.state.lock().unsettled.front().map(|it| it.final_at) else {
+        let Some(first) = self.state.lock().unsettled.front().copied() else {
             return self.is_busy().then_some(self.heartbeat);
         };
         let moves_in = progress.map_or(self.heartbeat, |progress| progress.moves_in);
-        let final_in = final_at.since(self.mirror.clock.now());
-        let pause = moves_in.min(self.heartbeat).min(final_in);
+        let now = self.mirror.clock.now();
+        let longest = moves_in.min(self.heartbeat).min(first.final_at.since(now));
+        let pause = self.follower.store.pause(now.since(first.sent_at), longest);
         Some(pause.max(Duration::from_millis(1)))
     }
 }

@@ -2,11 +2,18 @@
 //! several times what one more key does.
 //!
 //! A call joins its server's batch, and lets the tasks that are ready run and add theirs. Whoever
-//! is back first sends the batch. So no call waits for a timer or for another's reply.
+//! is back first sends the batch. So no call waits for a timer, or for another caller's task.
+//!
+//! Letting others run wakes a second thread, which takes as long as a near Redis does to answer. So
+//! calls leave at once while they keep coming one at a time.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use foldhash::HashMap;
+use futures_util::future::{BoxFuture, FutureExt, Shared};
 use parking_lot::Mutex;
 use redis::Value;
 use tokio::{
@@ -15,60 +22,88 @@ use tokio::{
     task::yield_now,
 };
 
-use super::{
-    call::Call,
-    client::Client,
-    fault::{Cause, Fault},
-    net::Lane,
-    node::Node,
-};
+use super::{call::Call, fault::Fault, net::Lane, node::Node};
 
-type Batch = Vec<(Arc<Call>, oneshot::Sender<Result<Value, Fault>>)>;
+/// After this many calls that each had the server to itself, the next is expected to as well.
+const LONE_CALLS: u64 = 16;
 
-/// The calls to one server that are not sent yet. Each runtime has its own, so that none waits for
-/// another.
 #[derive(Default)]
-pub(super) struct Batches(Mutex<HashMap<runtime::Id, Batch>>);
+pub(super) struct Batches {
+    /// The calls that are not sent yet. Each runtime has its own, so that none depends on another's
+    /// timers.
+    open: Mutex<HashMap<runtime::Id, Batch>>,
+    /// Each call under way holds a clone.
+    under_way: Arc<()>,
+    lone_calls: AtomicU64,
+}
 
-impl Client {
-    pub async fn batched(
+struct Batch {
+    calls: Vec<(Arc<Call>, oneshot::Sender<Value>)>,
+    sent: Shared<BoxFuture<'static, Result<(), Fault>>>,
+}
+
+impl Batches {
+    pub fn expect_company(&self) {
+        self.lone_calls.store(0, Relaxed);
+    }
+}
+
+impl Node {
+    /// Gives the call's reply or refusal. `asking` is for a key whose slot is still on its way to
+    /// this server. If the server `merges`, calls may share a command too.
+    pub async fn call(
         self: &Arc<Self>,
-        node: &Arc<Node>,
         call: Arc<Call>,
+        asking: bool,
+        merges: bool,
     ) -> Result<Value, Fault> {
-        let (batches, runtime) = (&node.batches.0, Handle::current().id());
-        let (caller, reply) = oneshot::channel();
-        batches
-            .lock()
-            .entry(runtime)
-            .or_default()
-            .push((call, caller));
-        yield_now().await;
-        let batch = batches.lock().remove(&runtime);
-        if let Some(batch) = batch {
-            // In a task, since this caller may leave before the others.
-            tokio::spawn(self.clone().send_batch(node.clone(), batch));
+        let batches = &self.batches;
+        let under_way = (call.lane == Lane::Entries && !asking).then(|| batches.under_way.clone());
+        if under_way
+            .as_ref()
+            .is_some_and(|it| Arc::strong_count(it) > 2)
+        {
+            batches.expect_company();
         }
-        let stopped = |_| Fault::new(Cause::Unreachable, "the runtime is shutting down");
-        reply.await.map_err(stopped)?
+        if under_way.is_some() && batches.lone_calls.fetch_add(1, Relaxed) < LONE_CALLS {
+            return self.batched(call, merges).await;
+        }
+        let preface = asking.then(|| Arc::new(Call::plain(&["ASKING"])));
+        let calls = Vec::from_iter(preface.into_iter().chain([call]));
+        let mut replies = Box::pin(self.round_trip(&calls, false)).await?;
+        Ok(replies.pop().unwrap_or(Value::Nil))
     }
 
-    async fn send_batch(self: Arc<Self>, node: Arc<Node>, mut batch: Batch) {
-        batch.retain(|(_, caller)| !caller.is_closed());
-        if batch.is_empty() {
-            return;
-        }
-        batch.sort_by_key(|(call, _)| call.shape());
-        // A proxy that sends each script to the shard of its first key would not refuse the other
-        // keys, but look for them in the wrong place. Such proxies have no pub/sub.
-        let merges = !self.is_sharded.load(Relaxed) && self.polling.hears_rings();
-        let (calls, callers): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-        let callers = callers.into_iter();
-        match self.round_trip(&node, &calls, Lane::Entries, merges).await {
-            Ok(replies) => callers
-                .zip(replies)
-                .for_each(|(to, it)| _ = to.send(Ok(it))),
-            Err(fault) => callers.for_each(|to| _ = to.send(Err(fault.clone()))),
-        }
+    async fn batched(self: &Arc<Self>, call: Arc<Call>, merges: bool) -> Result<Value, Fault> {
+        let (runtime, (caller, mut reply)) = (Handle::current().id(), oneshot::channel());
+        let new = || Batch {
+            calls: Vec::new(),
+            sent: send(Arc::downgrade(self), runtime, merges).boxed().shared(),
+        };
+        let sent = {
+            let mut batches = self.batches.open.lock();
+            let batch = batches.entry(runtime).or_insert_with(new);
+            batch.calls.push((call, caller));
+            batch.sent.clone()
+        };
+        yield_now().await;
+        sent.await?;
+        Ok(reply.try_recv().unwrap_or(Value::Nil))
     }
+}
+
+async fn send(node: Weak<Node>, runtime: runtime::Id, merges: bool) -> Result<(), Fault> {
+    let Some(node) = node.upgrade() else {
+        return Ok(());
+    };
+    let batch = node.batches.open.lock().remove(&runtime);
+    let mut calls = batch.map(|it| it.calls).unwrap_or_default();
+    calls.retain(|(_, caller)| !caller.is_closed());
+    calls.sort_by_key(|(call, _)| call.shape());
+    let (calls, callers): (Vec<_>, Vec<_>) = calls.into_iter().unzip();
+    let replies = node.round_trip(&calls, merges).await?;
+    for (caller, reply) in callers.into_iter().zip(replies) {
+        let _ = caller.send(reply);
+    }
+    Ok(())
 }

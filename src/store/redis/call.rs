@@ -4,54 +4,61 @@ use std::{ptr, sync::Arc};
 
 use redis::{Arg, Cmd, Pipeline, ToRedisArgs, Value};
 
-use super::script::Script;
+use super::{net::Lane, script::Script};
 
 /// The calls that one command runs stop at this many bytes. That keeps it short for Redis's other
 /// clients, and lets replies show that a slow link is moving.
 const MERGED_BYTES: usize = 32 << 10;
 
-/// A script with its keys and arguments, or plain commands for one server.
 #[derive(Clone)]
 pub(super) struct Call {
-    /// With the number of its keys.
-    script: Option<(&'static Script, usize)>,
-    /// For a script, a single one that holds only the keys and arguments.
-    commands: Vec<Cmd>,
+    verb: Verb,
+    words: Cmd,
+    pub lane: Lane,
     /// Whether the script's text is sent, for a server that lacks it. Unlike `SCRIPT LOAD`, that
     /// needs no other node.
     pub by_text: bool,
     /// Whether the caller makes the call again in steps if its slot is half moved. That refusal is
     /// then neither retried nor counted as an error.
     pub is_divisible: bool,
+    /// Whether it is sent past an open breaker.
+    pub is_insistent: bool,
+}
+
+/// What a call's words are.
+#[derive(Clone, Copy)]
+pub(super) enum Verb {
+    Command,
+    /// An offset, and keys of one server. The reply has each key's TTL and its bytes up to there.
+    Fetch,
+    /// This many keys, and then the arguments.
+    Script(&'static Script, usize),
 }
 
 impl Script {
     pub fn call(&'static self, keys: &[impl AsRef<str>]) -> Call {
-        let call = Call {
-            script: Some((self, keys.len())),
-            ..Call::of(vec![Cmd::with_capacity(12, 320)])
-        };
-        call.args(keys.iter().map(AsRef::as_ref))
+        Call::new(Verb::Script(self, keys.len())).args(keys.iter().map(AsRef::as_ref))
     }
 }
 
 impl Call {
-    /// Goes to the server of the first one's key. The reply of several is an array.
-    pub fn of(commands: Vec<Cmd>) -> Self {
+    pub fn new(verb: Verb) -> Self {
         Self {
-            script: None,
-            commands,
+            verb,
+            words: Cmd::with_capacity(12, 320),
+            lane: Lane::Entries,
             by_text: false,
             is_divisible: false,
+            is_insistent: false,
         }
     }
 
     pub fn plain(words: &[&str]) -> Self {
-        Self::of(vec![command(words)])
+        Self::new(Verb::Command).arg(words)
     }
 
     pub fn arg(mut self, arg: impl ToRedisArgs) -> Self {
-        self.commands[0].arg(arg);
+        self.words.arg(arg);
         self
     }
 
@@ -64,26 +71,32 @@ impl Call {
         self
     }
 
-    pub fn by_text(mut self) -> Self {
-        self.by_text = true;
+    pub fn insistent(mut self) -> Self {
+        self.is_insistent = true;
         self
     }
 
+    pub fn on(self, lane: Lane) -> Self {
+        Self { lane, ..self }
+    }
+
     pub fn first_key(&self) -> &[u8] {
-        let at = if self.script.is_some() { 0 } else { 1 };
+        let at = usize::from(!matches!(self.verb, Verb::Script(..)));
         self.words().nth(at).unwrap_or_default()
     }
 
-    /// Calls of the same shape can run as one command. Plain commands have none.
+    /// Calls of the same shape can run as one command. Only scripts have one.
     pub fn shape(&self) -> Option<impl Ord + use<>> {
-        let ((script, keys), words) = (self.script?, self.commands[0].args_iter().len());
+        let (Verb::Script(script, keys), words) = (self.verb, self.words().len()) else {
+            return None;
+        };
         Some((ptr::from_ref(script).addr(), keys, words, self.by_text))
     }
 
-    fn words(&self) -> impl Iterator<Item = &[u8]> {
-        self.commands[0].args_iter().filter_map(|arg| match arg {
-            Arg::Simple(word) => Some(word),
-            _ => None,
+    fn words(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.words.args_iter().map(|arg| match arg {
+            Arg::Simple(word) => word,
+            _ => &[],
         })
     }
 
@@ -92,13 +105,7 @@ impl Call {
     }
 }
 
-pub(super) fn command(words: &[&str]) -> Cmd {
-    let mut command = Cmd::with_capacity(words.len(), words.iter().map(|it| it.len()).sum());
-    command.arg(words);
-    command
-}
-
-/// The calls of one round trip, in groups that each run as one command of `run.lua`.
+/// The calls of one round trip, in groups. A group of scripts runs as one command of `run.lua`.
 pub(super) struct Packed<'a>(Vec<&'a [Arc<Call>]>);
 
 impl<'a> Packed<'a> {
@@ -107,7 +114,7 @@ impl<'a> Packed<'a> {
         let mut bytes = 0;
         let groups = calls.chunk_by(|last, next| {
             bytes += last.bytes();
-            let is_alike = merges && last.script.is_some() && last.shape() == next.shape();
+            let is_alike = merges && last.shape().is_some() && last.shape() == next.shape();
             let joins = is_alike && bytes + next.bytes() <= MERGED_BYTES;
             bytes = if joins { bytes } else { 0 };
             joins
@@ -116,28 +123,31 @@ impl<'a> Packed<'a> {
     }
 
     pub fn pipeline(&self) -> Pipeline {
-        let mut pipeline = Pipeline::with_capacity(self.0.len());
+        let mut pipeline = Pipeline::new();
         for &group in &self.0 {
-            let first = &group[0];
-            let Some((script, keys)) = first.script else {
-                for command in &first.commands {
-                    pipeline.add_command(command.clone());
+            let (first, mut words) = (&group[0], group[0].words());
+            match first.verb {
+                Verb::Command => _ = pipeline.add_command(first.words.clone()),
+                Verb::Fetch => {
+                    let last = words.next().unwrap_or_default();
+                    for key in words {
+                        pipeline.add_command(command(&[b"PTTL", key]));
+                        pipeline.add_command(command(&[b"GETRANGE", key, b"0", last]));
+                    }
                 }
-                continue;
-            };
-            let mut eval = Cmd::with_capacity(16 * group.len(), 64 + first.bytes() * group.len());
-            match first.by_text {
-                true => eval.arg("EVAL").arg(script.text),
-                false => eval.arg("EVALSHA").arg(&*script.sha),
-            };
-            eval.arg(keys * group.len());
-            let all_keys = group.iter().flat_map(|call| call.words().take(keys));
-            let all_args = group.iter().flat_map(|call| call.words().skip(keys));
-            all_args.fold(
-                all_keys.fold(&mut eval, Cmd::arg).arg(group.len()),
-                Cmd::arg,
-            );
-            pipeline.add_command(eval);
+                Verb::Script(script, keys) => {
+                    let eval = match first.by_text {
+                        true => ["EVAL", script.text],
+                        false => ["EVALSHA", &script.sha],
+                    };
+                    let numbers = [keys * group.len(), group.len()].map(|it| it.to_string());
+                    let words = (eval.into_iter().chain([&*numbers[0]]).map(str::as_bytes))
+                        .chain(group.iter().flat_map(|call| call.words().take(keys)))
+                        .chain([numbers[1].as_bytes()])
+                        .chain(group.iter().flat_map(|call| call.words().skip(keys)));
+                    pipeline.add_command(command(&Vec::from_iter(words)));
+                }
+            }
         }
         pipeline
     }
@@ -146,13 +156,17 @@ impl<'a> Packed<'a> {
     pub fn unpack(&self, replies: Vec<Value>) -> Vec<Value> {
         let (mut replies, mut each) = (replies.into_iter(), Vec::new());
         for &group in &self.0 {
-            let mut own = Vec::from_iter(replies.by_ref().take(group[0].commands.len()));
-            match &mut own[..] {
-                [Value::Array(results)] if group[0].script.is_some() => {
+            let commands = match group[0].verb {
+                Verb::Fetch => 2 * (group[0].words().len() - 1),
+                _ => 1,
+            };
+            let mut own = Vec::from_iter(replies.by_ref().take(commands));
+            match (group[0].verb, &mut own[..]) {
+                (Verb::Script(..), [Value::Array(results)]) => {
                     results.resize(group.len(), Value::Nil);
                     each.append(results);
                 }
-                [_] | [Value::ServerError(_), ..] => {
+                (_, [_] | [Value::ServerError(_), ..]) => {
                     each.resize(each.len() + group.len(), own.swap_remove(0));
                 }
                 _ => each.push(Value::Array(own)),
@@ -160,4 +174,11 @@ impl<'a> Packed<'a> {
         }
         each
     }
+}
+
+/// Makes a command without growing it.
+fn command(words: &[&[u8]]) -> Cmd {
+    let mut command = Cmd::with_capacity(words.len(), words.iter().map(|it| it.len()).sum());
+    command.arg(words);
+    command
 }

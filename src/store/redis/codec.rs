@@ -3,13 +3,15 @@
 use std::{str, time::Duration};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use redis::{FromRedisValue, RedisError, Value};
+use redis::{FromRedisValue, ParsingError, RedisError, Value};
 
 use super::fault::{Cause, Fault};
 use crate::store::{
-    Epoch, Growth, KeyHash, Position, Record, Ring, Stamp, Tag,
+    Epoch, Growth, KeyHash, Lease, Name, Record, Ring, Stamp, Tag,
     bitmap::{Fingerprint, GuardId, Header, Shape},
 };
+
+const HEX: &[u8; 16] = b"0123456789abcdef";
 
 /// The keys of one namespace. What stands in braces picks the Cluster slot.
 pub(super) struct Keys {
@@ -35,27 +37,20 @@ impl Keys {
         }
     }
 
-    /// An entry's key.
-    pub fn value(&self, key: KeyHash) -> String {
-        let mut entry = String::with_capacity(self.prefix.len() + 2 * key.0.len() + 2);
-        entry.push_str(&self.prefix);
-        entry.push('{');
-        push_hex(&mut entry, &key.0);
-        entry.push('}');
-        entry
+    pub fn entry(&self, key: KeyHash) -> String {
+        self.of_entry(key, "}")
     }
 
-    /// An entry's key, and its lease's.
-    pub fn entry(&self, key: KeyHash) -> [String; 2] {
-        let entry = self.value(key);
-        let lease = [&entry, ":lease"].concat();
-        [entry, lease]
+    pub fn lease(&self, key: KeyHash) -> String {
+        self.of_entry(key, "}:lease")
     }
 
-    /// Where one upload of a large entry is put together.
-    pub fn entry_draft(&self, key: KeyHash, upload: u64) -> String {
-        let entry = self.value(key);
-        format!("{entry}:draft:{}", hex(upload))
+    fn of_entry(&self, key: KeyHash, end: &str) -> String {
+        let digits = key
+            .0
+            .map(|byte| [byte >> 4, byte & 15].map(|it| HEX[it as usize]));
+        let digits = str::from_utf8(digits.as_flattened()).unwrap_or_default();
+        [&self.prefix, "{", digits, end].concat()
     }
 
     /// A key that nothing else uses, whose slot depends on `number`.
@@ -64,13 +59,19 @@ impl Keys {
     }
 
     pub fn bitmap(&self, guard: GuardId) -> String {
-        let mut key = format!("{}guard:", self.in_log_slot);
-        push_hex(&mut key, &guard.0);
-        key
+        let guard = hex(u64::from_be_bytes(guard.0));
+        format!("{}guard:{guard}", self.in_log_slot)
     }
 
-    pub fn draft(&self, guard: GuardId, began: Position) -> String {
-        format!("{}:{began}", self.bitmap(guard))
+    pub fn draft(&self, guard: GuardId, header: Header) -> String {
+        format!("{}:{}", self.bitmap(guard), header.began.position)
+    }
+}
+
+impl FromRedisValue for Epoch {
+    fn from_redis_value(value: Value) -> Result<Self, ParsingError> {
+        let number = from_hex(&Vec::<u8>::from_redis_value(value)?);
+        number.map(Self).ok_or("not an epoch".into())
     }
 }
 
@@ -87,20 +88,9 @@ pub(super) fn refusal(reply: Value) -> Result<Value, Fault> {
     }
 }
 
-fn push_hex<const N: usize>(text: &mut String, bytes: &[u8; N]) {
-    let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
-    let mut pairs = [[0; 2]; N];
-    for (pair, byte) in pairs.iter_mut().zip(bytes) {
-        *pair = [digit(byte >> 4), digit(byte & 15)];
-    }
-    text.push_str(str::from_utf8(pairs.as_flattened()).unwrap_or_default());
-}
-
 /// A token or an epoch, as 16 characters.
 pub(super) fn hex(number: u64) -> String {
-    let mut text = String::new();
-    push_hex(&mut text, &number.to_be_bytes());
-    text
+    format!("{number:016x}")
 }
 
 pub(super) fn from_hex(text: &[u8]) -> Option<u64> {
@@ -108,9 +98,15 @@ pub(super) fn from_hex(text: &[u8]) -> Option<u64> {
 }
 
 pub(super) fn millis(duration: Duration) -> u64 {
-    u64::try_from(duration.as_millis())
-        .unwrap_or(u64::MAX)
-        .max(1)
+    duration.as_millis().clamp(1, u64::MAX.into()) as u64
+}
+
+pub(super) fn lease(lease: Lease) -> (String, u64) {
+    (hex(lease.token.0), millis(lease.ttl))
+}
+
+pub(super) fn name(name: &Option<Name>) -> &[u8] {
+    name.as_ref().map_or(&[], |name| &name.0)
 }
 
 /// The prefix of every record of an addition to `guard`.
@@ -143,20 +139,16 @@ pub(super) fn parse_record(bytes: &[u8]) -> Option<Record> {
 
 /// Encodes records for the end of an append's ring: each is a length byte and then the record.
 pub(super) fn announced(records: &[Record]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    for spelled in records.iter().copied().map(record) {
-        bytes.push(spelled.len() as u8);
-        bytes.extend(spelled);
-    }
-    bytes
+    let spelled = records.iter().copied().map(record);
+    (spelled.flat_map(|it| [it.len() as u8].into_iter().chain(it))).collect()
 }
 
 /// Reads what follows the `A` of a ring from `append.lua`.
 fn parse_growth(message: &[u8]) -> Option<Growth> {
     let mut fields = message.splitn(6, |&byte| byte == b' ');
     let epoch = Epoch(from_hex(fields.next()?)?);
-    let mut position = || from_digits(fields.next()?);
-    let (after, head, horizon, midpoint) = (position()?, position()?, position()?, position()?);
+    let mut next = || from_digits(fields.next()?);
+    let (after, position, horizon, midpoint) = (next()?, next()?, next()?, next()?);
     let (mut rest, mut records) = (fields.next()?, Vec::new());
     while let Some((&len, tail)) = rest.split_first() {
         let (spelled, tail) = tail.split_at_checked(len.into())?;
@@ -164,15 +156,12 @@ fn parse_growth(message: &[u8]) -> Option<Growth> {
         rest = tail;
     }
     // The records of one append have consecutive positions, which end at the head.
-    for ((_, position), at) in records.iter_mut().rev().zip((0..=head).rev()) {
-        *position = at;
+    for (record, at) in records.iter_mut().rev().zip((0..=position).rev()) {
+        record.1 = at;
     }
     (after < records.first()?.1).then_some(Growth {
         after,
-        head: Stamp {
-            epoch,
-            position: head,
-        },
+        head: Stamp { epoch, position },
         horizon,
         midpoint,
         records,
@@ -215,45 +204,18 @@ pub(super) fn parse_ring(message: &[u8]) -> Option<Ring> {
 pub(super) const HEADER_LEN: usize = 48;
 
 pub(super) fn header(Header { shape, began }: Header) -> String {
-    format!(
-        "B1{:02}{:012}{}{:016}",
-        shape.hashes(),
-        shape.bytes(),
-        hex(began.epoch.0),
-        began.position
-    )
+    let (hashes, bytes, Stamp { epoch, position }) = (shape.hashes(), shape.bytes(), began);
+    format!("B1{hashes:02}{bytes:012}{}{position:016}", hex(epoch.0))
 }
 
 pub(super) fn parse_header(bytes: &[u8]) -> Option<Header> {
     let text = str::from_utf8(bytes).ok()?.strip_prefix("B1")?;
     let shape = Shape::new(text.get(2..14)?.parse().ok()?, text.get(..2)?.parse().ok()?)?;
     let epoch = Epoch(from_hex(text.get(14..30)?.as_bytes())?);
-    Some(Header {
-        shape,
-        began: Stamp {
-            epoch,
-            position: text.get(30..46)?.parse().ok()?,
-        },
-    })
+    let position = text.get(30..46)?.parse().ok()?;
+    let began = Stamp { epoch, position };
+    Some(Header { shape, began })
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_ring_whose_details_cannot_be_read_still_rings() {
-        let record = Record::Invalidated(Tag([b' '; 16]));
-        let whole = [&b"A00000000000000ff 3 9 1 2 "[..], &announced(&[record])].concat();
-        let Some(Ring::Appended(Some(growth))) = parse_ring(&whole) else {
-            panic!("a whole ring was not read");
-        };
-        assert_eq!((growth.after, growth.records), (3, vec![(record, 9)]));
-        for len in 1..whole.len() {
-            assert_eq!(parse_ring(&whole[..len]), Some(Ring::Appended(None)));
-        }
-        for message in ["R", "R00000000000000ff", "R00000000000000ff -1", "Rff 1"] {
-            assert_eq!(parse_ring(message.as_bytes()), Some(Ring::Reached(None)));
-        }
-    }
-}
+mod tests;

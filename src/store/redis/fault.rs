@@ -1,13 +1,12 @@
 //! Why a call to Redis failed, and what follows from that.
 
-use std::{collections::HashMap, fmt, io, time::Duration};
+use std::{fmt, io};
 
-use parking_lot::Mutex;
-use redis::{ErrorKind, RedisError, ServerErrorKind};
-use tokio::time::Instant;
+use redis::{ErrorKind, RedisError};
 
+use self::Cause::*;
 use super::url::Address;
-use crate::error::{StoreError, StoreErrorKind};
+use crate::error::{StoreError, StoreErrorKind as Kind};
 
 #[derive(Debug, Clone)]
 pub(super) struct Fault {
@@ -15,7 +14,7 @@ pub(super) struct Fault {
     detail: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Cause {
     Unreachable,
     TimedOut,
@@ -27,8 +26,8 @@ pub(super) enum Cause {
     ReadOnly,
     Loading,
     Down,
-    /// The breaker is open. Holds the kind of the failure that keeps it open.
-    BreakerOpen(StoreErrorKind),
+    /// Holds the kind of the failure that keeps it open.
+    BreakerOpen(Kind),
     Full,
     Forbidden,
     NoPubSub,
@@ -36,7 +35,6 @@ pub(super) enum Cause {
     NamesReplica,
     Unexpected,
     NoScript,
-    /// The keys are in different slots.
     CrossSlot,
     /// The slot is migrating, and only some of the call's keys have moved.
     Migrating,
@@ -47,93 +45,88 @@ pub(super) enum Cause {
     },
 }
 
+/// What a refusal's text holds. Before Redis 7, an error inside a script has its code only there.
+static REFUSALS: [(Cause, &[&str]); 10] = [
+    (Crowded, &["max number of clients"]),
+    (Login, &["NOAUTH", "WRONGPASS", "unauthenticated", "DENIED"]),
+    (NoScript, &["NOSCRIPT"]),
+    (Migrating, &["TRYAGAIN"]),
+    (CrossSlot, &["CROSSSLOT"]),
+    (ReadOnly, &["READONLY", "MASTERDOWN"]),
+    (Loading, &["LOADING"]),
+    (Down, &["CLUSTERDOWN", "BUSY", "MISCONF", "NOREPLICAS"]),
+    (Full, &["OOM"]),
+    (Forbidden, &["NOPERM", "ACL failure", "user executing"]),
+];
+
 impl Cause {
     /// Whether the server is of no use at present, rather than refusing one call.
     pub fn trips_breaker(&self) -> bool {
-        matches!(
-            self,
-            Self::Unreachable
-                | Self::TimedOut
-                | Self::Slow(_)
-                | Self::Login
-                | Self::NoCredentials
-                | Self::Crowded
-                | Self::ReadOnly
-                | Self::Loading
-                | Self::Down
-        )
+        self.ends_connection()
+            || matches!(self, TimedOut | Slow(_) | NoCredentials | Loading | Down)
     }
 
-    /// Whether a new connection may do better. After `READONLY`, the name may lead to a new
-    /// primary.
+    /// Whether a new connection may do better. After `READONLY`, the name may lead to a new primary.
     pub fn ends_connection(&self) -> bool {
-        matches!(
-            self,
-            Self::Unreachable | Self::Login | Self::Crowded | Self::ReadOnly
-        )
+        matches!(self, Unreachable | Login | Crowded | ReadOnly)
     }
 
-    pub fn kind(&self) -> StoreErrorKind {
+    /// What users are told. The text follows the word "Redis".
+    pub fn describe(&self) -> (Kind, &'static str) {
+        use Kind::{Denied, Other, Unavailable};
         match self {
-            Self::Unreachable => StoreErrorKind::Unreachable,
-            Self::TimedOut | Self::Slow(_) => StoreErrorKind::TimedOut,
-            Self::Login | Self::NoCredentials | Self::Forbidden => StoreErrorKind::Denied,
-            Self::Crowded
-            | Self::ReadOnly
-            | Self::Loading
-            | Self::Down
-            | Self::NamesReplica
-            | Self::Migrating
-            | Self::Moved { .. } => StoreErrorKind::Unavailable,
-            Self::Full => StoreErrorKind::Full,
-            Self::BreakerOpen(kind) => *kind,
-            Self::NoPubSub
-            | Self::NotStandalone
-            | Self::Unexpected
-            | Self::NoScript
-            | Self::CrossSlot => StoreErrorKind::Other,
+            Unreachable => (Kind::Unreachable, "cannot be reached"),
+            TimedOut => (Kind::TimedOut, "timed out"),
+            Slow(text) => (Kind::TimedOut, text),
+            Login => (Denied, "refused the user name or password"),
+            NoCredentials => (Denied, "cannot be used: the credentials provider failed"),
+            Forbidden => (Denied, "denies an ACL permission"),
+            Crowded => (Unavailable, "has too many clients"),
+            ReadOnly => (Unavailable, "is read-only"),
+            Loading => (Unavailable, "is still loading its data"),
+            Down => (Unavailable, "is not serving"),
+            NamesReplica => (Unavailable, "Sentinel names a replica as the primary"),
+            Migrating | Moved { .. } => (Unavailable, "is moving the key's slot"),
+            BreakerOpen(kind) => (*kind, "is being skipped"),
+            Full => (Kind::Full, "is out of memory"),
+            NoPubSub => (Other, "has no working pub/sub, so waiters poll"),
+            CrossSlot => (Other, "keeps keys of one hash tag in different slots"),
+            NotStandalone => (Other, "is a cluster node, so use a redis+cluster:// URL"),
+            Unexpected | NoScript => (Other, "gave an unexpected reply"),
         }
     }
 
-    pub fn describe(&self) -> &'static str {
-        match self {
-            Self::Unreachable => "cannot be reached",
-            Self::TimedOut => "timed out",
-            Self::Slow(description) => description,
-            Self::Login => "refused the user name or password",
-            Self::NoCredentials => "cannot be used, because the credentials provider failed",
-            Self::Crowded => "has too many clients",
-            Self::ReadOnly => "is read-only",
-            Self::Loading => "is still loading its data",
-            Self::Down => "is not serving",
-            Self::BreakerOpen(_) => "is being skipped",
-            Self::Full => "is out of memory",
-            Self::Forbidden => "denies an ACL permission",
-            Self::NoPubSub => "has no working pub/sub, so waiters poll",
-            Self::NamesReplica => "Sentinel names a replica as the primary",
-            Self::CrossSlot => "keeps keys with the same hash tag in different slots",
-            Self::NotStandalone => "is a cluster node, which needs a redis+cluster:// URL",
-            Self::Unexpected | Self::NoScript => "gave an unexpected reply",
-            Self::Migrating | Self::Moved { .. } => "is moving the key's slot",
+    fn of(error: &RedisError) -> Self {
+        let (text, code) = (error.to_string(), error.code());
+        let says = |&word: &&str| code == Some(word) || text.contains(word);
+        if let Some((address, _)) = error.redirect_node()
+            && let Some((host, port)) = address.rsplit_once(':')
+            && let Ok(port) = port.parse()
+        {
+            let (to, asking) = (Address::Tcp(host.into(), port), code == Some("ASK"));
+            Moved { to, asking }
+        } else if error.is_timeout() {
+            TimedOut
+        } else if error.is_io_error() || error.kind() == ErrorKind::Parse {
+            Unreachable
+        } else {
+            let known = REFUSALS.iter().find(|(_, words)| words.iter().any(says));
+            known.map_or(Unexpected, |(cause, _)| cause.clone())
         }
     }
 }
 
 impl Fault {
     pub fn new(cause: Cause, detail: impl fmt::Display) -> Self {
-        Self {
-            cause,
-            detail: Some(detail.to_string()),
-        }
+        let detail = Some(detail.to_string());
+        Self { cause, detail }
     }
 }
 
 impl From<Cause> for Fault {
     fn from(cause: Cause) -> Self {
-        Self {
-            cause,
-            detail: None,
-        }
+        let detail = None;
+        Self { cause, detail }
     }
 }
 
@@ -145,104 +138,19 @@ impl From<io::Error> for Fault {
 
 impl From<RedisError> for Fault {
     fn from(error: RedisError) -> Self {
-        let text = error.to_string();
-        // Before Redis 7, an error inside a script keeps its code only in the text.
-        let says = |codes: &[&str]| {
-            codes
-                .iter()
-                .any(|&code| error.code() == Some(code) || text.contains(code))
-        };
-        let target = error
-            .redirect_node()
-            .and_then(|(address, _)| address.rsplit_once(':'));
-        let cause = if let Some((host, Ok(port))) = target.map(|(host, port)| (host, port.parse()))
-        {
-            let asking = error.kind() == ErrorKind::Server(ServerErrorKind::Ask);
-            Cause::Moved {
-                to: Address::Tcp {
-                    host: host.to_owned(),
-                    port,
-                },
-                asking,
-            }
-        } else if error.is_timeout() {
-            Cause::TimedOut
-        } else if error.is_io_error() || error.kind() == ErrorKind::Parse {
-            Cause::Unreachable
-        } else if says(&["max number of clients"]) {
-            Cause::Crowded
-        } else if says(&["NOAUTH", "WRONGPASS", "unauthenticated", "DENIED"]) {
-            Cause::Login
-        } else if says(&["NOSCRIPT"]) {
-            Cause::NoScript
-        } else if says(&["TRYAGAIN"]) {
-            Cause::Migrating
-        } else if says(&["CROSSSLOT"]) {
-            Cause::CrossSlot
-        } else if says(&["READONLY", "MASTERDOWN"]) {
-            Cause::ReadOnly
-        } else if says(&["LOADING"]) {
-            Cause::Loading
-        } else if says(&["CLUSTERDOWN", "BUSY", "MISCONF", "NOREPLICAS"]) {
-            Cause::Down
-        } else if says(&["OOM"]) {
-            Cause::Full
-        } else if says(&["NOPERM", "ACL failure", "user executing the script"]) {
-            Cause::Forbidden
-        } else {
-            Cause::Unexpected
-        };
-        Self {
-            cause,
-            detail: Some(text),
-        }
+        Self::new(Cause::of(&error), error)
     }
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.cause.describe())?;
-        self.detail
-            .iter()
-            .try_for_each(|detail| write!(f, ": {detail}"))
+        f.write_str(self.cause.describe().1)?;
+        self.detail.iter().try_for_each(|it| write!(f, ": {it}"))
     }
 }
 
 impl From<Fault> for StoreError {
     fn from(fault: Fault) -> Self {
-        Self::of_kind(fault.cause.kind(), format_args!("Redis {fault}"))
-    }
-}
-
-/// Logs each cause once per outage, however many calls meet it.
-#[derive(Default)]
-pub(super) struct FaultLog(Mutex<HashMap<&'static str, (Instant, Cause)>>);
-
-impl FaultLog {
-    const REMINDER: Duration = Duration::from_secs(600);
-
-    pub fn report(&self, address: &Address, fault: &Fault) {
-        let (mut said, cause) = (self.0.lock(), fault.cause.describe());
-        if said
-            .get(cause)
-            .is_none_or(|(at, _)| at.elapsed() > Self::REMINDER)
-        {
-            said.insert(cause, (Instant::now(), fault.cause.clone()));
-            drop(said);
-            tracing::warn!(%address, "Redis {fault}");
-        }
-    }
-
-    /// Of the causes that open a breaker, the one that was logged last.
-    pub fn outage(&self) -> Cause {
-        let said = self.0.lock();
-        let outages = said.values().filter(|(_, cause)| cause.trips_breaker());
-        let last = outages.max_by_key(|(at, _)| at);
-        last.map_or(Cause::Down, |(_, cause)| cause.clone())
-    }
-
-    pub fn recovered(&self, address: &Address) {
-        self.0.lock().clear();
-        tracing::info!(%address, "Redis is back");
+        Self::of_kind(fault.cause.describe().0, format_args!("Redis {fault}"))
     }
 }

@@ -1,81 +1,101 @@
-//! One server: its connections and its breaker.
+//! One server: its connections, its breaker, and the count of its calls.
 
 use std::sync::Arc;
 
 use redis::Value;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{
     batch::Batches,
     breaker::Breaker,
     call::{Call, Packed},
     codec::refusal,
-    fault::{Cause, Fault, FaultLog},
+    fault::Fault,
     net::{Dialer, Lane, Links},
     url::Address,
 };
+use crate::observe::{Count, Meter, Timed};
 
 pub(super) struct Node {
     pub address: Address,
     pub links: Links,
     pub batches: Batches,
     pub breaker: Breaker,
-    faults: FaultLog,
+    monitor: Arc<Monitor>,
+}
+
+/// Where all servers report to.
+pub(super) struct Monitor {
+    pub meter: Arc<Meter>,
+    /// Notified when the map of slots may be out of date.
+    pub doubted: Notify,
+    /// Notified when a breaker opens.
+    pub tripped: Notify,
 }
 
 impl Node {
-    pub fn new(dialer: &Dialer, address: Address) -> Arc<Self> {
+    pub fn new(address: Address, dialer: &Dialer, monitor: &Arc<Monitor>) -> Arc<Self> {
         Arc::new(Self {
             links: Links::new(dialer.clone(), address.clone()),
             address,
             batches: Batches::default(),
             breaker: Breaker::default(),
-            faults: FaultLog::default(),
+            monitor: monitor.clone(),
         })
     }
 
-    /// Makes one round trip, and gives each call's reply or refusal.
-    pub async fn send(
-        &self,
-        calls: &[Arc<Call>],
-        lane: Lane,
-        merges: bool,
-    ) -> Result<Vec<Value>, Fault> {
-        let packed = Packed::new(calls, merges);
-        Ok(packed.unpack(self.links.send(&packed.pipeline(), lane).await?))
+    /// Gives each call's reply or refusal. For the stats and the breaker, the calls are one.
+    pub async fn round_trip(&self, calls: &[Arc<Call>], merges: bool) -> Result<Vec<Value>, Fault> {
+        let Some(last) = calls.last() else {
+            return Ok(Vec::new());
+        };
+        if calls.iter().any(|call| call.by_text) {
+            tracing::info!(address = %self.address, "Redis lacks a script, which is sent again");
+        }
+        let (began, packed) = (Instant::now(), Packed::new(calls, merges));
+        let replies = self.links.send(&packed.pipeline(), last.lane).await;
+        self.monitor.meter.time(Timed::RedisCall, began.elapsed());
+        Ok(packed.unpack(replies.inspect_err(|fault| self.failed(last, fault))?))
     }
 
     /// Runs a call on this very server, past its breaker and uncounted.
-    pub async fn run(&self, call: Call, lane: Lane) -> Result<Value, Fault> {
-        let mut replies = self.send(&[Arc::new(call)], lane, false).await?;
-        refusal(replies.pop().unwrap_or(Value::Nil))
+    pub async fn run(&self, call: Call) -> Result<Value, Fault> {
+        let (lane, calls) = (call.lane, [Arc::new(call)]);
+        let packed = Packed::new(&calls, false);
+        let replies = self.links.send(&packed.pipeline(), lane).await?;
+        refusal(packed.unpack(replies).pop().unwrap_or(Value::Nil))
     }
 
     /// Sends a command that is about the server, not about a key.
     pub async fn ask(&self, words: &[&str]) -> Result<Value, Fault> {
-        self.run(Call::plain(words), Lane::Log).await
+        self.run(Call::plain(words).on(Lane::Log)).await
     }
 
     pub fn report(&self, fault: &Fault) {
-        self.faults.report(&self.address, fault);
+        self.breaker.report(&self.address, fault);
     }
 
-    /// What a call gets while the breaker is open.
-    pub fn skipped(&self) -> Fault {
-        let outage = self.faults.outage();
-        Fault::new(
-            Cause::BreakerOpen(outage.kind()),
-            format_args!("{} {}", self.address, outage.describe()),
-        )
+    pub fn failed(&self, call: &Call, fault: &Fault) {
+        self.monitor.meter.count(Count::RedisErrors);
+        self.report(fault);
+        if fault.cause.trips_breaker() {
+            self.monitor.doubted.notify_one();
+            if self.breaker.failed(call.lane, call.first_key()) {
+                self.monitor.tripped.notify_one();
+            }
+        }
     }
 
-    /// Closes the breaker if the server takes a write. `DEL` is one that a full server takes too.
+    /// Closes an open breaker if the server takes a write. A full server takes `DEL` too.
     pub async fn probe(&self) {
-        let delete = Call::plain(&["DEL"]).arg(self.breaker.probe_key());
-        match self.run(delete, Lane::Entries).await {
+        let Some(key) = self.breaker.probe_key() else {
+            return;
+        };
+        match self.run(Call::plain(&["DEL"]).arg(key)).await {
             Err(fault) if fault.cause.trips_breaker() => self.report(&fault),
             _ => {
                 self.breaker.close();
-                self.faults.recovered(&self.address);
+                tracing::info!(address = %self.address, "Redis is back");
             }
         }
     }

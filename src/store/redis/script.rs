@@ -39,7 +39,6 @@ scripts! {
     ADD_IDS = "log" "bitmap" "add_ids";
     SWAP_DRAFT = "log" "bitmap" "swap_draft";
     READ_BITMAP = "read_bitmap";
-    WRITE_DRAFT = "write_draft";
     HEALTH = "health";
     #[cfg(feature = "cli")]
     STATUS = "status";

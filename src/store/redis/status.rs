@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{RedisStore, epoch, net::Lane, script};
+use super::{RedisStore, script};
 use crate::{
     error::StoreError,
     store::{Position, Stamp},
@@ -30,19 +30,6 @@ pub(crate) struct ProcessStatus {
     pub trusted_for: Duration,
 }
 
-type Registered = (String, Option<Position>, u64);
-type StatusReply = (
-    String,
-    u64,
-    Position,
-    Position,
-    u64,
-    Option<Position>,
-    Option<u64>,
-    Option<u64>,
-    Vec<Registered>,
-);
-
 impl LogStatus {
     /// How long ago the log was at `position`.
     pub fn since(&self, position: Position) -> Duration {
@@ -53,32 +40,26 @@ impl LogStatus {
 impl RedisStore {
     /// `None` if the namespace has no log. This call does not create one.
     pub async fn status(&self) -> Result<Option<LogStatus>, StoreError> {
-        let call = script::STATUS.call(&self.client.keys.log);
-        let reply: Option<StatusReply> = self.send(call, Lane::Log).await?;
-        let Some((name, age, position, horizon, records, oldest, window, capacity, registered)) =
+        let reply: Option<_> = self.send(script::STATUS.call(&self.keys.log)).await?;
+        let Some((epoch, position, age, horizon, records, oldest, window, capacity, processes)) =
             reply
         else {
             return Ok(None);
         };
-        let mut log = LogStatus {
-            head: Stamp {
-                epoch: epoch(&name)?,
-                position,
-            },
+        let process = |(name, lag, left): (String, _, _)| ProcessStatus {
+            id: name.trim_start_matches("process:").to_owned(),
+            lag: Duration::from_micros(lag),
+            trusted_for: Duration::from_millis(left),
+        };
+        Ok(Some(LogStatus {
+            head: Stamp { epoch, position },
             horizon,
             age: Duration::from_millis(age),
             records,
             oldest,
-            window: window.map(Duration::from_millis),
+            window: Option::map(window, Duration::from_millis),
             capacity,
-            processes: Vec::new(),
-        };
-        let process = |(name, unseen, left): Registered| ProcessStatus {
-            id: name.trim_start_matches("process:").to_owned(),
-            lag: unseen.map_or(Duration::ZERO, |unseen| log.since(unseen)),
-            trusted_for: Duration::from_millis(left),
-        };
-        log.processes = registered.into_iter().map(process).collect();
-        Ok(Some(log))
+            processes: Vec::into_iter(processes).map(process).collect(),
+        }))
     }
 }

@@ -1,10 +1,10 @@
 //! Which server holds which slot. A standalone server, or Sentinel's primary, holds them all.
 
 use std::{
-    collections::HashMap, convert::Infallible, ops::RangeInclusive, sync::Arc, time::Duration,
+    collections::HashMap, convert::Infallible, ops::RangeInclusive, ptr, sync::Arc, time::Duration,
 };
 
-use futures_util::future::select_ok;
+use futures_util::future::{join_all, select_ok};
 use parking_lot::{Mutex, RwLock};
 use redis::Value;
 use tokio::{
@@ -13,58 +13,62 @@ use tokio::{
 };
 
 use super::{
-    codec::parse,
+    codec::{Keys, parse},
     fault::{Cause, Fault},
     net::Dialer,
-    node::Node,
+    node::{Monitor, Node},
     url::{Address, Mode, Url},
+};
+use crate::{
+    observe::{Level, Meter},
+    store::{Doorbell, Ring},
 };
 
 const ALL_SLOTS: RangeInclusive<u16> = 0..=16383;
 const MAX_STAGGER: Duration = Duration::from_millis(200);
+const PROBE_PAUSE: Duration = Duration::from_millis(250);
+/// Enough keys to find one for a shard that holds a single slot.
+const CANDIDATES: u32 = 1 << 18;
 
+/// Sorted by slot.
 type Shards = Vec<(RangeInclusive<u16>, Arc<Node>)>;
 
 pub(super) struct Topology {
     mode: Mode,
     pub dialer: Dialer,
+    pub monitor: Arc<Monitor>,
     /// Never empty. The one that answered last is first.
     seeds: Mutex<Vec<Arc<Node>>>,
-    nodes: Mutex<HashMap<Address, Arc<Node>>>,
-    /// Sorted by slot.
+    /// The servers that hold data.
+    nodes: Mutex<Vec<Arc<Node>>>,
     shards: RwLock<Result<Shards, Fault>>,
     /// Set once the first discovery has ended, well or not.
     discovered: OnceCell<()>,
-    doubted: Notify,
 }
 
 impl Topology {
-    pub fn new(url: Url, dialer: Dialer) -> Self {
-        let seed_dialer = match &url.mode {
-            Mode::Sentinel { login, .. } => dialer.with_login(login.clone()),
-            _ => dialer.clone(),
+    pub fn new(url: Url, dialer: Dialer, meter: Arc<Meter>) -> Self {
+        let monitor = Arc::new(Monitor {
+            meter,
+            doubted: Notify::new(),
+            tripped: Notify::new(),
+        });
+        let seeds = |dialer| {
+            let seeds = url.seeds.iter().cloned();
+            Vec::from_iter(seeds.map(|seed| Node::new(seed, &dialer, &monitor)))
         };
-        let seeds = url.seeds.into_iter();
-        let seeds: Vec<_> = seeds.map(|seed| Node::new(&seed_dialer, seed)).collect();
-        let servers = seeds
-            .iter()
-            .filter(|_| !matches!(url.mode, Mode::Sentinel { .. }));
-        let shards = match url.mode {
-            Mode::Standalone => Ok(seeds.iter().map(|node| (ALL_SLOTS, node.clone())).collect()),
-            _ => Err(Cause::Down.into()),
+        let (seeds, nodes) = match &url.mode {
+            Mode::Sentinel { login, .. } => (seeds(dialer.with_login(login.clone())), Vec::new()),
+            _ => (seeds(dialer.clone()).into_iter().map(|it| (it.clone(), it))).unzip(),
         };
         Self {
-            nodes: Mutex::new(
-                servers
-                    .map(|node| (node.address.clone(), node.clone()))
-                    .collect(),
-            ),
-            discovered: OnceCell::new_with(shards.is_ok().then_some(())),
-            shards: RwLock::new(shards),
             mode: url.mode,
             dialer,
+            monitor,
             seeds: Mutex::new(seeds),
-            doubted: Notify::new(),
+            nodes: Mutex::new(nodes),
+            shards: RwLock::new(Err(Cause::Down.into())),
+            discovered: OnceCell::new(),
         }
     }
 
@@ -75,35 +79,29 @@ impl Topology {
     /// The server that holds `key`. Waits only for the first discovery.
     pub async fn locate(&self, key: &[u8]) -> Result<Arc<Node>, Fault> {
         self.first_discovery().await;
+        self.owner(key)
+    }
+
+    pub fn owner(&self, key: &[u8]) -> Result<Arc<Node>, Fault> {
         let shards = self.shards.read();
         let shards = shards.as_ref().map_err(Fault::clone)?;
         let slot = if self.is_cluster() { slot(key) } else { 0 };
         let shard = shards.get(shards.partition_point(|(slots, _)| *slots.end() < slot));
-        let (_, node) = shard
-            .filter(|(slots, _)| slots.contains(&slot))
-            .ok_or(Cause::Down)?;
-        Ok(node.clone())
+        let shard = shard.filter(|(slots, _)| slots.contains(&slot));
+        Ok(shard.ok_or(Cause::Down)?.1.clone())
     }
 
-    /// Each primary, with the first of `keys` that it holds.
-    pub async fn primaries(
-        &self,
-        mut keys: impl Iterator<Item = String>,
-    ) -> Result<Vec<(Arc<Node>, String)>, Fault> {
+    /// Each primary, with a key of its own that nothing else uses.
+    pub async fn primaries(&self, keys: &Keys) -> Result<Vec<(Arc<Node>, String)>, Fault> {
         self.first_discovery().await;
-        let mut unseen = self.shards.read().clone()?;
-        let mut found = Vec::new();
-        while !unseen.is_empty()
-            && let Some(key) = keys.next()
-        {
+        let (mut unseen, mut found) = (self.shards.read().clone()?, Vec::new());
+        for key in (0..CANDIDATES).map(|number| keys.scratch(number)) {
             let slot = slot(key.as_bytes());
-            if let Some((_, node)) = unseen
-                .iter()
-                .find(|(slots, _)| slots.contains(&slot))
-                .cloned()
-            {
+            if let Some((_, node)) = unseen.iter().find(|it| it.0.contains(&slot)).cloned() {
                 unseen.retain(|(_, other)| !Arc::ptr_eq(other, &node));
                 found.push((node, key));
+            } else if unseen.is_empty() {
+                break;
             }
         }
         Ok(found)
@@ -119,32 +117,60 @@ impl Topology {
 
     /// The server at an address that `source` gave. An empty host is the source's own.
     pub fn node(&self, mut address: Address, source: &Node) -> Arc<Node> {
-        if let (Address::Tcp { host, .. }, Some(own)) = (&mut address, source.address.host())
+        if let (Address::Tcp(host, _), Address::Tcp(own, _)) = (&mut address, &source.address)
             && host.is_empty()
         {
             own.clone_into(host);
         }
         let mut nodes = self.nodes.lock();
-        let node = nodes.entry(address);
-        node.or_insert_with_key(|address| Node::new(&self.dialer, address.clone()))
-            .clone()
+        let known = nodes.iter().find(|it| it.address == address).cloned();
+        known.unwrap_or_else(|| {
+            let node = Node::new(address, &self.dialer, &self.monitor);
+            nodes.push(node.clone());
+            node
+        })
     }
 
     /// Whether `node` is still in use.
-    pub fn has(&self, node: &Arc<Node>) -> bool {
-        let nodes = self.nodes.lock();
-        nodes
-            .get(&node.address)
-            .is_some_and(|it| Arc::ptr_eq(it, node))
+    pub fn has(&self, node: &Node) -> bool {
+        self.nodes.lock().iter().any(|it| ptr::eq(&**it, node))
     }
 
     pub fn nodes(&self) -> Vec<Arc<Node>> {
-        self.nodes.lock().values().cloned().collect()
+        self.nodes.lock().clone()
+    }
+
+    /// The servers whose breaker is open.
+    pub fn skipped(&self) -> Vec<Arc<Node>> {
+        Vec::from_iter(self.nodes().into_iter().filter(|it| it.breaker.is_open()))
     }
 
     /// Asks for the map of slots to be refreshed soon.
     pub fn doubt(&self) {
-        self.doubted.notify_one();
+        self.monitor.doubted.notify_one();
+    }
+
+    /// Probes the servers whose breaker is open.
+    pub async fn probe(&self, doorbell: &Doorbell) -> Infallible {
+        let mut before = 0;
+        loop {
+            let open = self.skipped();
+            (self.monitor.meter).level(Level::OpenBreakers, || open.len() as f64);
+            if open.len() != before {
+                // Nobody should go on waiting for a ring from a server that is gone.
+                doorbell(Ring::Missed);
+                before = open.len();
+            }
+            if open.is_empty() {
+                self.monitor.tripped.notified().await;
+                continue;
+            }
+            self.doubt();
+            join_all(open.iter().map(|node| node.probe())).await;
+            if open.iter().all(|node| node.breaker.is_open()) {
+                sleep(PROBE_PAUSE).await;
+            }
+        }
     }
 
     /// Keeps the map current. It asks even while all seems well, because a primary that was
@@ -158,7 +184,7 @@ impl Topology {
         self.first_discovery().await;
         loop {
             sleep(Duration::from_millis(100)).await;
-            let _ = timeout(pause, self.doubted.notified()).await;
+            let _ = timeout(pause, self.monitor.doubted.notified()).await;
             self.refresh().await;
         }
     }
@@ -172,10 +198,9 @@ impl Topology {
     async fn refresh(&self) {
         let found = self.discover().await;
         match &found {
-            Ok(shards) => self
-                .nodes
-                .lock()
-                .retain(|_, node| shards.iter().any(|(_, owner)| Arc::ptr_eq(owner, node))),
+            Ok(shards) => {
+                (self.nodes.lock()).retain(|node| shards.iter().any(|it| Arc::ptr_eq(&it.1, node)));
+            }
             Err(_) => self.doubt(),
         }
         let mut shards = self.shards.write();
@@ -202,8 +227,9 @@ impl Topology {
                 sleep(stagger * turn.min(5)).await;
             }
             let shards = match &self.mode {
+                Mode::Standalone => vec![(ALL_SLOTS, source.clone())],
                 Mode::Sentinel { name, .. } => vec![(ALL_SLOTS, self.primary(source, name).await?)],
-                _ => (self.slots(source).await).inspect_err(|fault| source.report(fault))?,
+                Mode::Cluster => (self.slots(source).await).inspect_err(|it| source.report(it))?,
             };
             Ok::<_, Fault>((source, shards))
         });
@@ -224,7 +250,7 @@ impl Topology {
             parse::<Option<_>>(reply)?.ok_or_else(|| Fault::new(Cause::Down, unknown()))
         };
         let (host, port) = named.await.inspect_err(|fault| sentinel.report(fault))?;
-        let node = self.node(Address::Tcp { host, port }, sentinel);
+        let node = self.node(Address::Tcp(host, port), sentinel);
         // `HELLO` tells the role as `ROLE` does, and needs no ACL right.
         let hello = node.ask(&["HELLO"]).await;
         match hello.and_then(parse::<HashMap<String, Value>>) {
@@ -252,15 +278,12 @@ impl Topology {
             };
             let host = parse::<Option<String>>(host.clone())?.unwrap_or_default();
             let port = parse(port.clone())?;
-            let node = self.node(Address::Tcp { host, port }, source);
+            let node = self.node(Address::Tcp(host, port), source);
             shards.push((parse(first.clone())?..=parse(last.clone())?, node));
         }
         shards.sort_by_key(|(slots, _)| *slots.start());
-        if shards.is_empty() {
-            Err(Fault::new(Cause::Down, "it knows no slots"))
-        } else {
-            Ok(shards)
-        }
+        let none = || Fault::new(Cause::Down, "it knows no slots");
+        Some(shards).filter(|it| !it.is_empty()).ok_or_else(none)
     }
 }
 

@@ -3,42 +3,13 @@
 //! redis-rs parses the URL of a unix socket. It has no form for several hosts, and refuses a
 //! password that is not percent-encoded and the host `0.0.0.0`, so the others are parsed here.
 
-use std::{borrow::Cow, fmt};
+use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
-use redis::{ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo};
+pub(super) use redis::ConnectionAddr as Address;
+use redis::{IntoConnectionInfo, RedisConnectionInfo};
 
 use crate::error::ConfigError;
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) enum Address {
-    Tcp {
-        host: String,
-        port: u16,
-    },
-    #[cfg(unix)]
-    Unix(std::path::PathBuf),
-}
-
-impl Address {
-    pub fn host(&self) -> Option<&str> {
-        match self {
-            Self::Tcp { host, .. } => Some(host),
-            #[cfg(unix)]
-            Self::Unix(_) => None,
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp { host, port } => write!(f, "{host}:{port}"),
-            #[cfg(unix)]
-            Self::Unix(path) => path.display().fmt(f),
-        }
-    }
-}
 
 pub(super) enum Mode {
     Standalone,
@@ -62,6 +33,10 @@ pub(super) struct Url {
 
 const SCHEMES: &str = "it must start with redis://, redis+cluster://, redis+sentinel:// or unix://, \
     or rediss for TLS";
+const NO_NAME: &str = "the primary's name must follow the sentinels, as in /mymaster";
+const SEVERAL_HOSTS: &str = "several hosts need redis+cluster:// or redis+sentinel://";
+const PARAMETERS: &str =
+    "the query parameters are protocol, and for sentinels sentinel_username and sentinel_password";
 
 /// No message quotes the URL: in one that does not parse, any part could be the password.
 fn invalid(problem: &str) -> ConfigError {
@@ -100,21 +75,12 @@ impl Url {
         let seeds = seeds.collect::<Result<Vec<_>, _>>()?;
         let sentinel_login = parse_query(query, mode == "sentinel")?;
         let mode = match mode {
-            "sentinel" => {
-                let name = path.next().ok_or_else(|| {
-                    invalid("the primary's name must follow the sentinels, as in /mymaster")
-                })?;
-                Mode::Sentinel {
-                    name: decode(name)?.into_owned(),
-                    login: sentinel_login,
-                }
-            }
+            "sentinel" => Mode::Sentinel {
+                name: decode(path.next().ok_or(invalid(NO_NAME))?)?.into_owned(),
+                login: sentinel_login,
+            },
             "cluster" => Mode::Cluster,
-            _ if seeds.len() > 1 => {
-                return Err(invalid(
-                    "several hosts need redis+cluster:// or redis+sentinel://",
-                ));
-            }
+            _ if seeds.len() > 1 => return Err(invalid(SEVERAL_HOSTS)),
             _ => Mode::Standalone,
         };
         let database = match (path.next().map_or(Ok(0), str::parse::<u16>), path.next()) {
@@ -139,20 +105,15 @@ impl Url {
     }
 
     fn unix(url: &str) -> Result<Self, ConfigError> {
-        let form = || invalid("a socket is written unix:///path?db=0&user=name&pass=secret");
-        let info = url.into_connection_info().map_err(|_| form())?;
-        let seeds = match info.addr() {
-            #[cfg(unix)]
-            ConnectionAddr::Unix(path) => Some(vec![Address::Unix(path.clone())]),
-            _ => None,
-        };
+        let form = |_| invalid("a socket is written unix:///path?db=0&user=name&pass=secret");
+        let info = url.into_connection_info().map_err(form)?;
         let given = info.redis_settings();
         let (user, password) = (given.username(), given.password());
         Ok(Self {
             mode: Mode::Standalone,
             tls: false,
             insecure: false,
-            seeds: seeds.ok_or_else(form)?,
+            seeds: vec![info.addr().clone()],
             login: login(user.unwrap_or(""), password.unwrap_or("")).set_db(given.db()),
         })
     }
@@ -163,27 +124,16 @@ fn address(text: &str, default_port: u16) -> Result<Address, ConfigError> {
         Some((host, port)) => (host, port.strip_prefix(':').unwrap_or(port)),
         None => text.split_once(':').unwrap_or((text, "")),
     };
-    if host.is_empty()
-        || !host
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
-    {
-        return Err(invalid(
-            "a host is missing, or is neither a name nor an IP address",
-        ));
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:".contains(c);
+    if host.is_empty() || !host.chars().all(is_allowed) {
+        return Err(invalid("a host is missing, or is no name or IP address"));
     }
-    let port = if port.is_empty() {
-        Some(default_port)
-    } else {
-        port.parse().ok()
+    let port = match (port, port.parse()) {
+        ("", _) => default_port,
+        (_, Ok(port @ 1..)) => port,
+        _ => return Err(invalid("a port must be a number from 1 to 65535")),
     };
-    let port = port
-        .filter(|&port| port > 0)
-        .ok_or_else(|| invalid("a port must be a number from 1 to 65535"))?;
-    Ok(Address::Tcp {
-        host: host.to_ascii_lowercase(),
-        port,
-    })
+    Ok(Address::Tcp(host.to_ascii_lowercase(), port))
 }
 
 /// Gives the sentinels' login.
@@ -196,11 +146,7 @@ fn parse_query(query: &str, has_sentinels: bool) -> Result<RedisConnectionInfo, 
             "sentinel_password" if has_sentinels => password = value,
             // The URL may be shared with a client that cares. Every server speaks RESP2.
             "protocol" => {}
-            _ => {
-                return Err(invalid(
-                    "the query parameters are protocol, and for sentinels sentinel_username and sentinel_password",
-                ));
-            }
+            _ => return Err(invalid(PARAMETERS)),
         }
     }
     Ok(login(&decode(user)?, &decode(password)?))

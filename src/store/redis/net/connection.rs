@@ -3,14 +3,11 @@
 use std::{
     future::poll_fn,
     mem,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use futures_util::{FutureExt, future::Shared, task::AtomicWaker};
-use parking_lot::Mutex;
+use futures_util::{FutureExt, future::Shared};
 use redis::{AsyncConnectionConfig, Pipeline, Value, aio::MultiplexedConnection};
 use tokio::{
     runtime::{self, Handle},
@@ -22,7 +19,7 @@ use super::{
     Lane,
     deadline::{BYTES_PER_TIMEOUT, while_moving},
     links::Server,
-    traffic::Silence,
+    traffic::Pulse,
 };
 use crate::store::redis::{
     fault::{Cause, Fault},
@@ -34,17 +31,9 @@ pub(super) struct Connection {
     server: Arc<Server>,
     lane: Lane,
     dialled: Shared<oneshot::Receiver<Result<MultiplexedConnection, Fault>>>,
-    silence: Arc<Mutex<Silence>>,
+    pulse: Arc<Pulse>,
     task: AbortHandle,
     runtime: runtime::Id,
-    turns: Arc<Turns>,
-}
-
-/// How often the task has run. In a busy runtime it may wait far longer for a turn than its callers.
-#[derive(Default)]
-struct Turns {
-    count: AtomicU64,
-    waker: AtomicWaker,
 }
 
 /// Why a call got no replies.
@@ -57,26 +46,21 @@ pub(super) enum Failure {
 impl Connection {
     /// Dials in a task, so that a handshake that outlasts its callers' deadlines is not wasted.
     pub fn open(server: Arc<Server>, lane: Lane) -> Self {
-        let (report, dialled) = oneshot::channel();
-        let (silence, turns) = (
-            Arc::new(Mutex::new(Silence::begin())),
-            Arc::<Turns>::default(),
-        );
-        let mut life = Box::pin(live(server.clone(), lane, silence.clone(), report));
-        let counted = turns.clone();
+        let ((report, dialled), pulse) = (oneshot::channel(), Arc::<Pulse>::default());
+        let mut life = Box::pin(live(server.clone(), lane, pulse.clone(), report));
+        let own = pulse.clone();
         let task = tokio::spawn(poll_fn(move |cx| {
-            counted.waker.register(cx.waker());
-            counted.count.fetch_add(1, Relaxed);
+            own.waker.register(cx.waker());
+            own.turns.fetch_add(1, Relaxed);
             life.as_mut().poll(cx)
         }));
         Self {
             server,
             lane,
             dialled: dialled.shared(),
-            silence,
+            pulse,
             task: task.abort_handle(),
             runtime: Handle::current().id(),
-            turns,
         }
     }
 
@@ -91,12 +75,12 @@ impl Connection {
             Some(Ok(Ok(connection))) => connection.clone(),
             _ => Box::pin(self.until_dialled()).await?,
         };
-        self.silence.lock().ask();
-        let replies = connection.send_packed_commands(commands, 0, commands.len());
+        self.pulse.ask();
+        let replies = pin!(connection.send_packed_commands(commands, 0, commands.len()));
         let moved = || self.server.traffic.ahead_of(self.lane);
         match self.wait(moved, || false, replies).await? {
             Some(replies) => replies.map_err(|error| Failure::Connection(error.into())),
-            None if self.silence.lock().is_fatal(self.server.gate.patience()) => {
+            None if self.pulse.is_dead(self.server.gate.patience()) => {
                 Err(Failure::Connection(Cause::TimedOut.into()))
             }
             None => Err(Failure::Server(Cause::TimedOut.into())),
@@ -109,10 +93,9 @@ impl Connection {
         let moved = || traffic.ahead_of(self.lane) + gate.dials() * BYTES_PER_TIMEOUT;
         let longest = (self.server.dialer.timeout).saturating_mul(Lane::Log.most_timeouts());
         let is_excused = || gate.expects_credentials(longest);
-        self.turns.waker.wake();
+        self.pulse.waker.wake();
         match self.wait(moved, is_excused, self.dialled.clone()).await? {
-            Some(Ok(dialled)) => dialled.map_err(Failure::Server),
-            Some(Err(_)) => Err(stopped()),
+            Some(dialled) => dialled.map_err(|_| stopped())?.map_err(Failure::Server),
             None => Err(Failure::Server(gate.too_slow())),
         }
     }
@@ -126,10 +109,10 @@ impl Connection {
         is_excused: impl Fn() -> bool,
         work: impl Future<Output = T>,
     ) -> Result<Option<T>, Failure> {
-        let (mut seen, mut lags_elsewhere) = (self.turns.count.load(Relaxed), false);
+        let (mut seen, mut lags_elsewhere) = (self.pulse.turns.load(Relaxed), false);
         let is_excused = || {
-            let lags = mem::replace(&mut seen, self.turns.count.load(Relaxed)) == seen;
-            self.turns.waker.wake();
+            let lags = mem::replace(&mut seen, self.pulse.turns.load(Relaxed)) == seen;
+            self.pulse.waker.wake();
             let is_here = self.runtime == Handle::current().id();
             lags_elsewhere |= lags && !is_here;
             (lags && is_here) || is_excused()
@@ -156,7 +139,7 @@ fn stopped() -> Failure {
 async fn live(
     server: Arc<Server>,
     lane: Lane,
-    silence: Arc<Mutex<Silence>>,
+    pulse: Arc<Pulse>,
     report: oneshot::Sender<Result<MultiplexedConnection, Fault>>,
 ) {
     let mut config = AsyncConnectionConfig::new().set_response_timeout(None);
@@ -166,7 +149,7 @@ async fn live(
     // The socket has logged in already.
     let no_login = login("", "");
     let connect = async {
-        let socket = (server.traffic.clone()).watch(server.dial().await?, lane, silence);
+        let socket = (server.traffic.clone()).watch(server.dial().await?, lane, pulse);
         Ok(MultiplexedConnection::new_with_config(&no_login, socket, config).await?)
     };
     match connect.await {

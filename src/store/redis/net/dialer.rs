@@ -47,7 +47,7 @@ pub(in crate::store::redis) struct Dialer {
     login: RedisConnectionInfo,
     tokens: Option<Arc<Tokens>>,
     #[cfg(feature = "tls-no-provider")]
-    tls: Option<Arc<Tls>>,
+    tls: Option<Tls>,
     pub timeout: Duration,
 }
 
@@ -61,7 +61,7 @@ impl Dialer {
             login: url.login.clone(),
             tokens: options.credentials.map(Tokens::new).map(Arc::new),
             #[cfg(feature = "tls-no-provider")]
-            tls: Tls::new(url, &options.pem)?.map(Arc::new),
+            tls: Tls::new(url, &options.pem)?,
             timeout,
         })
     }
@@ -104,11 +104,17 @@ impl Dialer {
 
     async fn open(&self, address: &Address, gate: &Gate) -> Result<Box<dyn Socket>, Fault> {
         let (host, port) = match address {
-            Address::Tcp { host, port } => (host.as_str(), *port),
+            Address::Tcp(host, port) => (host.as_str(), *port),
             #[cfg(unix)]
             Address::Unix(path) => {
                 let socket = tokio::net::UnixStream::connect(path);
                 return Ok(Box::new(gate.step(Step::Connect, socket).await?));
+            }
+            _ => {
+                return Err(Fault::new(
+                    Cause::Unreachable,
+                    "this system has no such sockets",
+                ));
             }
         };
         #[cfg(feature = "tls-no-provider")]
@@ -119,7 +125,7 @@ impl Dialer {
         let socket = gate.step(Step::Connect, connect_to_any(addresses)).await?;
         #[cfg(feature = "tls-no-provider")]
         if let Some(tls) = &self.tls {
-            let socket = gate.step(Step::Tls, tls.connect(host, socket)).await?;
+            let socket = gate.step(Step::Tls, tls.connect(address, socket)).await?;
             return Ok(Box::new(socket));
         }
         Ok(Box::new(socket))

@@ -16,7 +16,7 @@ pub(in crate::store::redis) enum Lane {
 }
 
 impl Lane {
-    pub(super) const ALL: [Self; 5] = [
+    pub const ALL: [Self; 5] = [
         Self::Entries,
         Self::Log,
         Self::Uploads,
@@ -42,7 +42,7 @@ impl Lane {
         }
     }
 
-    fn is_bulk(self) -> bool {
+    pub fn is_bulk(self) -> bool {
         !matches!(self, Self::Entries | Self::Log)
     }
 

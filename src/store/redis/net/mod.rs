@@ -21,9 +21,7 @@ mod tls;
 mod traffic;
 
 pub(crate) use self::{credentials::Credentials, dialer::DialOptions};
-pub(super) use self::{
-    deadline::within, dialer::Dialer, lane::Lane, links::Links, subscription::Subscription,
-};
+pub(super) use self::{deadline::within, dialer::Dialer, lane::Lane, links::Links};
 
 #[cfg(test)]
 mod tests;

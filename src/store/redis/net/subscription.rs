@@ -14,57 +14,38 @@ use crate::store::redis::{
 
 const PING_PAUSE: Duration = Duration::from_secs(1);
 
-/// Unsubscribes when it is dropped. It has a task of its own, so that a flood of messages holds up
-/// no heartbeat.
-pub(in crate::store::redis) struct Subscription(JoinSet<()>);
-
-impl Subscription {
-    /// Calls `hear` with each message.
-    ///
-    /// The outer error is a failure to connect, and the inner one a failure to subscribe.
-    pub async fn open(
-        links: &Links,
+impl Links {
+    /// Calls `hear` with each message, in a task, so that a flood of them holds up no heartbeat. It
+    /// ends when the connection is lost or the server has become a replica.
+    pub async fn subscribe(
+        &self,
         channel: &str,
-        hear: impl Fn(&[u8]) + Send + 'static,
-    ) -> Result<Result<Self, Fault>, Fault> {
-        let server = links.server.clone();
+        hear: impl Fn(&[u8]) + Send + Sync + 'static,
+    ) -> Result<JoinSet<()>, Fault> {
+        let server = self.server.clone();
         // The socket has logged in already.
         let connection = PubSub::new(&login("", ""), server.dial().await?).await?;
-        let (mut sink, mut messages) = connection.split();
-        match within(links.patience(), sink.subscribe(channel)).await {
-            Some(Ok(())) => {}
-            Some(Err(refusal)) => return Ok(Err(refusal.into())),
-            None => return Ok(Err(Cause::TimedOut.into())),
-        }
-        let listen = async move {
-            while let Some(message) = messages.next().await {
-                hear(message.get_payload_bytes());
-            }
-        };
-        Ok(Ok(Self(JoinSet::from_iter([async move {
+        let (mut sink, messages) = connection.split();
+        let subscribed = within(self.patience(), sink.subscribe(channel)).await;
+        let subscribed = subscribed.map_or(Err(Cause::TimedOut.into()), |it| Ok(it?));
+        subscribed.map_err(|fault: Fault| Fault::new(Cause::NoPubSub, fault))?;
+        let messages = messages.map(move |message| hear(message.get_payload_bytes()));
+        Ok(JoinSet::from_iter([async move {
             tokio::select! {
-                () = listen => {}
+                () = messages.collect() => {}
                 () = until_silent(sink, &server.gate) => {}
                 () = server.demoted.notified() => {}
             }
-        }]))))
-    }
-
-    /// Waits until the connection is lost, or the server has become a replica.
-    pub async fn ended(mut self) {
-        self.0.join_next().await;
+        }]))
     }
 }
 
 /// A connection that only listens would never notice that its peer has gone silent.
 async fn until_silent(mut sink: PubSubSink, gate: &Gate) {
-    loop {
+    while let Some(pong) = within(gate.patience(), sink.ping::<()>()).await
+        // The user may lack the right to ping.
+        && let Ok(()) | Err(Cause::Forbidden) = pong.map_err(|error| Fault::from(error).cause)
+    {
         sleep(PING_PAUSE).await;
-        let pong = within(gate.patience(), sink.ping::<()>()).await;
-        match pong.map(|pong| pong.map_err(|error| Fault::from(error).cause)) {
-            // The user may lack the right to ping.
-            Some(Ok(()) | Err(Cause::Forbidden)) => {}
-            _ => return,
-        }
     }
 }

@@ -21,7 +21,12 @@ use rustls::{
 use tokio::{net::TcpStream, task::spawn_blocking};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use crate::{error::ConfigError, store::redis::url::Url};
+use crate::{
+    error::ConfigError,
+    store::redis::url::{Address, Url},
+};
+
+type Signed = Result<HandshakeSignatureValid, Error>;
 
 /// The builder's PEM text.
 #[derive(Clone, Default)]
@@ -32,15 +37,17 @@ pub(crate) struct Pem {
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
-#[derive(Debug)]
+/// Accepts a certificate that is itself trusted, or that a trusted authority issued for any of
+/// `names`.
+#[derive(Debug, Clone)]
 pub(super) struct Tls {
     provider: Arc<CryptoProvider>,
     /// From `tls_ca`: authorities, or servers' own certificates.
-    trusted: Vec<CertificateDer<'static>>,
+    trusted: Arc<[CertificateDer<'static>]>,
     /// Loaded by the first dial, since building a cache reads no files.
-    roots: OnceLock<RootCertStore>,
+    roots: Arc<OnceLock<RootCertStore>>,
     identity: Option<Arc<SingleCertAndKey>>,
-    url_hosts: Vec<ServerName<'static>>,
+    names: Vec<ServerName<'static>>,
     insecure: bool,
 }
 
@@ -66,16 +73,13 @@ impl Tls {
                 .map_err(|error| ConfigError::new("tls_identity", explain(error)))?;
             identity = Some(Arc::new(key.into()));
         }
-        let hosts = url.seeds.iter().filter_map(|seed| name(seed.host()?).ok());
-        if !url.tls {
-            return Ok(None);
-        }
-        Ok(Some(Self {
-            provider: provider()?,
-            trusted,
-            roots: OnceLock::new(),
+        let provider = url.tls.then(provider).transpose()?;
+        Ok(provider.map(|provider| Self {
+            provider,
+            trusted: trusted.into(),
+            roots: Arc::default(),
             identity,
-            url_hosts: hosts.collect(),
+            names: url.seeds.iter().filter_map(name).collect(),
             insecure: url.insecure,
         }))
     }
@@ -85,7 +89,7 @@ impl Tls {
         if self.insecure || self.roots.get().is_some() {
             return Ok(());
         }
-        let mut certificates = self.trusted.clone();
+        let mut certificates = self.trusted.to_vec();
         if certificates.is_empty() {
             let system = spawn_blocking(rustls_native_certs::load_native_certs);
             certificates = system.await?.certs;
@@ -101,25 +105,23 @@ impl Tls {
     }
 
     pub async fn connect(
-        self: &Arc<Self>,
-        host: &str,
+        &self,
+        to: &Address,
         stream: TcpStream,
     ) -> io::Result<TlsStream<TcpStream>> {
         // A cluster or sentinel often announces addresses, while the certificate names only the
         // endpoint that the user was given.
-        let own = name(host)?;
-        let mut names = vec![own.clone()];
-        if !self.url_hosts.contains(&own) {
-            names.extend_from_slice(&self.url_hosts);
-        }
+        let own = name(to).ok_or_else(|| io::Error::other("TLS allows no such host name"))?;
+        let mut verifier = self.clone();
+        verifier.names.retain(|_| !self.names.contains(&own));
+        verifier.names.insert(0, own.clone());
         let is_dns = |name: &&ServerName| matches!(name, ServerName::DnsName(_));
-        let indicated = names.iter().find(is_dns).cloned().unwrap_or(own);
-        let tls = self.clone();
+        let indicated = verifier.names.iter().find(is_dns).cloned().unwrap_or(own);
         let config = ClientConfig::builder_with_provider(self.provider.clone())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier { tls, names }));
+            .with_custom_certificate_verifier(Arc::new(verifier));
         let config = match &self.identity {
             Some(identity) => config.with_client_cert_resolver(identity.clone()),
             None => config.with_no_client_auth(),
@@ -128,6 +130,15 @@ impl Tls {
             .connect(indicated, stream)
             .await
             .map_err(|error| io::Error::other(explain(error)))
+    }
+
+    /// Where any certificate will do, its signature proves nothing, and one of X.509 v1 could not
+    /// be read for the check.
+    fn signed(&self, verify: impl FnOnce(&WebPkiSupportedAlgorithms) -> Signed) -> Signed {
+        match self.insecure {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => verify(&self.provider.signature_verification_algorithms),
+        }
     }
 }
 
@@ -141,8 +152,11 @@ fn explain(error: impl ToString) -> String {
         .to_owned()
 }
 
-fn name(host: &str) -> io::Result<ServerName<'static>> {
-    ServerName::try_from(host.to_owned()).map_err(io::Error::other)
+fn name(address: &Address) -> Option<ServerName<'static>> {
+    match address {
+        Address::Tcp(host, _) => host.clone().try_into().ok(),
+        _ => None,
+    }
 }
 
 /// The process's default provider. The feature `tls` makes that ring, unless there is one already.
@@ -159,50 +173,20 @@ fn provider() -> Result<Arc<CryptoProvider>, ConfigError> {
     provider.ok_or_else(|| ConfigError::new("Redis URL", problem))
 }
 
-/// Accepts a certificate that is itself trusted, or that a trusted authority issued for any of
-/// `names`.
-#[derive(Debug)]
-struct Verifier {
-    tls: Arc<Tls>,
-    /// Never empty.
-    names: Vec<ServerName<'static>>,
-}
-
-impl Verifier {
-    /// Where any certificate will do, its signature proves nothing, and one of X.509 v1 could not
-    /// be read for the check.
-    fn signed(
-        &self,
-        verify: impl FnOnce(&WebPkiSupportedAlgorithms) -> Result<HandshakeSignatureValid, Error>,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        match self.tls.insecure {
-            true => Ok(HandshakeSignatureValid::assertion()),
-            false => verify(&self.tls.provider.signature_verification_algorithms),
-        }
-    }
-}
-
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for Tls {
     fn verify_server_cert(
         &self,
         shown: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
+        chain: &[CertificateDer<'_>],
         indicated: &ServerName<'_>,
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let tls = &self.tls;
-        if !tls.insecure && !tls.trusted.iter().any(|pinned| pinned == shown) {
+        if !self.insecure && !self.trusted.iter().any(|pinned| pinned == shown) {
             let shown = ParsedCertificate::try_from(shown)?;
-            let algorithms = tls.provider.signature_verification_algorithms.all;
-            let roots = tls.roots.get().ok_or(CertificateError::UnknownIssuer)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &shown,
-                roots,
-                intermediates,
-                now,
-                algorithms,
-            )?;
+            let known = self.provider.signature_verification_algorithms.all;
+            let roots = self.roots.get().ok_or(CertificateError::UnknownIssuer)?;
+            verify_server_cert_signed_by_trust_anchor(&shown, roots, chain, now, known)?;
             let fits = |name| verify_server_name(&shown, name);
             if !self.names.iter().any(|name| fits(name).is_ok()) {
                 fits(indicated)?;
@@ -216,7 +200,7 @@ impl ServerCertVerifier for Verifier {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
+    ) -> Signed {
         self.signed(|known| verify_tls12_signature(message, certificate, signed, known))
     }
 
@@ -225,12 +209,12 @@ impl ServerCertVerifier for Verifier {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
+    ) -> Signed {
         self.signed(|known| verify_tls13_signature(message, certificate, signed, known))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        let algorithms = &self.tls.provider.signature_verification_algorithms;
+        let algorithms = &self.provider.signature_verification_algorithms;
         algorithms.supported_schemes()
     }
 }

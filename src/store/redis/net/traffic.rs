@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::io::{InspectReader, InspectWriter};
@@ -28,7 +29,7 @@ impl Traffic {
         lanes.map(|lane| self.0[lane as usize].load(Relaxed)).sum()
     }
 
-    /// Counts the bytes of a socket that has just logged in, and keeps its `silence` current.
+    /// Counts the bytes of a socket that has just logged in, and keeps its `pulse` current.
     ///
     /// Bytes that were written count only as replies come, since the kernel takes megabytes for a
     /// server that is frozen.
@@ -36,9 +37,9 @@ impl Traffic {
         self: Arc<Self>,
         socket: impl Socket,
         lane: Lane,
-        silence: Arc<Mutex<Silence>>,
+        pulse: Arc<Pulse>,
     ) -> impl Socket {
-        *silence.lock() = Silence::begin();
+        pulse.hear();
         let written = Arc::new(AtomicU64::new(0));
         let uncounted = written.clone();
         let socket = InspectWriter::new(socket, move |bytes| {
@@ -48,33 +49,35 @@ impl Traffic {
             let answered = uncounted.load(Relaxed).min(BYTES_PER_TIMEOUT);
             uncounted.fetch_sub(answered, Relaxed);
             self.0[lane as usize].fetch_add(bytes.len() as u64 + answered, Relaxed);
-            *silence.lock() = Silence::begin();
+            pulse.hear();
         })
     }
 }
 
-/// For how long one connection has heard nothing.
-pub(super) struct Silence {
-    heard: Instant,
-    /// When the first call since then was made.
-    asked: Option<Instant>,
+/// The signs of life of one connection.
+#[derive(Default)]
+pub(super) struct Pulse {
+    /// How often its task has run. In a busy runtime that may wait far longer than its callers.
+    pub turns: AtomicU64,
+    pub waker: AtomicWaker,
+    /// When it last heard from the server, and when the first call since then was made.
+    silence: Mutex<(Option<Instant>, Option<Instant>)>,
 }
 
-impl Silence {
-    pub fn begin() -> Self {
-        let heard = Instant::now();
-        Self { heard, asked: None }
+impl Pulse {
+    fn hear(&self) {
+        *self.silence.lock() = (Some(Instant::now()), None);
     }
 
-    pub fn ask(&mut self) {
-        self.asked.get_or_insert_with(Instant::now);
+    pub fn ask(&self) {
+        self.silence.lock().1.get_or_insert_with(Instant::now);
     }
 
     /// Whether a timeout is the connection's fault rather than the server's: it has not answered
     /// since it lay idle, or for all of `patience`. Any other is kept, because a fleet that
     /// reconnects whenever Redis is slow keeps it slow.
-    pub fn is_fatal(&self, patience: Duration) -> bool {
-        self.asked
-            .is_some_and(|asked| asked - self.heard >= IDLE || asked.elapsed() >= patience)
+    pub fn is_dead(&self, patience: Duration) -> bool {
+        matches!(*self.silence.lock(), (Some(heard), Some(asked))
+            if asked - heard >= IDLE || asked.elapsed() >= patience)
     }
 }

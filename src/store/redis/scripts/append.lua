@@ -2,7 +2,7 @@
 -- KEYS: as log.lua
 -- ARGV: 8 '1' to raise the horizon to the head; 9 the records as the ring carries them, or '' for a
 --       ring without them; 10... the records
--- Result: epoch, head, the position all have reached or -1, ms until that moves by itself,
+-- Result: epoch, head, the position all have reached or false, ms until that moves by itself,
 --         ms until every present window has run out
 local after = head
 if #ARGV > 9 then append({unpack(ARGV, 10)}) end
@@ -17,5 +17,5 @@ elseif head > after then
 end
 
 local reached, moves = slowest()
-if now < settled then reached, moves = -1, settled end
+if now < settled then reached, moves = false, settled end
 return {epoch, head, reached, moves - now, math.max(settled, latest, now) - now}

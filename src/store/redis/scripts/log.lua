@@ -154,7 +154,7 @@ end
 -- The position of the slowest process that still trusts its mirror, and when that ends.
 local function slowest()
   while true do
-    local first = redis.call('ZRANGE', register, 0, 0, 'WITHSCORES')
+    local first = redis.call('ZRANGE', register, '0', '0', 'WITHSCORES')
     if first[1] == epoch then return head, now end
     local at = deadline(first[1])
     if at then return tonumber(first[2]), at end

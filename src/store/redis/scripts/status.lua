@@ -1,10 +1,8 @@
 -- Describes the log and the register. Unlike the scripts that open the log, it changes nothing.
 -- KEYS: as log.lua
--- Result: false if there is no whole log; else epoch, the epoch's age in ms, head, horizon,
---         the number of records, the oldest one's position or false,
---         the fleet's window and capacity or false,
---         {{process, the first position that it has not applied or false,
---           ms left of its window}, ...}
+-- Result: false if there is no whole log; else epoch, head, the epoch's age in ms, horizon, the
+--   number of records, the oldest one's position or false, the fleet's window and capacity or false,
+--   {{process, microseconds since the first record that it lacks, ms left of its window}, ...}
 local state, log, register, additions = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 -- As in log.lua.
 local LIFE = 30 * 24 * 3600 * 1000
@@ -24,8 +22,9 @@ for n = 1, #registered, 2 do
   local left = (tonumber(redis.call('HGET', state, process)) or 0) - now
   local unseen = applied < head
     and (tonumber(redis.call('HGET', state, string.format('after:%.0f', applied))) or applied)
-  if left > 0 then processes[#processes + 1] = {process, unseen, left} end
+  local lag = unseen and math.max(now * 1000 - unseen, 0) or 0
+  if left > 0 then processes[#processes + 1] = {process, lag, left} end
 end
 local oldest = tonumber(redis.call('ZRANGE', log, 1, 1, 'WITHSCORES')[2]) or false
-return {epoch, now, head, tonumber(saved[5]), redis.call('ZCARD', log) - 1, oldest,
+return {epoch, head, now, tonumber(saved[5]), redis.call('ZCARD', log) - 1, oldest,
   tonumber(saved[6]) or false, tonumber(saved[7]) or false, processes}

@@ -6,7 +6,7 @@
 local entry, lease, draft, token = KEYS[1], KEYS[2], KEYS[3], ARGV[3]
 
 local function stored()
-  return redis.pcall('GETRANGE', entry, 0, 11) or ''
+  return redis.pcall('GETRANGE', entry, '0', '11') or ''
 end
 
 local allowed, waited
@@ -14,7 +14,7 @@ if token == '' then
   local name = stored()
   allowed = name == '' or name == ARGV[4] or ARGV[4] == '*'
 else
-  local holder = redis.call('GETRANGE', lease, 0, 16) or ''
+  local holder = redis.call('GETRANGE', lease, '0', '16') or ''
   allowed = string.sub(holder, 1, 16) == token
   -- A '!' after the token means that somebody waits. If the lease is gone, somebody may.
   waited = #holder > 16 or holder == ''

@@ -1,12 +1,13 @@
--- Puts a part of a large entry into its draft, which expires unless write.lua renames it.
+-- Puts a part of a large entry or of a bitmap into its draft, which expires unless it is renamed.
 -- KEYS: the draft
--- ARGV: the entry's length; the part's offset; the part
--- Result: 1, or 0 if the draft is gone
+-- ARGV: the length that the first part gives the draft, and that any other has to find; the part's
+--       offset; the part
+-- Result: 1, or 0 if the draft is gone or too short
 local draft = KEYS[1]
 if ARGV[2] == '0' then
-  -- At its full length from the start, because Redis gives spare room to a string that grows.
+  -- In one step, because Redis gives spare room to a string that grows.
   redis.call('SETRANGE', draft, ARGV[1] - 1, '\0')
-elseif redis.call('STRLEN', draft) == 0 then
+elseif redis.call('STRLEN', draft) < tonumber(ARGV[1]) then
   return 0
 end
 redis.call('PEXPIRE', draft, 60000)

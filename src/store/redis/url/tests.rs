@@ -9,9 +9,8 @@ fn parsed(url: &str) -> Url {
 
 fn seeds(url: &Url) -> Vec<(&str, u16)> {
     let tcp = url.seeds.iter().filter_map(|seed| match seed {
-        Address::Tcp { host, port } => Some((&**host, *port)),
-        #[cfg(unix)]
-        Address::Unix(_) => None,
+        Address::Tcp(host, port) => Some((&**host, *port)),
+        _ => None,
     });
     tcp.collect()
 }
