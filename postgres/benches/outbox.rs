@@ -29,7 +29,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 const WATCH: &str = "SELECT cache_aside.watch('pgbench_accounts', keys => ARRAY['account:{aid}'])";
 const UNWATCH: &str = "SELECT cache_aside.unwatch('pgbench_accounts')";
 const ONE_UPDATE: &str = "\\set aid random(1, 100000)
-UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid = :aid";
+UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid = :aid;";
 
 struct Rig {
     url: String,
