@@ -9,7 +9,7 @@ use crate::{
     guard::Guard,
     invalidation::Invalidation,
     observe::Stats,
-    tenant::{Tenant, WHOLE_TENANT},
+    tenant::Tenant,
 };
 
 /// A handle to a cache, in memory or on Redis. Build one per process and clone it, which is cheap.
@@ -65,7 +65,7 @@ impl Cache {
     pub fn tenant(&self, name: impl AsRef<str>) -> Self {
         Self {
             engine: self.engine.clone(),
-            tenant: Some(Tenant(name.as_ref().into())),
+            tenant: Some(Tenant::named(name.as_ref())),
         }
     }
 
@@ -82,8 +82,7 @@ impl Cache {
     /// Redis did not confirm it. It applies in this process all the same, and is sent again when
     /// Redis is back, if this process still runs then.
     pub async fn invalidate(&self, what: Invalidation) -> Result<(), StoreError> {
-        let records = what.records(self.tenant.as_ref());
-        self.engine.invalidate(&records, false).await
+        self.engine.log.invalidate(&what.records(self.tenant)).await
     }
 
     /// [Invalidates](Self::invalidate) every host, query, variant and user of an HTTP path, or
@@ -122,13 +121,7 @@ impl Cache {
     ///
     /// As for [`invalidate`](Self::invalidate).
     pub async fn clear(&self) -> Result<(), StoreError> {
-        match self.tenant {
-            Some(_) => {
-                self.invalidate(Invalidation::new().with([WHOLE_TENANT]))
-                    .await
-            }
-            None => self.engine.invalidate(&[], true).await,
-        }
+        self.invalidate(Invalidation::new().all()).await
     }
 
     /// The [`Guard`] of this name in the namespace. All handles to it share one copy in this process,
@@ -172,14 +165,27 @@ impl Cache {
     /// A server cannot be reached, is too slow or refuses.
     pub async fn health(&self) -> Result<(), StoreError> {
         // The background task follows a failover, and closes the breaker that failures here open.
-        self.engine.invalidator.start();
+        self.engine.log.task.start();
         self.engine.store.health().await
     }
 
-    /// Call this before the process exits. It sends the invalidations that are still queued, and tells
-    /// the other processes not to wait for this one. A later request joins them again.
+    /// Waits until every invalidation that this process has made so far is final, including those of
+    /// writes behind a layer. With none on its way, it returns at once. Call it
+    /// [before the process exits or is frozen](crate::manual::invalidation#before-a-process-ends).
     ///
-    /// Dropping the last handle does the same, but `main` may return before that is done.
+    /// # Errors
+    ///
+    /// Redis did not confirm them all. Each call tries again.
+    pub async fn settle(&self) -> Result<(), StoreError> {
+        self.engine.log.settle().await
+    }
+
+    /// Call this before the process exits. It lets the writes behind its layers end, for up to the
+    /// [fill timeout](CacheBuilder::fill_timeout), and its fills, for up to a second. It then
+    /// [settles](Self::settle), which may take a [window](CacheBuilder::window), and tells the other
+    /// processes not to wait for this one or its fills. A later request joins them again.
+    ///
+    /// Dropping the last handle also sends what is queued, but `main` may return before that is done.
     pub async fn shutdown(&self) {
         self.engine.shutdown().await;
     }

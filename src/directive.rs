@@ -62,7 +62,8 @@ impl Directive {
         self
     }
 
-    /// Sets the lifetime, in place of the policy's and of `Cache-Control`'s.
+    /// Sets the lifetime, in place of the policy's and of `Cache-Control`'s. Whatever is built from
+    /// the result ends with it.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.ttl = Some(ttl);
         self

@@ -2,7 +2,12 @@
 
 use std::fmt;
 
-use crate::{engine::key_tag, spelling, store::Tag, tenant::Tenant};
+use crate::{
+    engine::{key_tag, kind_tag},
+    spelling,
+    store::Tag,
+    tenant::Tenant,
+};
 
 /// Paths, prefixes, keys and tags for [`Cache::invalidate`](crate::Cache::invalidate).
 ///
@@ -19,6 +24,9 @@ pub struct Invalidation {
     tags: Vec<Tag>,
     is_soft: bool,
 }
+
+#[cfg(any(feature = "admin", feature = "cli"))]
+pub(crate) type Adder = fn(Invalidation, &str) -> Invalidation;
 
 impl Invalidation {
     /// Nothing yet.
@@ -61,17 +69,42 @@ impl Invalidation {
         self
     }
 
-    pub(crate) fn with(mut self, tags: impl IntoIterator<Item = Tag>) -> Self {
+    /// Adds every entry: those of the namespace, or of the tenant that it is made for.
+    pub(crate) fn all(self) -> Self {
+        self.with([Tag::ALL])
+    }
+
+    /// Adds all the rows of the `Values` with this name.
+    #[cfg_attr(
+        not(any(feature = "admin", feature = "cli", feature = "serde")),
+        expect(dead_code)
+    )]
+    pub(crate) fn kind(self, name: &str) -> Self {
+        self.with([kind_tag(name)])
+    }
+
+    /// The method that the admin service and the command call `target`.
+    #[cfg(any(feature = "admin", feature = "cli"))]
+    pub(crate) fn adder(target: &str) -> Option<Adder> {
+        Some(match &*target.to_ascii_lowercase() {
+            "path" => |what, text| what.path(text),
+            "prefix" => |what, text| what.prefix(text),
+            "tag" => |what, text| what.tag(text),
+            "key" => |what, text| what.key(text),
+            "kind" => Self::kind,
+            _ => return None,
+        })
+    }
+
+    fn with(mut self, tags: impl IntoIterator<Item = Tag>) -> Self {
         self.tags.extend(tags);
         self
     }
 
     /// What goes into the log, for one tenant or for all.
-    pub(crate) fn records(&self, tenant: Option<&Tenant>) -> Vec<Tag> {
-        let confine = tenant.map(Tenant::confine);
-        let confined = |&tag| confine.as_ref().map_or(tag, |confine| confine(tag));
+    pub(crate) fn records(&self, tenant: Option<Tenant>) -> Vec<Tag> {
         let softened = |tag: Tag| if self.is_soft { tag.soft() } else { tag };
-        self.tags.iter().map(confined).map(softened).collect()
+        Vec::from_iter(self.tags.iter().map(|tag| softened(tag.of(tenant))))
     }
 }
 

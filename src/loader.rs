@@ -23,7 +23,7 @@ impl Cache {
     /// Needs the feature `serde`.
     #[must_use]
     pub fn values<K, V: CacheValue, E>(&self, name: &str, policy: Policy) -> Values<K, V, E> {
-        Values::new(&self.engine, name, policy)
+        Values::new(self, name, policy)
     }
 
     /// Gives the value of `key`, calling `load` in only one caller of the fleet if it is missing or
@@ -89,17 +89,8 @@ impl Cache {
         E: Send + 'static,
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let (key, role) = (key.as_ref(), Role::Read);
-        self.load(
-            &policy,
-            Loader {
-                key,
-                role,
-                load,
-                classify,
-            },
-        )
-        .await
+        self.load(key.as_ref(), Role::Read, &policy, load, classify)
+            .await
     }
 
     /// Loads and stores `key` now, whatever is stored: to warm it, or to rebuild it ahead of
@@ -147,17 +138,8 @@ impl Cache {
         E: Send + 'static,
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let (key, role) = (key.as_ref(), Role::Rebuild);
-        self.load(
-            &policy,
-            Loader {
-                key,
-                role,
-                load,
-                classify,
-            },
-        )
-        .await
+        self.load(key.as_ref(), Role::Rebuild, &policy, load, classify)
+            .await
     }
 
     /// Across an await this holds only the caller's own values and plain types. If it held a type
@@ -166,8 +148,11 @@ impl Cache {
     #[inline]
     async fn load<T, E, F>(
         &self,
+        key: &str,
+        role: Role,
         policy: &Policy,
-        loader: Loader<'_, impl FnOnce() -> F, impl FnOnce(&T) -> Directive + Send + 'static>,
+        load: impl FnOnce() -> F,
+        classify: impl FnOnce(&T) -> Directive + Send + 'static,
     ) -> Result<T, LoadError<E>>
     where
         T: CacheValue,
@@ -182,12 +167,24 @@ impl Cache {
             dry_run: false,
         };
         if !engine.is_enabled() {
-            let load = uncached(pipeline, loader.key, async { (loader.load)().await });
+            let load = uncached(pipeline, key, self.tenant, async { load().await });
             return Box::pin(load).await.map_err(LoadError::Origin);
         }
-        let (mut lookup, loader) = match pipeline.begin(&mut text_key(loader.key), loader, engine) {
-            Begun::Answered(answer) => return answer,
-            Begun::Missed(lookup, loader) => (lookup, loader),
+        let (mut lookup, loader) = {
+            let (mut stored_as, loader) = (
+                text_key(key),
+                Loader {
+                    key,
+                    role,
+                    load,
+                    classify,
+                },
+            );
+            stored_as.confine(&self.tenant);
+            match pipeline.begin(&mut stored_as, loader, engine) {
+                Begun::Answered(answer) => return answer,
+                Begun::Missed(lookup, loader) => (lookup, loader),
+            }
         };
         // Boxed, so that a hit does not pay for the size of the slow path.
         let acquired = acquire(&mut lookup, &()).boxed().await;

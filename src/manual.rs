@@ -39,6 +39,7 @@ pages! {
     rfc9111 = "docs/rfc9111.md";
     runbook = "docs/runbook.md";
     settings = "docs/settings.md";
+    tenants = "docs/tenants.md";
     values = "docs/values.md";
 }
 

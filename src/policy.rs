@@ -31,6 +31,7 @@ pub struct Policy {
     pub(crate) stale_if_error: Duration,
     pub(crate) stale_after: Option<Duration>,
     pub(crate) stale_if_unverified: bool,
+    pub(crate) propagate_expiry: bool,
     fill_timeout: Option<Duration>,
     pub(crate) revalidate_for: Option<Duration>,
     pub(crate) null_ttl: Option<Duration>,
@@ -42,6 +43,9 @@ pub struct Policy {
 impl Policy {
     /// An expired value is not served: one caller among all processes fills while the others wait.
     ///
+    /// A page that is built from the value may outlive it, unless you add
+    /// [`propagate_expiry`](Self::propagate_expiry).
+    ///
     /// With a `ttl` of zero, only responses that state their own lifetime are stored or shared.
     #[doc(alias("single_flight", "singleflight", "coalesce", "dogpile", "stampede"))]
     pub const fn mutex(ttl: Duration) -> Self {
@@ -51,6 +55,7 @@ impl Policy {
             stale_if_error: Duration::ZERO,
             stale_after: None,
             stale_if_unverified: false,
+            propagate_expiry: false,
             fill_timeout: None,
             revalidate_for: None,
             null_ttl: None,
@@ -104,6 +109,17 @@ impl Policy {
     /// of. One that it knows of always holds.
     pub const fn stale_if_unverified(mut self) -> Self {
         self.stale_if_unverified = true;
+        self
+    }
+
+    /// Makes whatever is built from an entry under this policy expire with it, as a page does with
+    /// a row that has a [`Directive::ttl`](crate::Directive::ttl). A fill that finds the entry stale
+    /// waits for the fresh one.
+    ///
+    /// Without this, a page may show a row for the row's TTL and then for its own. With it, a page of
+    /// 200 rows lives only as long as its oldest.
+    pub const fn propagate_expiry(mut self) -> Self {
+        self.propagate_expiry = true;
         self
     }
 
@@ -210,6 +226,7 @@ impl<'de> serde::Deserialize<'de> for Policy {
                 "stale_if_error" => policy.stale_if_error = time(text)?,
                 "stale_after" => policy.stale_after = Some(time(text)?),
                 "stale_if_unverified" => policy.stale_if_unverified = flag(text)?,
+                "propagate_expiry" => policy.propagate_expiry = flag(text)?,
                 "fill_timeout" => policy.fill_timeout = Some(time(text)?),
                 "revalidate_for" => policy.revalidate_for = Some(time(text)?),
                 "null_ttl" => policy.null_ttl = Some(time(text)?),

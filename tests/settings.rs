@@ -73,6 +73,7 @@ fn a_policy_is_read_from_toml() {
         stale_if_error = "3m"
         stale_after = "4m"
         stale_if_unverified = true
+        propagate_expiry = true
         fill_timeout = "5m"
         revalidate_for = "6m"
         null_ttl = "7m"
@@ -84,6 +85,7 @@ fn a_policy_is_read_from_toml() {
         .stale_if_error(3 * MINUTE)
         .stale_after(4 * MINUTE)
         .stale_if_unverified()
+        .propagate_expiry()
         .fill_timeout(5 * MINUTE)
         .revalidate_for(6 * MINUTE)
         .null_ttl(7 * MINUTE)

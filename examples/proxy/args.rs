@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use clap::{Parser, ValueEnum};
-use http::HeaderName;
+use http::{HeaderMap, HeaderName};
 use humantime::parse_duration;
 use tower_cache_aside::{Cache, CacheLayer, ConfigError, Policy};
 
@@ -81,6 +81,9 @@ pub struct Args {
     /// Replace a request header with the offer that it prefers, as in accept-language=en,de
     #[arg(long, value_name = "HEADER=OFFER,OFFER", value_parser = offers)]
     negotiate: Vec<(HeaderName, String)>,
+    /// A request header that names the tenant; a request without it is not cached
+    #[arg(long, value_name = "NAME")]
+    tenant_header: Option<HeaderName>,
     /// Give responses an ETag
     #[arg(long)]
     etag: bool,
@@ -128,6 +131,9 @@ impl Args {
         layer
             .set(sessions, CacheLayer::session_cookies)
             .ignore_query(&self.ignore_query)
+            .set(self.tenant_header.clone(), |layer, header| {
+                layer.tenant(move |request| only_value(&request.headers, &header))
+            })
             .set(self.dry_run.then_some(()), |layer, ()| layer.dry_run())
             .set(self.etag.then_some(()), |layer, ()| layer.etag())
             .set(self.rfc9111.then_some(targeted), |layer, targeted| {
@@ -164,6 +170,14 @@ trait Set: Sized {
 }
 
 impl<B> Set for B {}
+
+/// Of two different values, the origin may go by either.
+fn only_value(headers: &HeaderMap, name: &HeaderName) -> Option<String> {
+    let mut lines = headers.get_all(name).iter();
+    let first = lines.next()?;
+    let text = str::from_utf8(first.as_bytes()).ok()?;
+    lines.all(|line| line == first).then(|| text.to_owned())
+}
 
 fn offers(text: &str) -> Result<(HeaderName, String), &'static str> {
     let parsed = text.split_once('=').and_then(|(header, offers)| {

@@ -20,7 +20,7 @@ use crate::{cache::Cache, future::ResponseFuture, http::BoxError};
 ///
 /// | Route | Answer |
 /// | --- | --- |
-/// | `POST /invalidate?path=…&prefix=…&key=…&tag=…` | 204 once [the invalidation is final](Cache::invalidate). Each parameter may be repeated, or sent in a form body. `soft=true` makes it [soft](crate::Invalidation::soft), `tenant=…` confines it to a [tenant](Cache::tenant), and `all=true` names all of that tenant's entries |
+/// | `POST /invalidate?path=…&prefix=…&key=…&kind=…&tag=…` | 204 once [the invalidation is final](Cache::invalidate). Each parameter may be repeated, or sent in a form body. `soft=true` makes it [soft](crate::Invalidation::soft), `tenant=…` confines it to a [tenant](Cache::tenant), and `all=true` names all of that tenant's entries |
 /// | `GET /stats` | This process's [`Stats`](crate::Stats) as JSON, with times in seconds |
 /// | `GET /health` | 200 if [Redis is healthy](Cache::health) |
 ///
@@ -66,9 +66,7 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let cache = self.cache.clone();
         ResponseFuture::running(async move {
-            Ok(route(&cache, request)
-                .await
-                .unwrap_or_else(Refusal::into_response))
+            Ok(route(&cache, request).await.unwrap_or_else(|it| *it.0))
         })
     }
 }
@@ -93,8 +91,8 @@ where
             cache.health().await?;
             Ok(reply::json(StatusCode::OK, &json!({ "healthy": true })))
         }
-        "/invalidate" => Err(Refusal::Method("POST")),
-        "/stats" | "/health" => Err(Refusal::Method("GET, HEAD")),
+        "/invalidate" => Err(Refusal::of_method("POST")),
+        "/stats" | "/health" => Err(Refusal::of_method("GET, HEAD")),
         _ => Err(Refusal::new(
             StatusCode::NOT_FOUND,
             "the routes are POST /invalidate, GET /stats and GET /health",

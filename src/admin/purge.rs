@@ -11,10 +11,11 @@ use percent_encoding::percent_decode_str;
 use tokio::time::timeout;
 
 use super::reply::Refusal;
-use crate::{cache::Cache, http::BoxError, invalidation::Invalidation, tenant::WHOLE_TENANT};
+use crate::{cache::Cache, fields, http::BoxError, invalidation::Invalidation};
 
 const MAX_BYTES: usize = 64 << 10;
 const MAX_PARAMETERS: usize = 1000;
+const NAMES: &str = "path, prefix, key, kind, tag, tenant, all or soft";
 const FORM: &str = "application/x-www-form-urlencoded";
 
 /// Invalidates all that the query and the body name. One bad parameter refuses the whole request.
@@ -26,80 +27,40 @@ where
     let form = read_form(head, body, cache.engine.settings.body_timeout).await?;
     let form = str::from_utf8(&form).map_err(|_| bad("the body is not UTF-8"))?;
     // `http` refuses a URI of more than 64 KiB, so the query needs no limit of its own.
-    let given: Vec<_> = parameters(query)
-        .chain(parameters(form.trim_ascii()))
-        .collect();
+    let given = Vec::from_iter(parameters(query).chain(parameters(form.trim_ascii())));
     if given.len() > MAX_PARAMETERS {
-        return Err(too_large(format!(
-            "a request may name {MAX_PARAMETERS} things at most"
-        )));
+        return Err(too_large(MAX_PARAMETERS, "parameters"));
     }
-    let purge = given.into_iter().try_fold(Purge::default(), Purge::add)?;
-    let views = purge.views(cache)?;
-    try_join_all(views.iter().map(|view| view.invalidate(purge.what.clone()))).await?;
-    Ok(())
-}
-
-#[derive(Default)]
-struct Purge {
-    what: Invalidation,
-    /// The readings of the tenant's name, if one is given.
-    tenants: Vec<String>,
-    names_entries: bool,
-    is_all: bool,
-}
-
-impl Purge {
-    fn add(mut self, (name, value): (&str, &str)) -> Result<Self, Refusal> {
-        let add: fn(Invalidation, String) -> Invalidation = match &*name.to_ascii_lowercase() {
-            "path" => Invalidation::path,
-            "prefix" => Invalidation::prefix,
-            "key" => Invalidation::key,
-            "tag" => Invalidation::tag,
-            "tenant" if self.tenants.is_empty() => {
-                let tenants = readings(name, value)?;
-                return Ok(Self { tenants, ..self });
+    let (mut what, mut tenants) = (Invalidation::new(), Vec::new());
+    let (mut names_entries, mut is_all) = (false, false);
+    for (name, value) in given {
+        match (&*name.to_ascii_lowercase(), Invalidation::adder(name)) {
+            (_, Some(add)) => {
+                what = (readings(name, value)?.iter()).fold(what, |what, text| add(what, text));
+                names_entries = true;
             }
-            "tenant" => return Err(bad("name one tenant at most")),
-            "soft" if is_true(name, value)? => return Ok(self.with(Invalidation::soft)),
-            "all" if is_true(name, value)? => {
-                (self.is_all, self.names_entries) = (true, true);
-                return Ok(self.with(|what| what.with([WHOLE_TENANT])));
-            }
-            "soft" | "all" => return Ok(self),
-            _ => {
-                return Err(bad(format!(
-                    "unknown parameter `{name}`: use path, prefix, key, tag, tenant, all or soft"
-                )));
-            }
-        };
-        let texts = readings(name, value)?;
-        self.names_entries = true;
-        Ok(self.with(|what| texts.into_iter().fold(what, add)))
-    }
-
-    fn with(self, change: impl FnOnce(Invalidation) -> Invalidation) -> Self {
-        let what = change(self.what);
-        Self { what, ..self }
-    }
-
-    /// The handles to invalidate through.
-    fn views(&self, cache: &Cache) -> Result<Vec<Cache>, Refusal> {
-        match (&cache.tenant, &self.tenants[..]) {
-            _ if !self.names_entries => Err(bad("name a path, a prefix, a key or a tag")),
-            (None, []) if self.is_all => Err(bad("`all` needs a `tenant`")),
-            (_, []) => Ok(vec![cache.clone()]),
-            (None, names) => Ok(names.iter().map(|name| cache.tenant(name)).collect()),
-            (Some(_), _) => Err(bad("this service is confined to its own tenant")),
+            ("tenant", _) if tenants.is_empty() => tenants = readings(name, value)?,
+            ("tenant", _) => return Err(bad("name one tenant at most")),
+            ("soft", _) if is_true(name, value)? => what = what.soft(),
+            ("all", _) if is_true(name, value)? => (what, is_all) = (what.all(), true),
+            ("soft" | "all", _) => {}
+            _ => return Err(bad(format!("unknown parameter `{name}`: use {NAMES}"))),
         }
     }
+    let views = match (cache.tenant, &tenants[..]) {
+        _ if !names_entries && !is_all => Err("name a path, a prefix, a key, a kind or a tag"),
+        (None, []) if is_all => Err("`all` needs a `tenant`"),
+        (_, []) => Ok(vec![cache.clone()]),
+        (None, names) => Ok(names.iter().map(|name| cache.tenant(name)).collect()),
+        (Some(_), _) => Err("this service is confined to its own tenant"),
+    };
+    try_join_all((views.map_err(bad)?.iter()).map(|view| view.invalidate(what.clone()))).await?;
+    Ok(())
 }
 
 pub(super) fn expect_no_parameters(head: &Parts) -> Result<(), Refusal> {
     match parameters(head.uri.query().unwrap_or_default()).next() {
-        Some((name, _)) => Err(bad(format!(
-            "unknown parameter `{name}`: this route takes none"
-        ))),
+        Some((name, _)) => Err(bad(format!("unknown parameter `{name}`: use none"))),
         None => Ok(()),
     }
 }
@@ -108,33 +69,24 @@ async fn read_form<B>(head: &Parts, body: B, patience: Duration) -> Result<Bytes
 where
     B: Body<Error: Into<BoxError>>,
 {
-    let form = match timeout(patience, Limited::new(body, MAX_BYTES).collect()).await {
-        Ok(Ok(form)) => form.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            return Err(too_large(format!(
-                "the body may have {MAX_BYTES} bytes at most"
-            )));
-        }
-        Ok(Err(_)) => return Err(bad("the body broke off")),
-        Err(_) => {
-            return Err(Refusal::new(
-                StatusCode::REQUEST_TIMEOUT,
-                "the body did not arrive in time",
-            ));
-        }
+    let late = |_| {
+        Refusal::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "the body did not arrive in time",
+        )
     };
-    let is_form = head.headers.get(CONTENT_TYPE).is_none_or(|value| {
-        let media_type = value.to_str().unwrap_or_default().split(';').next();
-        media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case(FORM))
-    });
-    if form.is_empty() || is_form {
-        Ok(form)
-    } else {
-        Err(Refusal::new(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            format!("a body must be {FORM}"),
-        ))
+    let form = timeout(patience, Limited::new(body, MAX_BYTES).collect());
+    let form = match form.await.map_err(late)? {
+        Ok(form) => form.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => return Err(too_large(MAX_BYTES, "bytes")),
+        Err(_) => return Err(bad("the body broke off")),
+    };
+    let is_form = (head.headers.get(CONTENT_TYPE)).is_none_or(|it| fields::is_type(it, FORM));
+    if !form.is_empty() && !is_form {
+        let message = format!("a body must be {FORM}");
+        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
     }
+    Ok(form)
 }
 
 /// Names and values, still encoded.
@@ -170,6 +122,7 @@ fn bad(message: impl Into<String>) -> Refusal {
     Refusal::new(StatusCode::BAD_REQUEST, message)
 }
 
-fn too_large(message: String) -> Refusal {
+fn too_large(most: usize, things: &str) -> Refusal {
+    let message = format!("a request may have {most} {things} at most");
     Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message)
 }

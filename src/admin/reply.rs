@@ -8,41 +8,27 @@ use serde_json::{Value, json};
 
 use crate::{error::StoreError, observe::Stats};
 
-/// Why a request was not carried out.
-pub(super) enum Refusal {
-    Request(StatusCode, String),
-    /// With the methods that the route takes.
-    Method(&'static str),
-    Store(StoreError),
-}
+/// The answer to a request that was not carried out.
+pub(super) struct Refusal(pub Box<Response<String>>);
 
 impl Refusal {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self::Request(status, message.into())
+        Self(json(status, &json!({ "error": message.into() })).into())
     }
 
-    pub fn into_response(self) -> Response<String> {
-        match self {
-            Self::Request(status, message) => json(status, &json!({ "error": message })),
-            Self::Method(allowed) => {
-                let error = json!({ "error": format!("this route takes {allowed}") });
-                let mut response = json(StatusCode::METHOD_NOT_ALLOWED, &error);
-                response
-                    .headers_mut()
-                    .insert(ALLOW, HeaderValue::from_static(allowed));
-                response
-            }
-            Self::Store(error) => {
-                let error = json!({ "error": error.to_string(), "kind": error.kind().name() });
-                json(StatusCode::SERVICE_UNAVAILABLE, &error)
-            }
-        }
+    /// For a route that takes only the `allowed` methods.
+    pub fn of_method(allowed: &'static str) -> Self {
+        let message = format!("this route takes {allowed}");
+        let mut refusal = Self::new(StatusCode::METHOD_NOT_ALLOWED, message);
+        (refusal.0.headers_mut()).insert(ALLOW, HeaderValue::from_static(allowed));
+        refusal
     }
 }
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
-        Self::Store(error)
+        let error = json!({ "error": error.to_string(), "kind": error.kind().name() });
+        Self(json(StatusCode::SERVICE_UNAVAILABLE, &error).into())
     }
 }
 
@@ -50,17 +36,13 @@ pub(super) fn empty(status: StatusCode) -> Response<String> {
     let mut response = Response::default();
     *response.status_mut() = status;
     // The service may be mounted behind a cache, even this one.
-    response
-        .headers_mut()
-        .insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    (response.headers_mut()).insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
 }
 
 pub(super) fn json(status: StatusCode, body: &Value) -> Response<String> {
     let mut response = empty(status).map(|_| format!("{body}\n"));
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    (response.headers_mut()).insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }
 

@@ -4,7 +4,10 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::{invalidation::Invalidation, store::KeyHash};
+use crate::{
+    invalidation::{Adder, Invalidation},
+    store::KeyHash,
+};
 
 /// Purges and inspects a tower-cache-aside cache in Redis.
 #[derive(Parser)]
@@ -26,13 +29,8 @@ pub(super) struct Arguments {
 #[command(next_help_heading = "Connection")]
 pub(super) struct Connection {
     /// The application's Redis URL
-    #[arg(
-        long,
-        global = true,
-        value_name = "URL",
-        env = "REDIS_URL",
-        hide_env_values = true
-    )]
+    #[arg(long, global = true, value_name = "URL")]
+    #[arg(env = "REDIS_URL", hide_env_values = true)]
     pub redis: Option<String>,
     /// The application's namespace
     #[arg(long, global = true, value_name = "NAME", default_value = "default")]
@@ -56,8 +54,8 @@ pub(super) enum Action {
     /// Invalidate entries, and return once no process serves them
     ///
     /// With nothing named, it reads lines from standard input and purges them as they come:
-    /// "path /shops/7", "prefix /shops", "tag shop:7" or "key shop:7". A path or a URL may also
-    /// stand alone.
+    /// "path /shops/7", "prefix /shops", "tag shop:7", "key shop:7" or "kind shop". A path or a URL
+    /// may also stand alone.
     Purge {
         #[command(flatten)]
         targets: Targets,
@@ -70,7 +68,7 @@ pub(super) enum Action {
     },
     /// Show the processes, how far each lags, and how full and how old the log is
     Status,
-    /// Describe an entry, and say whether a purge of a path, prefix, tag or key would reach it
+    /// Describe an entry, and say whether a purge of what is named would reach it
     Inspect {
         /// The key that Cache-Status or a debug event gives, or the entry's key in Redis
         #[arg(value_parser = key_hash)]
@@ -96,55 +94,32 @@ pub(super) struct Targets {
     /// A key of a value, or from a layer's key function; may be repeated
     #[arg(long, value_parser = not_blank)]
     key: Vec<String>,
+    /// All the rows of the Values with this name; may be repeated
+    #[arg(long, value_parser = not_blank)]
+    kind: Vec<String>,
 }
 
 /// One thing to purge.
 pub(super) struct Target {
-    pub kind: TargetKind,
+    pub flag: String,
     pub text: String,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum TargetKind {
-    Path,
-    Prefix,
-    Tag,
-    Key,
-}
-
-impl TargetKind {
-    pub const ALL: [Self; 4] = [Self::Path, Self::Prefix, Self::Tag, Self::Key];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Path => "path",
-            Self::Prefix => "prefix",
-            Self::Tag => "tag",
-            Self::Key => "key",
-        }
-    }
+    pub add: Adder,
 }
 
 impl Target {
-    pub fn add_to(&self, what: Invalidation) -> Invalidation {
-        match self.kind {
-            TargetKind::Path => what.path(&self.text),
-            TargetKind::Prefix => what.prefix(&self.text),
-            TargetKind::Tag => what.tag(&self.text),
-            TargetKind::Key => what.key(&self.text),
-        }
+    pub fn new(flag: &str, text: &str) -> Option<Self> {
+        let add = Invalidation::adder(flag)?;
+        let (flag, text) = (flag.to_ascii_lowercase(), text.to_owned());
+        Some(Self { flag, text, add })
     }
 }
 
 impl Targets {
     pub fn list(&self) -> Vec<Target> {
-        let kinds =
-            TargetKind::ALL
-                .into_iter()
-                .zip([&self.path, &self.prefix, &self.tag, &self.key]);
-        let targets = kinds
-            .flat_map(|(kind, texts)| texts.iter().cloned().map(move |text| Target { kind, text }));
-        targets.collect()
+        let flags = ["path", "prefix", "tag", "key", "kind"].into_iter();
+        let given = flags.zip([&self.path, &self.prefix, &self.tag, &self.key, &self.kind]);
+        let each = given.flat_map(|(flag, texts)| texts.iter().map(|it| Target::new(flag, it)));
+        each.flatten().collect()
     }
 }
 

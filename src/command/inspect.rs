@@ -1,110 +1,98 @@
 //! `cache-aside inspect`.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::{
     Namespace,
-    args::{Target, Targets},
+    args::Targets,
     output::{Failure, Output, seconds, spoken, table},
 };
 use crate::{
     engine::{
         Kind,
-        inspect::{Description, Inspected, Validity, inspect},
+        inspect::{Inspected, Validity, inspect},
     },
-    error::StoreError,
     invalidation::Invalidation,
     store::KeyHash,
-    tenant::{Tenant, WHOLE_TENANT},
 };
 
 pub(super) async fn run(
     namespace: &Namespace,
     key: KeyHash,
+    tenant: Option<String>,
     targets: &Targets,
     output: Output,
 ) -> Result<(), Failure> {
-    match inspect(&*namespace.store, key).await? {
+    let store = &*namespace.store;
+    let mut entry = match inspect(store, key).await? {
+        Inspected::Entry(entry) => entry,
         Inspected::Missing => {
-            let text = format!("the namespace {:?} has no such entry", namespace.name());
+            let text = format!(
+                "the namespace {:?} has no such entry",
+                namespace.cache.namespace()
+            );
             output.print(&json!({ "kind": "missing" }), text);
+            return Ok(());
         }
         Inspected::Unreadable { bytes } => {
             let text = format!("{bytes} bytes that are no entry; the next request replaces them");
             output.print(&json!({ "kind": "unreadable", "bytes": bytes }), text);
+            return Ok(());
         }
-        Inspected::Entry(entry) => {
-            let invalid = why_invalid(namespace, &entry).await?;
-            describe(
-                &entry,
-                invalid,
-                namespace.cache.tenant.as_ref(),
-                &targets.list(),
-                output,
-            );
-        }
-    }
-    Ok(())
-}
-
-/// The cause as a word, and as a sentence.
-async fn why_invalid(
-    namespace: &Namespace,
-    entry: &Description,
-) -> Result<Option<(&'static str, String)>, StoreError> {
-    let lost = (
-        "log_lost",
-        "the log that it was filled under is gone".to_owned(),
-    );
-    let Some(log) = namespace.store.status().await? else {
-        return Ok(Some(lost));
     };
-    Ok(
-        match entry
-            .validity(&*namespace.store, log.head, log.horizon)
-            .await?
-        {
-            Validity::Valid => None,
-            Validity::Invalidated(at) => Some((
-                "invalidated",
-                format!("it was invalidated {} ago", spoken(log.since(at))),
-            )),
-            Validity::BeforeHorizon => Some((
-                "horizon",
-                "the namespace was cleared since, or the log no longer reaches back to it"
-                    .to_owned(),
-            )),
-            Validity::LogLost => Some(lost),
-        },
-    )
-}
-
-fn describe(
-    entry: &Description,
-    invalid: Option<(&str, String)>,
-    tenant: Option<&Tenant>,
-    targets: &[Target],
-    output: Output,
-) {
     let (kind, reason) = match entry.kind {
         Kind::Value => ("value", None),
         Kind::Absent => ("absence", None),
         Kind::Error => ("error", None),
         Kind::Pass(reason) => ("pass_marker", Some(reason.name())),
     };
-    let reaches = |what: Invalidation| {
-        what.records(tenant)
-            .iter()
-            .any(|it| entry.tags.contains(it))
+
+    let log = store.status().await?;
+    let validity = match &log {
+        Some(log) => entry.validity(store, log.head, log.horizon).await?,
+        None => Validity::LogLost,
     };
-    let whole = Invalidation::new().with([WHOLE_TENANT]);
-    let mut asked = Vec::from_iter(tenant.map(|tenant| ("tenant", &*tenant.0, reaches(whole))));
-    asked.extend(targets.iter().map(|it| {
-        let is_carried = reaches(it.add_to(Invalidation::new()));
-        (it.kind.name(), &*it.text, is_carried)
-    }));
-    let carried =
-        (asked.iter()).map(|&(kind, text, carried)| json!({ kind: text, "carried": carried }));
+    let ago = |at| spoken(log.as_ref().map(|log| log.since(at)).unwrap_or_default());
+    let (invalid_because, verdict) = match validity {
+        Validity::Valid => (None, "yes".into()),
+        Validity::Expired(at) => {
+            entry.fresh_for = Duration::ZERO;
+            (
+                None,
+                format!(
+                    "yes, but a soft invalidation made it expire {} ago",
+                    ago(at)
+                ),
+            )
+        }
+        Validity::Invalidated(at) => (
+            Some("invalidated"),
+            format!("no: it was invalidated {} ago", ago(at)),
+        ),
+        Validity::BeforeHorizon => (
+            Some("horizon"),
+            "no: the namespace was cleared since, or the log no longer reaches back to it".into(),
+        ),
+        Validity::LogLost => (
+            Some("log_lost"),
+            "no: the log that it was filled under is gone".into(),
+        ),
+    };
+
+    let carries = |what: Invalidation| {
+        let records = what.records(namespace.cache.tenant);
+        records.iter().any(|it| entry.tags.contains(it))
+    };
+    let mut asked =
+        Vec::from_iter(tenant.map(|it| ("tenant".into(), it, carries(Invalidation::new().all()))));
+    for target in targets.list() {
+        let is_carried = carries((target.add)(Invalidation::new(), &target.text));
+        asked.push((target.flag, target.text, is_carried));
+    }
+
+    let answers = (asked.iter()).map(|(flag, text, it)| json!({ flag: text, "carried": it }));
     let object = json!({
         "kind": kind,
         "reason": reason,
@@ -113,42 +101,30 @@ fn describe(
         "fresh_for": seconds(entry.fresh_for),
         "kept_for": seconds(entry.kept_for),
         "fill_time": seconds(entry.cost),
-        "valid": invalid.is_none(),
-        "invalid_because": invalid.as_ref().map(|(word, _)| word),
+        "valid": invalid_because.is_none(),
+        "invalid_because": invalid_because,
+        "soft_invalidated": matches!(validity, Validity::Expired(_)),
         "vary": entry.vary,
         "tags": entry.tags.len(),
-        "asked": Vec::from_iter(carried),
+        "asked": Vec::from_iter(answers),
     });
+    let kind = reason.map_or(kind.into(), |it| format!("pass marker, for {it}"));
+    let tags = format!("{}, with those of its path and key", entry.tags.len());
     let mut rows = vec![
-        (
-            "kind",
-            reason.map_or(kind.to_owned(), |reason| {
-                format!("pass marker, for {reason}")
-            }),
-        ),
+        ("kind", kind),
         ("size", format!("{} bytes", entry.bytes)),
-        ("age", spoken(entry.age).to_string()),
-        ("fresh for", spoken(entry.fresh_for).to_string()),
-        ("kept for", spoken(entry.kept_for).to_string()),
-        ("fill took", spoken(entry.cost).to_string()),
-        (
-            "valid",
-            invalid.map_or("yes".to_owned(), |(_, why)| format!("no: {why}")),
-        ),
-        (
-            "tags",
-            format!("{}, with those of its path and key", entry.tags.len()),
-        ),
+        ("age", spoken(entry.age)),
+        ("fresh for", spoken(entry.fresh_for)),
+        ("kept for", spoken(entry.kept_for)),
+        ("fill took", spoken(entry.cost)),
+        ("valid", verdict),
+        ("tags", tags),
     ];
-    rows.extend(
-        entry
-            .vary
-            .iter()
-            .map(|names| ("varies by", names.to_string())),
-    );
-    rows.extend(asked.iter().map(|&(kind, text, is_carried)| {
+    rows.extend(entry.vary.map(|names| ("varies by", names.into())));
+    for (flag, text, is_carried) in asked {
         let label = if is_carried { "carries" } else { "lacks" };
-        (label, format!("{kind} {text}"))
-    }));
+        rows.push((label, format!("{flag} {text}")));
+    }
     output.print(&object, table(&rows));
+    Ok(())
 }

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use super::args::{Target, TargetKind};
+use super::args::Target;
 
 const MAX_LINE: usize = 64 << 10;
 
@@ -56,21 +56,14 @@ fn parse(line: &[u8]) -> Result<Target, String> {
     let line = str::from_utf8(line).map_err(|_| "is not UTF-8")?;
     let line = line.trim_start_matches('\u{feff}').trim();
     let (word, rest) = line.split_once([' ', '\t', '=']).unwrap_or((line, ""));
-    let named = TargetKind::ALL
-        .into_iter()
-        .find(|kind| word.eq_ignore_ascii_case(kind.name()));
-    let (kind, text) = match (named, rest.trim_start()) {
-        (Some(kind), "") => return Err(format!("names no {}", kind.name())),
-        (Some(kind), text) => (kind, text),
-        (None, _) if word.starts_with('/') || word.contains("://") => (TargetKind::Path, line),
-        (None, _) => return Err("does not start with path, prefix, tag or key".to_owned()),
-    };
+    let is_path = word.starts_with('/') || word.contains("://");
+    let target = Target::new(word, rest.trim_start());
+    let target = target.or_else(|| Target::new("path", line).filter(|_| is_path));
+    let target = target.ok_or("does not start with path, prefix, tag, key or kind")?;
     // Such as lines that end in a bare carriage return, which would be read as one.
-    if let Some(control) = text.chars().find(|it| it.is_control()) {
-        return Err(format!("has the control character {control:?}"));
+    match target.text.chars().find(|it| it.is_control()) {
+        Some(control) => Err(format!("has the control character {control:?}")),
+        None if target.text.is_empty() => Err(format!("names no {}", target.flag)),
+        None => Ok(target),
     }
-    Ok(Target {
-        kind,
-        text: text.to_owned(),
-    })
 }

@@ -40,7 +40,7 @@ pub fn run_command() -> ExitCode {
 
 fn run(arguments: Arguments, output: Output) -> Result<(), Failure> {
     let mut namespace = Namespace::open(arguments.connection)?;
-    if let Some(tenant) = arguments.tenant {
+    if let Some(tenant) = &arguments.tenant {
         namespace.cache = namespace.cache.tenant(tenant);
     }
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -53,7 +53,7 @@ fn run(arguments: Arguments, output: Output) -> Result<(), Failure> {
             }
             Action::Status => status::run(&namespace, output).await,
             Action::Inspect { entry, targets } => {
-                inspect::run(&namespace, entry, &targets, output).await
+                inspect::run(&namespace, entry, arguments.tenant, &targets, output).await
             }
             Action::Check => check::run(&namespace, output).await,
         }
@@ -93,15 +93,11 @@ impl Namespace {
         })
     }
 
-    fn name(&self) -> &str {
-        &self.cache.engine.settings.namespace
-    }
-
     /// A mistyped namespace or database would otherwise look like success.
     fn warn_of_disuse(&self) {
         output::warn(format_args!(
             "no process uses the namespace {:?} now; check --namespace and the URL",
-            self.name()
+            self.cache.namespace()
         ));
     }
 }

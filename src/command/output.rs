@@ -73,18 +73,17 @@ pub(super) fn seconds(span: Duration) -> f64 {
 }
 
 /// For people: milliseconds below ten seconds, and whole seconds from there.
-pub(super) fn spoken(span: Duration) -> impl fmt::Display {
-    humantime::format_duration(match span.as_secs() {
+pub(super) fn spoken(span: Duration) -> String {
+    let rounded = match span.as_secs() {
         0..10 => Duration::from_millis(span.as_millis() as u64),
         seconds => Duration::from_secs(seconds),
-    })
+    };
+    humantime::format_duration(rounded).to_string()
 }
 
 /// Lines of a label and its text, in two columns.
 pub(super) fn table(rows: &[(&str, String)]) -> String {
     let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
-    let lines = rows
-        .iter()
-        .map(|(label, text)| format!("{label:width$}  {text}"));
-    lines.collect::<Vec<_>>().join("\n")
+    let line = |(label, text): &(&str, String)| format!("{label:width$}  {text}");
+    Vec::from_iter(rows.iter().map(line)).join("\n")
 }

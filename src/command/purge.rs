@@ -10,7 +10,7 @@ use super::{
     lines::{self, Line},
     output::{self, Failure, Output},
 };
-use crate::{error::StoreError, invalidation::Invalidation, tenant::WHOLE_TENANT};
+use crate::{error::StoreError, invalidation::Invalidation};
 
 /// The most lines that share one wait for the fleet.
 const BATCH: usize = 1000;
@@ -25,7 +25,7 @@ pub(super) async fn run(
     let targets = targets.list();
     let from_lines = targets.is_empty() && !all;
     if from_lines && io::stdin().is_terminal() {
-        let usage = "give --path, --prefix, --tag, --key or --all, or pipe lines to standard input";
+        let usage = "name what to purge, as with --path or --all, or pipe lines to standard input";
         return Err(Failure::Usage(usage.into()));
     }
     if all && soft && namespace.cache.tenant.is_none() {
@@ -41,15 +41,7 @@ pub(super) async fn run(
         namespace.warn_of_disuse();
     }
     if all {
-        match soft {
-            true => {
-                namespace
-                    .cache
-                    .invalidate(start.with([WHOLE_TENANT]))
-                    .await?
-            }
-            false => namespace.cache.clear().await?,
-        }
+        namespace.cache.invalidate(start.all()).await?;
         output.print(&json!({ "purged": "all" }), "purged all");
     } else if from_lines {
         purge_lines(namespace, &start, output).await?;
@@ -66,9 +58,7 @@ async fn purge(
     targets: &[Target],
     output: Output,
 ) -> Result<(), StoreError> {
-    let what = targets
-        .iter()
-        .fold(start.clone(), |what, target| target.add_to(what));
+    let what = (targets.iter()).fold(start.clone(), |what, it| (it.add)(what, &it.text));
     namespace.cache.invalidate(what).await?;
     let count = targets.len();
     output.print(&json!({ "purged": count }), format_args!("purged {count}"));
@@ -97,10 +87,8 @@ async fn purge_lines(
         }
         if !targets.is_empty() {
             let unconfirmed = |error: StoreError| {
-                StoreError::of_kind(
-                    error.kind(),
-                    format_args!("{error}; nothing from line {first} on is confirmed"),
-                )
+                let message = format!("{error}; nothing from line {first} on is confirmed");
+                StoreError::of_kind(error.kind(), message)
             };
             purge(namespace, start, &targets, output)
                 .await
@@ -109,9 +97,8 @@ async fn purge_lines(
         }
     }
     if refused > 0 {
-        return Err(Failure::other(format_args!(
-            "{refused} of the lines could not be purged"
-        )));
+        let message = format!("{refused} of the lines could not be purged");
+        return Err(Failure::Other(message));
     }
     if purged == 0 {
         output::warn("standard input named nothing to purge");

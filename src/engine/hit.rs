@@ -105,13 +105,6 @@ impl Hit {
 }
 
 impl Engine {
-    /// Gives an entry to the current task, whose fills then depend on it.
-    pub(super) fn hand_out(&self, entry: Arc<Entry>, source: Source) -> Hit {
-        FillContext::inherit(self, || entry.tags());
-        let now = self.clock.now();
-        Hit { entry, source, now }
-    }
-
     /// Looks for a local entry that is valid and may be served. Leaves `key` on the variant that it
     /// looked for last, which is where a fill or a refresh goes on.
     #[inline]
@@ -127,8 +120,10 @@ impl Engine {
             Source::Stale
         };
         let is_servable = entry.is_servable(policy, entry.fresh_until, now);
-        (is_servable && self.log.allows(&entry, now) && FillContext::takes(self, &entry))
-            .then_some(Hit { entry, source, now })
+        (is_servable
+            && self.mirror.allows(&entry, now)
+            && FillContext::takes(self, &entry, policy, now))
+        .then_some(Hit { entry, source, now })
     }
 
     fn variant(

@@ -32,6 +32,8 @@ pub(crate) struct Description {
 
 pub(crate) enum Validity {
     Valid,
+    /// Valid, but made to expire by a soft invalidation at this position.
+    Expired(Position),
     /// One of its tags was invalidated at this position.
     Invalidated(Position),
     /// The namespace was cleared after its fill began, or the log no longer reaches back to that.
@@ -62,8 +64,7 @@ pub(crate) async fn inspect(store: &dyn Store, key: KeyHash) -> Result<Inspected
 }
 
 impl Description {
-    /// Whether a newly started process would find the entry valid, given the log's head and
-    /// horizon.
+    /// How a newly started process would judge the entry, given the log's head and horizon.
     pub async fn validity(
         &self,
         store: &dyn Store,
@@ -81,22 +82,23 @@ impl Description {
             retired: Epoch::NONE,
             next: Epoch(fastrand::u64(1..)),
         };
-        let mut last = if self.tags.contains(&ANY_TAG) {
-            head.position
-        } else {
-            0
-        };
-        for tags in self.tags.chunks(PAGE) {
-            let (epoch, positions) = store.ask(view, tags).await?;
+        // The last hard invalidation, and the last soft one.
+        let is_any = self.tags.contains(&ANY_TAG);
+        let mut last = [if is_any { head.position } else { 0 }, 0];
+        for tags in self.tags.chunks(PAGE / 2) {
+            let both = Vec::from_iter(tags.iter().flat_map(|&tag| [tag, tag.soft()]));
+            let (epoch, positions) = store.ask(view, &both).await?;
             if epoch != head.epoch {
                 return Ok(Validity::LogLost);
             }
-            last = positions.into_iter().fold(last, Position::max);
+            for (at, position) in positions.into_iter().enumerate() {
+                last[at % 2] = position.max(last[at % 2]);
+            }
         }
-        Ok(if last > self.stamp.position {
-            Validity::Invalidated(last)
-        } else {
-            Validity::Valid
+        Ok(match last {
+            [hard, _] if hard > self.stamp.position => Validity::Invalidated(hard),
+            [_, soft] if soft > self.stamp.position => Validity::Expired(soft),
+            _ => Validity::Valid,
         })
     }
 }

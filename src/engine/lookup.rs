@@ -9,10 +9,11 @@ use super::{
     entry::{
         Codec, Entry,
         key::{Key, Selector},
+        tags::Tags,
     },
     fill::context::FillContext,
     hit::{Hit, Source},
-    log::Arrival,
+    log::Moment,
 };
 use crate::{
     observe::{Meter, Reason},
@@ -31,6 +32,8 @@ pub(crate) struct Lookup {
     pub role: Role,
     /// Whose share of the origin cap its fill uses.
     pub route: Box<str>,
+    /// Those that its entry has whatever the answer is.
+    pub tags: Tags,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,6 +72,13 @@ impl Lookup {
         self
     }
 
+    /// Gives an entry to the current task, whose fills then depend on it.
+    pub(super) fn hand_out(&self, entry: Arc<Entry>, source: Source) -> Hit {
+        FillContext::inherit(&self.engine, || entry.tags(), entry.limit(&self.policy));
+        let now = self.engine.clock.now();
+        Hit { entry, source, now }
+    }
+
     /// The key of this request's variant, among those that differ by `names`.
     pub(super) fn selected(&self, names: &str, selector: &dyn Selector) -> Key {
         let mut key = self.key.clone();
@@ -93,7 +103,9 @@ impl Lookup {
 #[derive(Clone)]
 pub(super) struct Request {
     pub lookup: Arc<Lookup>,
-    pub arrival: Arrival,
+    pub came: Moment,
+    /// Whether it comes from inside a fill of the same cache.
+    is_nested: bool,
     /// The fill that it is nested in, if any.
     pub outer: Option<Arc<FillContext>>,
 }
@@ -104,41 +116,37 @@ pub(super) struct Fallback(pub Arc<Entry>, Time);
 
 impl Request {
     /// A request of the current task.
-    pub fn new(lookup: Arc<Lookup>, mut arrival: Arrival) -> Self {
-        arrival.is_nested = FillContext::is_inside(&lookup.engine);
-        let outer = FillContext::current();
+    pub fn new(lookup: Arc<Lookup>, came: Moment) -> Self {
         Self {
+            is_nested: FillContext::is_inside(&lookup.engine),
+            outer: FillContext::current(),
             lookup,
-            arrival,
-            outer,
+            came,
         }
     }
 
     /// A request that nobody waits for, made because of `hit`.
     pub fn following(lookup: Arc<Lookup>, hit: &Hit) -> Self {
-        let arrival = lookup.engine.log.arrival_at(hit.now);
         Self {
+            came: lookup.engine.mirror.moment_at(hit.now),
             lookup,
-            arrival,
+            is_nested: false,
             outer: None,
         }
+    }
+
+    fn expiry(&self, entry: &Entry) -> Option<Time> {
+        let Lookup { engine, policy, .. } = &*self.lookup;
+        (engine.mirror).expiry(&self.came, self.is_nested, entry, policy)
     }
 
     /// How the request would come by `entry`, which is of its type and variant; `None` if it has to
     /// wait for another. What was fresh when the request came is fresh enough.
     pub fn takes(&self, entry: &Entry, source: Source) -> Option<Source> {
-        let (
-            Lookup {
-                engine,
-                policy,
-                role,
-                ..
-            },
-            came,
-        ) = (&*self.lookup, self.arrival.time);
-        let expiry = engine.log.expiry(&self.arrival, entry, policy)?;
+        let (policy, came, expiry) = (&self.lookup.policy, self.came.time, self.expiry(entry)?);
         let is_fresh = came < expiry;
-        let is_wanted = match *role {
+        let is_wanted = match self.lookup.role {
+            _ if self.is_nested && entry.is_spent(policy, came) => false,
             Role::Read | Role::ReadOnly(_) => entry.is_servable(policy, expiry, came),
             Role::Refresh { replaces } => is_fresh && entry.head.id != replaces,
             Role::Rebuild => false,
@@ -148,8 +156,7 @@ impl Request {
 
     pub fn fallback(&self, entry: &Arc<Entry>, selector: &dyn Selector) -> Option<Fallback> {
         let lookup @ Lookup { engine, policy, .. } = &*self.lookup;
-        let expiry = engine.log.expiry(&self.arrival, entry, policy)?;
-        let until = expiry + entry.head.life.fallback_limit(policy);
+        let until = self.expiry(entry)? + entry.head.life.fallback_limit(policy);
         (lookup.role.reads() && engine.clock.now() < until && lookup.suits(entry, selector))
             .then(|| Fallback(entry.clone(), until))
     }
@@ -171,7 +178,7 @@ impl Request {
 
 impl Fallback {
     /// The entry as a hit, unless its time has passed.
-    pub fn serve(self, engine: &Engine) -> Option<Hit> {
-        (engine.clock.now() < self.1).then(|| engine.hand_out(self.0, Source::Fallback))
+    pub fn serve(self, lookup: &Lookup) -> Option<Hit> {
+        (lookup.engine.clock.now() < self.1).then(|| lookup.hand_out(self.0, Source::Fallback))
     }
 }

@@ -35,7 +35,10 @@ use std::{
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use quick_cache::unsync::Cache;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::timeout,
+};
 use tracing::Instrument;
 
 #[cfg(feature = "serde")]
@@ -49,7 +52,7 @@ use self::{
     entry::{key::KeyHasher, local::LocalTier},
     fill::{audit::Auditor, refresh::Refreshes},
     flight::{Flights, Leases},
-    log::{Invalidator, Log},
+    log::{Log, Mirror},
     random::Random,
 };
 pub(crate) use self::{
@@ -60,7 +63,7 @@ pub(crate) use self::{
         format::counted,
         key::{Key, Selector, first_bytes},
         lifetime::{Declared, Lifetime},
-        tags::{Tags, decoded_path_tag, key_tag, path_tag, user_tag},
+        tags::{Tags, decoded_path_tag, key_tag, kind_tag, path_tag, user_tag},
     },
     fill::{
         Acquired, Miss, acquire,
@@ -77,23 +80,23 @@ pub(crate) use self::{
         ticket::Ticket,
     },
     hit::{FollowUp, Hit, Served, Source},
-    log::Follower,
+    log::Subscriber,
     lookup::{Lookup, Role},
 };
 use crate::{
-    error::StoreError,
     observe::{Meter, Stats},
     policy::Policy,
     settings::Settings,
     store::{KeyHash, Store, Tag},
+    tenant::{Tenant, with_confined},
 };
 
 pub(crate) struct Engine {
     pub settings: Settings,
     pub meter: Arc<Meter>,
     pub store: Arc<dyn Store>,
-    pub log: Arc<Log>,
-    pub invalidator: Arc<Invalidator>,
+    pub log: Log,
+    pub mirror: Arc<Mirror>,
     pub buffers: Buffers,
     pub hasher: KeyHasher,
     local: LocalTier,
@@ -111,6 +114,8 @@ pub(crate) struct Engine {
     idle_stale_after: Once,
     /// Limits the writes that run on after their caller hung up, to `max_origin_calls`.
     orphans: Arc<Semaphore>,
+    /// Has a receiver for each write that is running, and has yet to invalidate.
+    writes: watch::Sender<()>,
 }
 
 impl Engine {
@@ -122,22 +127,16 @@ impl Engine {
         seed: u64,
     ) -> Arc<Self> {
         let (clock, random) = (Clock::new(), Arc::new(Random::new(seed)));
-        let log = Arc::new(Log::new(
-            &settings,
-            store.clone(),
-            meter.clone(),
-            clock,
-            random.clone(),
-        ));
+        let mirror = Arc::new(Mirror::new(settings.outage_ttl, clock, random.clone()));
         let flights = Flights::new(random.next());
-        let invalidator = Arc::new(Invalidator::new(
+        let doorbell = flights.clone().doorbell();
+        let log = Log::new(
             &settings,
             store.clone(),
-            log.clone(),
-            flights.clone().doorbell(),
-            clock,
             meter.clone(),
-        ));
+            mirror.clone(),
+            doorbell,
+        );
         Arc::new(Self {
             buffers: Buffers::new(settings.fill_buffers),
             hasher: KeyHasher::new(&settings.version),
@@ -150,11 +149,12 @@ impl Engine {
             enabled: AtomicBool::new(true),
             idle_stale_after: Once::new(),
             orphans: semaphore(settings.max_origin_calls),
+            writes: watch::Sender::default(),
             settings,
             meter,
             store,
             log,
-            invalidator,
+            mirror,
             clock,
             random,
             flights,
@@ -173,25 +173,25 @@ impl Engine {
     }
 
     /// Makes the fills that the current task runs inside of depend on these tags, if there are any.
-    pub fn depend_on(&self, tags: impl FnOnce() -> Tags) {
-        FillContext::inherit(self, || Vec::from_iter(tags().iter()));
+    pub fn depend_on(&self, tags: impl FnOnce() -> Tags, tenant: Option<Tenant>) {
+        FillContext::inherit(
+            self,
+            || with_confined(tags().iter().collect(), tenant),
+            None,
+        );
     }
 
     /// Runs a call that goes past the cache. A fill around it gets the tags that the call applies,
     /// but not its class or lifetime, since those are about another result.
     pub fn pass<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
         let outer = FillContext::current();
-        let own = outer.map(|outer| FillContext::new(self, Vec::new(), Some(outer)));
+        let own = outer.map(|outer| FillContext::new(self, Vec::new(), Some(outer), None));
         FillContext::scope(own, call)
     }
 
-    /// Starts an invalidation. It applies in this process at once, and reaches the fleet unawaited.
-    pub fn begin_invalidation(&self, tags: &[Tag], clear: bool) {
-        self.invalidator.begin(tags, clear);
-    }
-
-    pub async fn invalidate(&self, tags: &[Tag], clear: bool) -> Result<(), StoreError> {
-        self.invalidator.invalidate(tags, clear).await
+    /// A shutdown waits while the result of this is held.
+    pub fn begin_write(&self) -> impl Send + use<> {
+        self.writes.subscribe()
     }
 
     /// Keeps running a `write` whose caller has left, for up to `fill_timeout`, and then
@@ -200,14 +200,12 @@ impl Engine {
         let Ok(slot) = self.orphans.clone().try_acquire_owned() else {
             return;
         };
-        let (engine, write) = (
-            self.clone(),
-            AssertUnwindSafe(write).catch_unwind().in_current_span(),
-        );
+        let (engine, running) = (self.clone(), self.begin_write());
+        let write = AssertUnwindSafe(write).catch_unwind().in_current_span();
         task::spawn(async move {
             drop(timeout(engine.settings.fill_timeout, write).await);
-            engine.begin_invalidation(&tags, false);
-            drop(slot);
+            engine.log.begin(&tags);
+            drop((slot, running));
         });
     }
 
@@ -231,7 +229,11 @@ impl Engine {
     }
 
     pub async fn shutdown(&self) {
-        self.invalidator.stop().await;
+        let _ = timeout(self.settings.fill_timeout, self.writes.closed()).await;
+        self.end_leases().await;
+        // If this fails, the task tries once more as it stops, and warns.
+        let _ = self.log.settle().await;
+        self.log.task.stop().await;
         self.local.clear();
     }
 }

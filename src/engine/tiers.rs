@@ -28,7 +28,8 @@ pub(super) struct Fetched {
 impl Engine {
     /// `None` if what the store gave is not an entry of the lookup's type, or its age cannot be told.
     pub(super) fn decode(&self, lookup: &Lookup, fetched: Fetched) -> Option<Arc<Entry>> {
-        let (head, payload) = format::decode(lookup.hash, &fetched.bytes)?;
+        let (mut head, payload) = format::decode(lookup.hash, &fetched.bytes)?;
+        lookup.tags.complete(&mut head.tags);
         let content = match head.kind {
             Kind::Pass(_) => None,
             _ => Some(lookup.codec.decode(payload)?),
@@ -44,7 +45,7 @@ impl Engine {
 
     /// The store's entry for each lookup, valid or not. `None` also where the read failed.
     pub(super) async fn fetch(&self, lookups: &[Arc<Lookup>]) -> Vec<Option<Arc<Entry>>> {
-        if self.store.is_private() || self.log.moment().stamp.epoch == Epoch::NONE {
+        if self.store.is_private() || self.mirror.stamp().epoch == Epoch::NONE {
             return vec![None; lookups.len()];
         }
         let (keys, asked) = (
@@ -71,13 +72,13 @@ impl Engine {
         entries: &'a [Option<Arc<Entry>>],
     ) -> impl Future<Output = ()> + Send + 'a {
         let policies = lookups.iter().map(|it| &it.policy);
-        self.invalidator.examine_all(entries.iter().zip(policies))
+        self.log.examine_all(entries.iter().zip(policies))
     }
 
     /// Keeps an entry from the store in the local tier, if it is valid.
     pub(super) async fn adopt(&self, lookup: &Lookup, entry: &Arc<Entry>) {
-        self.invalidator.examine(entry, &lookup.policy).await;
-        if self.log.is_valid(entry) {
+        self.log.examine(entry, &lookup.policy).await;
+        if self.mirror.is_valid(entry) {
             self.keep_locally(&lookup.key, entry, entry.stored);
         }
     }
@@ -114,11 +115,11 @@ impl Engine {
     /// has come since.
     fn keep_locally(&self, key: &Key, entry: &Arc<Entry>, time: Time) {
         let is_better = |held: Arc<Entry>| {
-            (held.stored > time || !self.log.is_valid(entry))
+            (held.stored > time || !self.mirror.is_valid(entry))
                 && held.has_content()
                 && held.is_like(entry)
                 && self.clock.now() < held.fresh_until
-                && self.log.is_current(&held)
+                && self.mirror.is_current(&held)
         };
         if !self.local.get(key).is_some_and(is_better) {
             self.local.insert(key, entry);

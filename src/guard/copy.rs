@@ -6,7 +6,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::{runtime::Handle, time::Instant};
 
 use crate::{
-    engine::{Engine, Follower},
+    engine::{Engine, Subscriber},
     store::{
         Position, Record,
         bitmap::{Fingerprint, GuardId, Shape},
@@ -38,7 +38,7 @@ enum State {
 impl LocalCopy {
     /// The process's one copy of `guard`, which lives for as long as any handle to it.
     pub fn of(engine: &Engine, guard: GuardId) -> Arc<Self> {
-        engine.log.follower(guard, || Self {
+        engine.log.subscriber(guard, || Self {
             guard,
             state: RwLock::new(State::Empty),
             loading: tokio::sync::Mutex::default(),
@@ -66,7 +66,7 @@ impl LocalCopy {
     pub async fn load(&self, engine: &Engine) -> bool {
         let _loading = self.loading.lock().await;
         // The log must be followed before the bitmap is read, so that no addition falls between.
-        engine.invalidator.arrive().await;
+        engine.log.arrive().await;
         // Again if a swap came in between; but not for ever, under a storm of them.
         for _ in 0..4 {
             match &mut *self.state.write() {
@@ -90,23 +90,16 @@ impl LocalCopy {
 
     /// `None` unless one whole bitmap was read. One from another epoch may lack additions.
     async fn read(&self, engine: &Engine) -> Option<(Shape, Vec<u8>)> {
-        let epoch = engine.log.view().seen.epoch;
-        let (header, first) = engine
-            .store
-            .read_bitmap(self.guard, 0, CHUNK)
-            .await
-            .ok()??;
+        let epoch = engine.mirror.view().seen.epoch;
+        let read = |offset| engine.store.read_bitmap(self.guard, offset, CHUNK);
+        let (header, first) = read(0).await.ok()??;
         if header.began.epoch != epoch {
             return None;
         }
         let mut bits = Vec::with_capacity(header.shape.bytes());
         bits.extend_from_slice(&first);
         while bits.len() < header.shape.bytes() {
-            let part = engine
-                .store
-                .read_bitmap(self.guard, bits.len(), CHUNK)
-                .await
-                .ok()?;
+            let part = read(bits.len()).await.ok()?;
             let (_, part) = part.filter(|(again, part)| *again == header && !part.is_empty())?;
             bits.extend_from_slice(&part);
         }
@@ -119,7 +112,7 @@ impl LocalCopy {
     }
 }
 
-impl Follower for LocalCopy {
+impl Subscriber for LocalCopy {
     fn follow(&self, records: Option<&[(Record, Position)]>) {
         let mut state = self.state.write();
         let Some(records) = records else {

@@ -99,14 +99,14 @@ impl Guard {
     {
         let ids: Vec<_> = ids.into_iter().map(fingerprint).collect();
         async move {
-            self.engine.invalidator.start();
+            let Engine {
+                store, log, mirror, ..
+            } = &*self.engine;
+            log.task.start();
             for ids in ids.chunks(ADD_CHUNK) {
-                self.engine
-                    .store
-                    .add_ids(self.engine.log.view(), self.copy.guard, ids)
-                    .await?;
+                store.add_ids(mirror.view(), self.copy.guard, ids).await?;
             }
-            self.engine.invalidator.reach_fleet().await
+            log.reach_fleet().await
         }
     }
 
@@ -138,17 +138,25 @@ impl Guard {
         let (engine, copy) = (&self.engine, &self.copy);
         // This copy may outlive the stored filter, but no new process would get one.
         copy.load(engine).await
-            && matches!(
-                engine.store.read_bitmap(copy.guard, 0, 1).await,
-                Ok(Some(_))
-            )
-            && engine.invalidator.arrive().await.is_informed()
+            && (engine.store.read_bitmap(copy.guard, 0, 1).await).is_ok_and(|it| it.is_some())
+            && engine.log.arrive().await.is_informed()
+    }
+
+    /// A request for which `id` gives nothing is admitted.
+    pub(crate) fn check<R, I: Display>(
+        &self,
+        id: impl Fn(&R) -> Option<I> + Send + Sync + 'static,
+    ) -> Check<R> {
+        let guard = self.clone();
+        Arc::new(move |request, meter| {
+            id(request).is_some_and(|id| !guard.admits_for(fingerprint(id), meter))
+        })
     }
 
     pub(crate) fn admits_for(&self, id: Fingerprint, meter: &Meter) -> bool {
-        self.engine.invalidator.note_use();
+        self.engine.log.task.note_use();
         // Trust is read first: a sync extends it only after the copy has the additions.
-        let trusted = self.engine.is_enabled() && self.engine.log.is_trusted();
+        let trusted = self.engine.is_enabled() && self.engine.mirror.is_trusted();
         let rejected = self.copy.lacks(&self.engine, id) && trusted;
         if rejected {
             meter.count(Count::GuardRejections);
@@ -165,36 +173,5 @@ impl fmt::Debug for Guard {
     }
 }
 
-/// A guard together with the way to find a request's id.
-pub(crate) struct Check<R: ?Sized> {
-    guard: Guard,
-    id: FindId<R>,
-}
-
-type FindId<R> = Arc<dyn Fn(&R) -> Option<Fingerprint> + Send + Sync>;
-
-impl<R: ?Sized> Check<R> {
-    pub fn new<I: Display>(
-        guard: &Guard,
-        id: impl Fn(&R) -> Option<I> + Send + Sync + 'static,
-    ) -> Self {
-        Self {
-            guard: guard.clone(),
-            id: Arc::new(move |request| id(request).map(fingerprint)),
-        }
-    }
-
-    /// A request without an id is admitted.
-    pub fn rejects(&self, request: &R, meter: &Meter) -> bool {
-        (self.id)(request).is_some_and(|id| !self.guard.admits_for(id, meter))
-    }
-}
-
-impl<R: ?Sized> Clone for Check<R> {
-    fn clone(&self) -> Self {
-        Self {
-            guard: self.guard.clone(),
-            id: self.id.clone(),
-        }
-    }
-}
+/// Whether a guard rejects a request, which the meter then counts.
+pub(crate) type Check<R> = Arc<dyn Fn(&R, &Meter) -> bool + Send + Sync>;

@@ -20,16 +20,19 @@ use crate::{
 /// The longest time from an id's addition to its row becoming visible: ten minutes, in positions.
 const GRACE: Position = 10 * 60 * 1_000_000;
 
+const LOST: &str =
+    "the rebuild cannot be completed: Redis lost data, or too many ids were added lately";
+
 pub(super) async fn rebuild<I: Display, E>(
     engine: &Engine,
     guard: GuardId,
     shape: Shape,
     ids: impl Stream<Item = Result<I, E>>,
 ) -> Result<(), RebuildError<E>> {
-    engine.invalidator.start();
-    let began = engine
-        .store
-        .append(engine.log.view(), &[Record::RebuildBegan(guard)], false)
+    let (store, marker) = (&engine.store, [Record::RebuildBegan(guard)]);
+    engine.log.task.start();
+    let began = store
+        .append(engine.mirror.view(), &marker, false)
         .await?
         .head;
     let (mut ids, mut bits) = (pin!(ids), vec![0; shape.bytes()]);
@@ -45,7 +48,7 @@ pub(super) async fn rebuild<I: Display, E>(
         tokio::task::consume_budget().await;
     }
     swap_in(engine, guard, Header { shape, began }, &bits).await?;
-    Ok(engine.invalidator.reach_fleet().await?)
+    Ok(engine.log.reach_fleet().await?)
 }
 
 async fn swap_in(
@@ -54,18 +57,13 @@ async fn swap_in(
     header: Header,
     bits: &[u8],
 ) -> Result<(), StoreError> {
-    let lost = || {
-        StoreError::new(
-            "the rebuild cannot be completed: Redis lost data, or too many ids were added lately",
-        )
-    };
+    let (store, mirror) = (&engine.store, &engine.mirror);
     for (number, part) in bits.chunks(CHUNK).enumerate() {
-        if !engine
-            .store
+        if !store
             .write_draft(guard, header, number * CHUNK, part)
             .await?
         {
-            return Err(lost());
+            return Err(StoreError::new(LOST));
         }
     }
     // A filter that admits everything lacks no earlier addition, however many were forgotten.
@@ -73,14 +71,13 @@ async fn swap_in(
     let grace = if is_full { 0 } else { GRACE };
     let mut cursor = header.began.position.saturating_sub(grace);
     loop {
-        match engine
-            .store
-            .swap_draft(engine.log.view(), guard, header, cursor)
+        match store
+            .swap_draft(mirror.view(), guard, header, cursor)
             .await?
         {
             Swap::Done => return Ok(()),
             Swap::More(next) => cursor = next,
-            Swap::Lost => return Err(lost()),
+            Swap::Lost => return Err(StoreError::new(LOST)),
         }
     }
 }

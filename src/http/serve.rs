@@ -81,7 +81,12 @@ pub(super) fn forward<S: InnerService<B>, B: Body + Send + 'static>(
     }
     let bound = bound.clone();
     ResponseFuture::running(async move {
-        let written = bound.binding.protocol.http().written(&parts);
+        let written = bound
+            .binding
+            .protocol
+            .http()
+            .written(&parts, bound.binding.tenant);
+        let _running = bound.binding.engine.begin_write();
         note_bypass(&bound.binding, &parts, Reason::Method);
         let mut service = bound.ready().await?;
         // `call` is part of the write: it may commit, and then panic.

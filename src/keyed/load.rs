@@ -9,11 +9,12 @@ use crate::{
     directive::{Class, Directive},
     engine::{
         Comparer, Declared, Draft, Engine, Key, Miss, Origin, Outcome, Responder, Role, Served,
-        Tags, Ticket, key_tag,
+        Tags, Ticket, key_tag, kind_tag,
     },
     error::LoadError,
     observe::{Meter, Reason},
     pipeline::{Pipeline, Query, first_segment},
+    tenant::Tenant,
 };
 
 /// The key of the text that `write` adds.
@@ -30,15 +31,23 @@ pub(crate) fn text_key(text: &str) -> Key {
     engine_key(|key| _ = key.write_str(text))
 }
 
+/// The tags of a key, with those of the kinds of row that it may be one of.
+pub(super) fn key_tags(key: &str) -> Tags {
+    let colons = key.match_indices(':').take(16);
+    let kinds = colons.map(|(at, _)| kind_tag(&key[..at]));
+    Tags::implicit([key_tag(key)].into_iter().chain(kinds))
+}
+
 /// Runs a load while the cache is turned off.
 pub(crate) fn uncached<F: Future>(
     pipeline: Pipeline<'_>,
     key: &str,
+    tenant: Option<Tenant>,
     load: F,
 ) -> impl Future<Output = F::Output> + use<F> {
     pipeline.forwarded(Miss::Passed(Reason::Disabled), None, None);
     // A fill around it may have begun while the cache was still on.
-    pipeline.engine.depend_on(|| Tags::implicit([key_tag(key)]));
+    pipeline.engine.depend_on(|| key_tags(key), tenant);
     pipeline.engine.pass(load)
 }
 
@@ -66,7 +75,7 @@ where
     }
 
     fn tags(&self) -> Tags {
-        Tags::implicit([key_tag(self.key)])
+        key_tags(self.key)
     }
 
     fn responder(
@@ -189,6 +198,7 @@ impl Storing {
             }
             let declared = Declared {
                 ttl: directive.ttl,
+                is_directed: directive.ttl.is_some(),
                 ..Declared::default()
             };
             let terms = ticket.terms(class, declared)?;

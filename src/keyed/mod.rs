@@ -10,13 +10,13 @@ use std::{fmt, sync::Arc};
 use tower_service::Service;
 
 pub(crate) use self::compare::comparer;
-use self::load::Loading;
 pub(crate) use self::load::{Loader, Storing, engine_key, text_key, uncached};
+use self::load::{Loading, key_tags};
 pub use self::value::CacheValue;
 pub(crate) use self::value::Value;
 use crate::{
     directive::Directive,
-    engine::{Comparer, Origin, Served, Tags, key_tag},
+    engine::{Comparer, Origin, Served, Tags},
     error::LoadError,
     future::ResponseFuture,
     guard::Check,
@@ -70,7 +70,7 @@ where
     if !binding.engine.is_enabled() {
         let bound = bound.clone();
         let call = async move { bound.call(request).await.map_err(LoadError::Origin) };
-        return ResponseFuture::running(uncached(binding.pipeline(), &key, call));
+        return ResponseFuture::running(uncached(binding.pipeline(), &key, binding.tenant, call));
     }
     let mut stored_as = text_key(&key);
     binding.add_partition(&mut stored_as);
@@ -94,7 +94,7 @@ where
     type Output = Result<Res, LoadError<S::Error>>;
 
     fn tags(&self) -> Tags {
-        Tags::implicit([key_tag(&self.key)])
+        key_tags(&self.key)
     }
 
     fn responder(
@@ -109,7 +109,7 @@ where
         meter: &Meter,
     ) -> Option<Self::Output> {
         let (guard, absent) = bound.binding.protocol.guard.as_ref()?;
-        guard.rejects(&self.request, meter).then(|| Ok(absent()))
+        guard(&self.request, meter).then(|| Ok(absent()))
     }
 
     fn comparer(&self, _: &Arc<Bound<S, Keyed<Req, Res>>>) -> Comparer {

@@ -8,7 +8,7 @@ use super::{CacheLayer, common_options};
 use crate::{
     cache::Cache,
     directive::Directive,
-    guard::{Check, Guard},
+    guard::Guard,
     http::{CommonOptions, Http, HttpProtocol, Pattern},
     policy::Policy,
 };
@@ -163,7 +163,7 @@ impl<P: HttpProtocol> CacheLayer<P> {
         guard: &Guard,
         id: impl Fn(&request::Parts) -> Option<I> + Send + Sync + 'static,
     ) -> Self {
-        self.with_http(|http| http.guard = Some(Check::new(guard, id)))
+        self.with_http(|http| http.guard = Some(guard.check(id)))
     }
 
     /// Whether a request with `no-cache`, `no-store` or `max-age=0` goes past the cache. Default:

@@ -3,13 +3,7 @@
 use std::{fmt::Display, sync::Arc};
 
 use super::CacheLayer;
-use crate::{
-    cache::Cache,
-    directive::Directive,
-    guard::{Check, Guard},
-    keyed::Keyed,
-    policy::Policy,
-};
+use crate::{cache::Cache, directive::Directive, guard::Guard, keyed::Keyed, policy::Policy};
 
 impl<Req, Res> CacheLayer<Keyed<Req, Res>> {
     /// Caches any service whose response is a [`CacheValue`](crate::CacheValue), by the text that
@@ -72,6 +66,6 @@ impl<Req, T> CacheLayer<Keyed<Req, Option<T>>> {
         guard: &Guard,
         id: impl Fn(&Req) -> Option<I> + Send + Sync + 'static,
     ) -> Self {
-        self.with(|keyed| keyed.guard = Some((Check::new(guard, id), || None)))
+        self.with(|keyed| keyed.guard = Some((guard.check(id), || None)))
     }
 }

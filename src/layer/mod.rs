@@ -72,6 +72,7 @@ impl<P: Clone> CacheLayer<P> {
                 meter: engine.meter.named(name),
                 engine,
                 policy,
+                tenant: cache.tenant,
                 partition: None,
                 dry_run: false,
                 protocol,
@@ -131,6 +132,18 @@ macro_rules! common_options {
             self.with_common(|common| {
                 common.scope = crate::http::Scope::PerUser(std::sync::Arc::new(identity))
             })
+        }
+
+        /// Gives each [tenant](crate::manual::tenants) entries of its own, which are those that
+        /// [`Cache::tenant`] reaches under the same name. A write invalidates only its tenant's.
+        ///
+        /// A request for which `name` gives nothing goes past the cache, and if it is a write, it
+        /// invalidates for every tenant. Take the name from where the service takes it.
+        pub fn tenant(
+            self,
+            name: impl Fn(&::http::request::Parts) -> Option<String> + Send + Sync + 'static,
+        ) -> Self {
+            self.with_common(|common| common.tenant = Some(std::sync::Arc::new(name)))
         }
 
         /// Adds a header to those whose presence sends a request past the cache: `Authorization`,

@@ -78,6 +78,7 @@ named! {
         Method = "method",
         Credentials = "credentials",
         NoIdentity = "no-identity",
+        NoTenant = "no-tenant",
         NoKey = "no-key",
         Range = "range",
         Upgrade = "upgrade",

@@ -10,6 +10,7 @@ use crate::{
     engine::{Engine, Key},
     observe::Meter,
     policy::Policy,
+    tenant::Tenant,
 };
 
 /// What a layer holds.
@@ -18,6 +19,8 @@ pub(crate) struct Binding<P> {
     pub engine: Arc<Engine>,
     pub policy: Policy,
     pub meter: Arc<Meter>,
+    /// That of the view which it was made from.
+    pub tenant: Option<Tenant>,
     pub partition: Option<Arc<str>>,
     pub dry_run: bool,
     pub protocol: P,
@@ -26,6 +29,7 @@ pub(crate) struct Binding<P> {
 impl<P> Binding<P> {
     #[inline]
     pub fn add_partition(&self, key: &mut Key) {
+        key.confine(&self.tenant);
         if let Some(name) = &self.partition {
             key.mark(b'%');
             key.text(name);

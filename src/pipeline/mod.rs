@@ -59,17 +59,25 @@ impl<'a> Pipeline<'a> {
     /// Notes that a request with these tags has no local entry, and gives a guard's answer to it.
     pub fn miss<T>(
         self,
+        key: &Key,
         tags: impl FnOnce() -> Tags,
         rejection: impl FnOnce(&Meter) -> Option<T>,
         route: Option<&str>,
     ) -> Option<T> {
-        self.engine.depend_on(tags);
+        self.engine.depend_on(tags, key.tenant());
         let rejection = (!self.dry_run).then(|| rejection(self.meter))??;
         Explanation::of(Decision::GuardRejection).log(self.meter, route);
         Some(rejection)
     }
 
-    pub fn lookup(self, key: Key, codec: Codec, role: Role, route: &str) -> Arc<Lookup> {
+    pub fn lookup(
+        self,
+        key: Key,
+        codec: Codec,
+        role: Role,
+        route: &str,
+        tags: Tags,
+    ) -> Arc<Lookup> {
         self.engine.check(self.policy);
         Arc::new(Lookup {
             engine: self.engine.clone(),
@@ -80,6 +88,7 @@ impl<'a> Pipeline<'a> {
             meter: self.meter.clone(),
             role,
             route: route.into(),
+            tags,
         })
     }
 

@@ -124,7 +124,7 @@ impl Pipeline<'_> {
             return Begun::Answered(answer);
         }
         let rejection = |meter: &Meter| query.rejection(context, meter);
-        match self.miss(|| query.tags(), rejection, query.route()) {
+        match self.miss(key, || query.tags(), rejection, query.route()) {
             Some(mut rejection) => {
                 let explanation = Explanation::of(Decision::GuardRejection);
                 Q::explain(&mut rejection, explanation, query.audience());
@@ -185,24 +185,23 @@ impl Pipeline<'_> {
         query: Q,
         context: &C,
     ) {
-        let (lookup, inputs) = (
-            |it| self.lookup_for(key, it),
-            |it| (selector(it), Q::tags(it)),
-        );
+        let lookup = |it| self.lookup_for(key, it);
         match what {
             _ if !query.can_refresh() => {}
             FollowUp::Refresh => {
                 if let Some(refresh) = Refresh::new(self.engine, hit) {
-                    refresh.spawn(hit, lookup(&query), inputs(&query), || {
+                    refresh.spawn(hit, lookup(&query), selector(&query), || {
                         query.into_origin(context)
                     });
                 }
             }
             FollowUp::Audit => {
                 if let Some(audit) = audit(self.engine, hit) {
-                    let (lookup, inputs) = (lookup(&query), inputs(&query));
+                    let (lookup, selector) = (lookup(&query), selector(&query));
                     let comparer = query.comparer(context);
-                    audit.spawn(hit, lookup, inputs, comparer, || query.into_origin(context));
+                    audit.spawn(hit, lookup, selector, comparer, || {
+                        query.into_origin(context)
+                    });
                 }
             }
         }
@@ -210,7 +209,7 @@ impl Pipeline<'_> {
 
     fn lookup_for<C, Q: Query<C>>(self, key: &Key, query: &Q) -> Arc<Lookup> {
         let (codec, route) = (Codec::of::<Q::Stored>(), query.share(self.meter));
-        self.lookup(key.clone(), codec, query.role(), route)
+        self.lookup(key.clone(), codec, query.role(), route, query.tags())
     }
 }
 
@@ -238,9 +237,7 @@ pub(crate) fn finish<C, Q: Query<C, Output = Result<T, E>>, T, E>(
                 .then(|| query.route().map(str::to_owned))
                 .flatten();
             let (miss, respond) = (grant.miss, query.responder());
-            let filled = grant.spawn(selector(&query), query.tags(), || {
-                query.into_origin(context)
-            });
+            let filled = grant.spawn(selector(&query), || query.into_origin(context));
             return ResponseFuture::running(async move {
                 let (filled, route, pipeline) =
                     (filled.await, route.as_deref(), Pipeline::of(&lookup));

@@ -43,8 +43,8 @@ pub(crate) trait EntryStore: Send + Sync + 'static {
         true
     }
 
-    /// Whether the store only backs this process's local tier. Such a store answers at once, keeps
-    /// no entries, and lets a lease stand without renewal until somebody else takes it.
+    /// Whether the store only backs this process's local tier. Such a store is asked for neither
+    /// entries nor leases.
     fn is_private(&self) -> bool {
         false
     }

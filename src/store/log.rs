@@ -85,6 +85,11 @@ impl Stamp {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Tag(pub [u8; 16]);
 
+impl Tag {
+    /// Stands for every entry. The log gets no record of it, but has its horizon raised.
+    pub const ALL: Self = Self([0; 16]);
+}
+
 /// The log keeps each distinct record once, at its latest position.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Record {

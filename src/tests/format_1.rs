@@ -185,3 +185,28 @@ async fn a_keyed_value_and_its_absence_are_served_until_their_key_is_invalidated
         Err(crate::LoadError::Origin(FROM_ORIGIN))
     );
 }
+
+#[tokio::test]
+async fn a_prefix_reaches_entries_that_were_stored_without_its_tag() {
+    for is_read_before in [false, true] {
+        let (_server, cache) = restored().await;
+        if is_read_before {
+            assert_eq!(get(&cache, "/shops/7?full=1", "de").await.body, "Teehaus");
+        }
+        let section = crate::Invalidation::new().prefix("/shops");
+        cache.invalidate(section).await.unwrap();
+        assert_eq!(get(&cache, "/shops/7?full=1", "de").await.body, FROM_ORIGIN);
+        assert_eq!(get(&cache, "/offers/new", "en").await.body, "An offer");
+    }
+}
+
+#[cfg(feature = "serde")]
+#[tokio::test]
+async fn clearing_a_kind_reaches_rows_that_were_stored_without_its_tag() {
+    let (_server, cache) = restored().await;
+    let shops: crate::Values<u64, u64> = cache.values("shop", POLICY);
+    let get = async || shops.get(404, async { Ok(Some(1)) }).await.unwrap();
+    assert_eq!(get().await, None);
+    shops.clear().await.unwrap();
+    assert_eq!(get().await, Some(1));
+}

@@ -60,7 +60,7 @@ fn race(reader: &Cache, write: impl AsyncFn(u64), check: impl AsyncFn(u64) + Syn
         .enable_time()
         .build();
     let workers = workers.unwrap();
-    workers.block_on(reader.engine.invalidator.arrive());
+    workers.block_on(reader.engine.log.arrive());
     let (floor, checks, done) = (AtomicU64::new(0), AtomicU64::new(0), AtomicBool::new(false));
     thread::scope(|scope| {
         // A thread that never waits is there at the very moment when a sync restores trust.

@@ -79,7 +79,7 @@ where
 
     async fn finish(&mut self, is_lone: bool) -> Result<(), E> {
         let (rows, passes) = (&*self.values.rows, std::mem::take(&mut self.passes));
-        if !rows.engine.is_enabled() {
+        if !rows.cache.engine.is_enabled() {
             return self.pass().await;
         }
         let mut batch = Batch::new(passes, rows.batch_size, is_lone, comparer::<Option<V>>);
@@ -126,27 +126,18 @@ where
             return (load.stop().into_iter())
                 .try_for_each(|(pass, stale)| self.answer(&pass, stale));
         };
-        let (
-            Values {
-                rows,
-                errors,
-                tagger,
-                ..
-            },
-            open,
-        ) = (self.values, &self.open);
-        let (storing, mut own) = (Storing::for_every_process(&rows.engine), HashMap::new());
+        let Values { rows, errors, .. } = self.values;
+        let (storing, mut own) = (
+            Storing::for_every_process(&rows.cache.engine),
+            HashMap::new(),
+        );
         let completed = load.complete(loaded.is_err(), |number, directive, ticket| {
-            let id = &open[number];
-            ticket.tags().also(rows.tags(id).iter());
+            let id = &self.open[number];
             match (&mut loaded, Ending::of_error(&directive), errors) {
                 (Ok(loaded), ..) => {
                     let mut row = loaded.remove(id);
-                    let tags = tagger
-                        .iter()
-                        .zip(&row)
-                        .flat_map(|(it, row)| it.tags(id, row));
-                    let directive = directive.tags(tags);
+                    let tags = row.as_ref().and_then(|row| self.values.tags_of(id, row));
+                    let directive = directive.tags(tags.unwrap_or_default());
                     let outcome = storing.outcome(&mut row, directive, ticket);
                     own.extend(row.map(|row| (number, row)));
                     outcome
@@ -182,7 +173,7 @@ where
             }
             let (loader, asked) = (&mut self.loader, ids.clone());
             let loading = async { Ok::<_, E>(HashMap::<K, V>::from_iter(loader(asked).await?)) };
-            let mut loaded = rows.engine.pass(loading).await?;
+            let mut loaded = rows.cache.engine.pass(loading).await?;
             self.found
                 .extend(ids.iter().filter_map(|id| loaded.remove_entry(id)));
         }

@@ -20,15 +20,17 @@ use tracing::Instrument;
 
 use self::{getting::Getting, rows::Rows, shared_error::ErrorSharing, tagger::Tagger};
 use crate::{
+    cache::Cache,
     directive::Directive,
-    engine::{Codec, Engine, Role, Tags, key_tag},
+    engine::{Codec, Role, key_tag},
     error::{Overloaded, StoreError},
     guard::Guard,
+    invalidation::Invalidation,
     keyed::{CacheValue, Storing, Value},
     policy::Policy,
 };
 
-/// The cached rows of one kind, by id. Make one with [`Cache::values`](crate::Cache::values), and
+/// The cached rows of one kind, by id. Make one with [`Cache::values`], and
 /// keep it: clones share it.
 ///
 /// A loader runs in its caller's task, so it may borrow, and it keeps task-locals and the tracing
@@ -68,12 +70,12 @@ pub struct Values<K, V, E = Box<dyn Error + Send + Sync>> {
 }
 
 impl<K, V: CacheValue, E> Values<K, V, E> {
-    pub(crate) fn new(engine: &Arc<Engine>, name: &str, policy: Policy) -> Self {
+    pub(crate) fn new(cache: &Cache, name: &str, policy: Policy) -> Self {
         let rows = Rows {
-            engine: engine.clone(),
-            name: name.to_owned(),
+            cache: cache.clone(),
+            name: name.into(),
             policy,
-            meter: engine.meter.named(name),
+            meter: cache.engine.meter.named(name),
             codec: Codec::of::<Value<Option<V>>>(),
             guard: None,
             batch_size: 500,
@@ -85,6 +87,12 @@ impl<K, V: CacheValue, E> Values<K, V, E> {
             tagger: None,
             types: PhantomData,
         }
+    }
+
+    /// A cheap view of the same kind of row for one [tenant](Cache::tenant), with the same options.
+    #[must_use]
+    pub fn tenant(&self, name: impl AsRef<str>) -> Self {
+        (self.clone()).with(|rows| rows.cache = rows.cache.tenant(name))
     }
 
     /// Answers `None` for an id that `guard` rejects, without asking Redis or the loader.
@@ -137,6 +145,10 @@ impl<K, V: CacheValue, E> Values<K, V, E> {
     {
         self.errors = Some(ErrorSharing::new(&mut Arc::make_mut(&mut self.rows).codec));
         self
+    }
+
+    fn tags_of(&self, id: &K, row: &V) -> Option<Vec<String>> {
+        Some(self.tagger.as_ref()?.tags(id, row))
     }
 
     fn with(mut self, change: impl FnOnce(&mut Rows)) -> Self {
@@ -219,10 +231,10 @@ where
         let hit = match rows.begin(&id) {
             Ok(row) => return row,
             Err(Some((hit, _))) => hit,
-            Err(None) if !rows.engine.is_enabled() => return None,
+            Err(None) if !rows.cache.engine.is_enabled() => return None,
             Err(None) => {
                 let lookups = [rows.lookup(&id, Role::Read)];
-                rows.engine.peek(&lookups).boxed().await.pop()??
+                rows.cache.engine.peek(&lookups).boxed().await.pop()??
             }
         };
         rows.serve(&hit)?
@@ -240,18 +252,13 @@ where
     ///
     /// As for [`invalidate`](Self::invalidate). The row is then not stored.
     pub async fn set(&self, id: K, row: V) -> Result<(), StoreError> {
-        let engine = &self.rows.engine;
+        let (rows, engine) = (&*self.rows, &self.rows.cache.engine);
         if !engine.is_enabled() {
             return self.invalidate(id).await;
         }
-        let (lookup, tag) = (
-            self.rows.lookup(&id, Role::Rebuild),
-            key_tag(&self.rows.text(&id)),
-        );
-        let (storing, mut tags) = (Storing::for_every_process(engine), Tags::implicit([tag]));
-        tags.extend(self.tagger.iter().flat_map(|it| it.tags(&id, &row)));
+        let (storing, tags) = (Storing::for_every_process(engine), self.tags_of(&id, &row));
         let make = move |ticket: &mut _| storing.outcome(&mut Some(row), Directive::new(), ticket);
-        let set = lookup.set(tag, (tags, self.tagger.is_some()), make);
+        let set = (rows.lookup(&id, Role::Rebuild)).set(key_tag(&rows.text(&id)), tags, make);
         match tokio::spawn(set.in_current_span())
             .await
             .map_err(|it| it.try_into_panic())
@@ -262,14 +269,29 @@ where
         }
     }
 
-    /// [Invalidates](crate::Cache::invalidate) the row, and whatever was built from it.
+    /// [Invalidates](Cache::invalidate) the row, and whatever was built from it.
     ///
     /// # Errors
     ///
-    /// As for [`Cache::invalidate`](crate::Cache::invalidate).
+    /// As for [`Cache::invalidate`].
     pub async fn invalidate(&self, id: K) -> Result<(), StoreError> {
-        let tags = [key_tag(&self.rows.text(&id))];
-        self.rows.engine.invalidate(&tags, false).await
+        self.rows.cache.invalidate_key(self.key(id)).await
+    }
+
+    /// [Invalidates](Cache::invalidate) every row of this kind, and whatever was built from them.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Cache::invalidate`].
+    pub async fn clear(&self) -> Result<(), StoreError> {
+        let what = Invalidation::new().kind(&self.rows.name);
+        self.rows.cache.invalidate(what).await
+    }
+
+    /// The row's key, for an [`Invalidation`] that names other things too. It is the same for every
+    /// tenant.
+    pub fn key(&self, id: K) -> String {
+        self.rows.text(&id)
     }
 }
 

@@ -6,7 +6,8 @@ use std::{
 };
 
 use crate::{
-    engine::{Codec, Engine, FollowUp, Hit, Key, Lookup, Role, Tags, key_tag},
+    cache::Cache,
+    engine::{Codec, FollowUp, Hit, Key, Lookup, Role, Tags, key_tag, kind_tag},
     guard::{Guard, fingerprint},
     keyed::{CacheValue, Value, engine_key},
     observe::Meter,
@@ -16,8 +17,8 @@ use crate::{
 
 #[derive(Clone)]
 pub(super) struct Rows {
-    pub engine: Arc<Engine>,
-    pub name: String,
+    pub cache: Cache,
+    pub name: Arc<str>,
     pub policy: Policy,
     pub meter: Arc<Meter>,
     pub codec: Codec,
@@ -36,33 +37,35 @@ impl Rows {
     /// The key of [`text`](Self::text), made without allocating.
     #[inline]
     pub fn key(&self, id: &impl Display) -> Key {
-        engine_key(|key| {
+        let mut key = engine_key(|key| {
             let _ = key.write_str(&self.name);
             key.mark(b':');
             let _ = write!(key, "{id}");
-        })
+        });
+        key.confine(&self.cache.tenant);
+        key
     }
 
     pub fn tags(&self, id: &impl Display) -> Tags {
-        Tags::implicit([key_tag(&self.text(id))])
+        Tags::implicit([key_tag(&self.text(id)), kind_tag(&self.name)])
     }
 
     pub fn lookup(&self, id: &impl Display, role: Role) -> Arc<Lookup> {
-        (self.pipeline()).lookup(self.key(id), self.codec.clone(), role, &self.name)
+        (self.pipeline()).lookup(
+            self.key(id),
+            self.codec.clone(),
+            role,
+            &self.name,
+            self.tags(id),
+        )
     }
 
     #[inline]
     pub fn pipeline(&self) -> Pipeline<'_> {
-        let Self {
-            engine,
-            policy,
-            meter,
-            ..
-        } = self;
         Pipeline {
-            engine,
-            policy,
-            meter,
+            engine: &self.cache.engine,
+            policy: &self.policy,
+            meter: &self.meter,
             dry_run: false,
         }
     }
@@ -71,8 +74,10 @@ impl Rows {
     /// may be answered with in the end.
     #[inline]
     pub fn begin<V: CacheValue>(&self, id: &impl Display) -> Result<Option<V>, Held> {
-        let (pipeline, is_enabled) = (self.pipeline(), self.engine.is_enabled());
-        if is_enabled && let Some(hit) = pipeline.hit(&mut self.key(id), &()) {
+        let (pipeline, mut key) = (self.pipeline(), self.key(id));
+        if pipeline.engine.is_enabled()
+            && let Some(hit) = pipeline.hit(&mut key, &())
+        {
             match hit.follow_up(&self.policy) {
                 Some(why) if hit.holds::<Value<Option<V>>>() => return Err(Some((hit, why))),
                 Some(_) => {}
@@ -87,7 +92,9 @@ impl Rows {
             let guard = self.guard.as_ref()?;
             (!guard.admits_for(fingerprint(id), meter)).then_some(None)
         };
-        pipeline.miss(|| self.tags(id), rejection, None).ok_or(None)
+        pipeline
+            .miss(&key, || self.tags(id), rejection, None)
+            .ok_or(None)
     }
 
     /// `None` if the entry holds anything but a row of this type, or its absence.

@@ -30,6 +30,7 @@ mod register;
 mod retention;
 mod runtimes;
 mod sentinel;
+mod shutdown;
 #[cfg(feature = "tls")]
 mod tls;
 mod unverified;

@@ -82,7 +82,7 @@ async fn a_page_inherits_the_path_and_tags_of_a_page_but_not_its_verdict() {
             let own = own.clone();
             async move || own.get().unwrap().ask(inner).await.body
         };
-        let part = async || Directive::new().tag("parts").absent().ttl(secs(1)).apply();
+        let part = async || Directive::new().tag("parts").absent().apply();
         let cache = Cache::memory();
         let router = Router::new()
             .route("/", get(page))

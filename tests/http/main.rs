@@ -37,5 +37,6 @@ mod settings;
 mod sockets;
 mod spellings;
 mod switch;
+mod tenants;
 mod vary;
 mod writes;

@@ -16,6 +16,7 @@ mod harness;
 mod inheritance;
 mod invalidation;
 mod lag;
+mod lifetimes;
 mod nesting;
 mod pair;
 mod policies;

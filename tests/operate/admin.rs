@@ -51,6 +51,31 @@ async fn a_purge_reaches_the_other_processes() {
 }
 
 #[tokio::test]
+async fn a_purge_is_confined_by_its_tenant_or_by_the_services() {
+    let cache = Cache::memory();
+    let views = ["a", "b c"].map(|name| cache.tenant(name));
+    for (admin, query, reached) in [
+        (&cache, "tenant=a&key=shop:7", [true, false]),
+        (&cache, "all=true&tenant=b+c", [false, true]),
+        (&views[0], "kind=shop", [true, false]),
+        (&views[1], "all=1&soft=1", [false, true]),
+        (&cache, "kind=shop", [true, true]),
+    ] {
+        cache.clear().await.unwrap();
+        for view in &views {
+            get(view, "shop:7", 1).await;
+        }
+        let response = send(admin, "POST", "/invalidate", query).await;
+        assert_eq!(response.status(), 204);
+        for (view, reached) in views.iter().zip(reached) {
+            assert_eq!(get(view, "shop:7", 2).await == 2, reached, "{query}");
+        }
+    }
+    let response = send(&views[0], "POST", "/invalidate", "tenant=b&all=1").await;
+    assert_eq!(response.status(), 400);
+}
+
+#[tokio::test]
 async fn a_refused_request_says_why_and_changes_nothing() {
     let cache = Cache::memory();
     let (many, long) = (

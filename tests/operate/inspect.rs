@@ -75,3 +75,51 @@ async fn it_tells_markers_garbage_and_nothing_apart() {
     assert_eq!(inspect().await, json!({ "kind": "missing" }));
     assert_eq!(leases(&redis).await, [""; 0]);
 }
+
+#[tokio::test]
+async fn it_knows_prefixes_kinds_tenants_and_soft_invalidations() {
+    let redis = RedisServer::start().await;
+    let view = cache(redis.url()).tenant("t1");
+    Site::showing("")
+        .get(&CacheLayer::new(&view, MUTEX), "/shops/7")
+        .await;
+    let page = only(entries(&redis).await);
+    warm([&view], "shop:7").await;
+    let row = only(
+        entries(&redis)
+            .await
+            .into_iter()
+            .filter(|it| *it != page)
+            .collect(),
+    );
+    for (key, args, carried) in [
+        (
+            &page,
+            &["--prefix", "/shops", "--prefix", "/sh"][..],
+            &[true, false][..],
+        ),
+        (&page, &["--tenant", "t1", "--prefix", "/"], &[true, true]),
+        (&page, &["--tenant", "t2", "--prefix", "/"], &[false, false]),
+        (&row, &["--kind", "shop", "--kind", "user"], &[true, false]),
+    ] {
+        let entry = ask(&redis.url(), &[&["inspect", key], args].concat()).await;
+        let answers = entry["asked"].as_array().unwrap().iter();
+        assert_eq!(
+            Vec::from_iter(answers.map(|it| it["carried"] == true)),
+            carried
+        );
+    }
+
+    let state = async |purge: &[&str]| {
+        ask(&redis.url(), &[&["purge"], purge].concat()).await;
+        let entry = ask(&redis.url(), &["inspect", &row]).await;
+        assert_eq!(entry["fresh_for"] == 0.0, entry["soft_invalidated"] == true);
+        (entry["valid"] == true, entry["soft_invalidated"] == true)
+    };
+    assert_eq!(state(&["--tenant", "t2", "--all"]).await, (true, false));
+    assert_eq!(
+        state(&["--tenant", "t1", "--all", "--soft"]).await,
+        (true, true)
+    );
+    assert_eq!(state(&["--kind", "shop"]).await, (false, false));
+}

@@ -38,6 +38,8 @@ is_send!(a_cache_is_checked_cleared_and_shut_down, |app| {
     app.shops.set(7, "old".into()).await.unwrap();
     app.cache.clear().await.unwrap();
     assert!(!app.has_stored(7).await);
+    app.cache.tenant("t").clear().await.unwrap();
+    app.cache.settle().await.unwrap();
     app.cache.shutdown().await;
 });
 

@@ -42,6 +42,7 @@ is_send!(ids_may_be_references, |app| {
     by_slug.set(&slug, "new".into()).await.unwrap();
     assert_eq!(by_slug.peek(&slug).await.unwrap(), "new");
     by_slug.invalidate(&slug).await.unwrap();
+    by_slug.tenant(&slug).clear().await.unwrap();
     assert_eq!(by_slug.peek(&slug).await, None);
 });
 
@@ -109,6 +110,8 @@ where
     Box::pin(async move {
         let row = values.get(id.clone(), load).await.ok()??;
         values.invalidate(id.clone()).await.ok()?;
+        values.clear().await.ok()?;
+        values.tenant("t").clear().await.ok()?;
         values.set(id.clone(), row).await.ok()?;
         values.peek(id.clone()).await?;
         let rows = values.get_many([id.clone()], |_| async { Ok([]) });

@@ -15,3 +15,4 @@ mod get;
 mod harness;
 mod redis;
 mod set;
+mod tenants;

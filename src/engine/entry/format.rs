@@ -8,7 +8,10 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Head, Kind, Variant, lifetime::Lifetime};
+use super::{
+    Head, Kind, Variant,
+    lifetime::{Lifetime, Limit},
+};
 use crate::{
     observe::Reason,
     store::{Epoch, KeyHash, Name, Patch, Stamp, Tag},
@@ -17,6 +20,8 @@ use crate::{
 const MAGIC: [u8; 2] = *b"TC";
 const VERSION: u8 = 1;
 const UNDECLARED: u64 = u64::MAX;
+/// Starts a last tag that holds the entry's [`Limit`], and that earlier releases take for any other.
+const LIMIT: &[u8] = b"until:";
 
 impl Head {
     pub fn name(&self) -> Name {
@@ -52,6 +57,7 @@ pub(in crate::engine) fn encode(key: KeyHash, head: &Head, payload: &[u8]) -> By
         total,
         stale,
         stale_if_error,
+        limit,
     } = head.life;
     for span in [
         Some(fresh),
@@ -71,8 +77,14 @@ pub(in crate::engine) fn encode(key: KeyHash, head: &Head, payload: &[u8]) -> By
         out.put_slice(variant.names.as_bytes());
         out.put_slice(&variant.hash.0);
     }
-    out.put_u32(head.tags.len() as u32);
+    out.put_u32(head.tags.len() as u32 + u32::from(limit.is_some()));
     head.tags.iter().for_each(|tag| out.put_slice(&tag.0));
+    if let Some(Limit { fresh, total }) = limit {
+        out.put_slice(LIMIT);
+        for span in [fresh, total] {
+            out.put_uint((span.as_millis() as u64).min(u64::MAX >> 24), 5);
+        }
+    }
     out.put_slice(payload);
     out.put_u64(checksum(key, &out));
     out.into()
@@ -99,11 +111,12 @@ pub(in crate::engine) fn decode(key: KeyHash, bytes: &Bytes) -> Option<(Head, By
             .ok()
             .map(|ms| (ms != UNDECLARED).then(|| Duration::from_millis(ms)))
     };
-    let life = Lifetime {
+    let mut life = Lifetime {
         fresh: span()??,
         total: span()??,
         stale: span()?,
         stale_if_error: span()?,
+        limit: None,
     };
     let cost = span()??;
     let variant = match counted(input, 1)? {
@@ -113,13 +126,16 @@ pub(in crate::engine) fn decode(key: KeyHash, bytes: &Bytes) -> Option<(Head, By
             KeyHash(array(input)?),
         )),
     };
-    let tags = counted(input, size_of::<Tag>())?
-        .as_chunks()
-        .0
-        .iter()
-        .copied()
-        .map(Tag)
-        .collect();
+    let tags = counted(input, size_of::<Tag>())?.as_chunks().0;
+    let mut tags = Vec::from_iter(tags.iter().copied().map(Tag));
+    life.limit = tags.pop_if(|it| it.0.starts_with(LIMIT)).map(|Tag(bytes)| {
+        let span = |at| Duration::from_millis((&bytes[at..]).get_uint(5));
+        Limit {
+            fresh: 6,
+            total: 11,
+        }
+        .map(span)
+    });
     let kind = match kind {
         b'V' => Kind::Value,
         b'A' => Kind::Absent,
@@ -133,7 +149,7 @@ pub(in crate::engine) fn decode(key: KeyHash, bytes: &Bytes) -> Option<(Head, By
         life,
         cost,
         variant,
-        tags,
+        tags: tags.into(),
     };
     ([m0, m1] == MAGIC && life.fresh <= life.total).then(|| (head, bytes.slice_ref(rest)))
 }

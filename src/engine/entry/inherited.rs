@@ -9,10 +9,11 @@ use crate::store::Tag;
 /// Takes the place of the tags that did not fit. Every invalidation matches it, so none is missed.
 pub(crate) const ANY_TAG: Tag = Tag([0xff; 16]);
 
-const MAX_INHERITED: usize = 20_000;
+/// With room for the kinds and prefixes, which many entries have in common.
+const MAX_INHERITED: usize = 20_000 + 64;
 /// How many of a stored entry's first tags count as its own, since it does not mark which are
-/// inherited. Its own come first: up to 1,000 given tags, plus its path and key.
-const OWN: usize = 1024;
+/// inherited. Its own come first: up to 1,000 given tags, plus those of its path and key.
+const OWN: usize = 1152;
 
 #[derive(Clone, Default)]
 pub(crate) struct Inherited(BTreeSet<Tag>);
@@ -34,7 +35,7 @@ impl Inherited {
     ///
     /// The old entry's tags past the first [`OWN`] are kept only if the new one inherited none
     /// itself. Otherwise an entry that is replaced again and again would gather tags without end.
-    pub fn joined(mut self, own: &Tags, replaces: &[Tag]) -> Box<[Tag]> {
+    pub fn joined(mut self, own: &Tags, replaces: &[Tag]) -> Vec<Tag> {
         if self.0.is_empty() && replaces.is_empty() {
             return own.iter().collect();
         }

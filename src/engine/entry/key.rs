@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 
-use crate::store::KeyHash;
+use crate::{store::KeyHash, tenant::Tenant};
 
 /// Room for most keys and tags, on the stack.
 pub(super) type Buffer = SmallVec<[u8; 192]>;
@@ -14,6 +14,7 @@ pub(crate) struct Key {
     bytes: Buffer,
     /// The length of the plain key, if a variant's header values have been added after it.
     base: Option<usize>,
+    tenant: Option<Tenant>,
 }
 
 /// Ends each part. UTF-8 holds neither of these two bytes; in other data they are escaped.
@@ -25,7 +26,26 @@ impl Key {
     #[inline]
     pub fn new(protocol: u8) -> Self {
         let bytes = Buffer::from_slice(&[protocol]);
-        Self { bytes, base: None }
+        Self {
+            bytes,
+            base: None,
+            tenant: None,
+        }
+    }
+
+    /// Makes this a key of the tenant's own, if there is one.
+    #[inline]
+    pub fn confine(&mut self, tenant: &Option<Tenant>) {
+        if let Some(Tenant(hash)) = tenant {
+            // Of a fixed length, so it needs neither escapes nor an end.
+            self.mark(b'n');
+            self.bytes.extend_from_slice(hash);
+            self.tenant = *tenant;
+        }
+    }
+
+    pub fn tenant(&self) -> Option<Tenant> {
+        self.tenant
     }
 
     /// Adds one ASCII character that says which kind of part follows.

@@ -20,6 +20,8 @@ pub(crate) struct Declared {
     /// Whether `ttl` has had its jitter already, as when a 304 renews an entry. Applying jitter
     /// again would shrink it with each renewal.
     pub is_jittered: bool,
+    /// Whether `ttl` is a directive's, and so also ends what is built from the entry.
+    pub is_directed: bool,
 }
 
 /// How long an entry is fresh and may be stale, in whole milliseconds as the store keeps it.
@@ -32,6 +34,29 @@ pub(crate) struct Lifetime {
     /// serves nothing stale whatever policy wrote the entry.
     pub stale: Option<Duration>,
     pub stale_if_error: Option<Duration>,
+    /// What it passes on under any policy: a directive's lifetime, its own or an inherited one.
+    pub limit: Option<Limit>,
+}
+
+/// When whatever is built from an entry has to expire, and when it may not even be served stale.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Limit<T = Duration> {
+    pub fresh: T,
+    pub total: T,
+}
+
+impl<T: Ord> Limit<T> {
+    pub fn earlier(one: Option<Self>, other: Option<Self>) -> Option<Self> {
+        one.into_iter().chain(other).reduce(|one, other| Self {
+            fresh: one.fresh.min(other.fresh),
+            total: one.total.min(other.total),
+        })
+    }
+
+    pub fn map<U>(self, change: impl Fn(T) -> U) -> Limit<U> {
+        let (fresh, total) = (change(self.fresh), change(self.total));
+        Limit { fresh, total }
+    }
 }
 
 impl Lifetime {
@@ -75,6 +100,7 @@ impl Lifetime {
             .unwrap_or(policy.stale_for)
             .max(life.error_limit(policy));
         life.total = rounded(life.total + rounded(stale.max(retention)));
+        life.limit = declared.is_directed.then(|| life.as_limit(policy));
         Some(life)
     }
 
@@ -86,14 +112,17 @@ impl Lifetime {
             total: fresh,
             stale: Some(Duration::ZERO),
             stale_if_error: Some(Duration::ZERO),
+            limit: None,
         }
     }
 
-    /// Cuts the whole life, fresh and stale, to `limit`.
-    pub fn at_most(self, limit: Duration) -> Self {
+    /// Cuts the life to `limit`, and passes that on.
+    pub fn within(self, limit: Limit) -> Self {
+        let limit = limit.map(rounded);
         Self {
-            fresh: self.fresh.min(rounded(limit)),
-            total: self.total.min(rounded(limit)),
+            fresh: self.fresh.min(limit.fresh),
+            total: self.total.min(limit.total),
+            limit: Limit::earlier(self.limit, Some(limit)),
             ..self
         }
     }
@@ -103,6 +132,13 @@ impl Lifetime {
         // Earlier releases gave `never_expire` a hundred years, of which a server may have kept less.
         let was_cut = self.total >= FOREVER && left <= LONGEST_TTL;
         (if was_cut { LONGEST_TTL } else { self.total }).saturating_sub(left)
+    }
+
+    /// The limit by which nothing is served that `policy` would not serve of this entry.
+    pub fn as_limit(&self, policy: &Policy) -> Limit {
+        let fresh = self.fresh;
+        let total = fresh + rounded(self.fallback_limit(policy));
+        Limit { fresh, total }
     }
 
     /// How long past its expiry the entry is served during its refresh.

@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 
 use self::{
     key::{Key, KeyHasher},
-    lifetime::Lifetime,
+    lifetime::{Lifetime, Limit},
 };
 use super::clock::Time;
 use crate::{
@@ -301,6 +301,21 @@ impl Entry {
 
     pub(super) fn kept_until(&self) -> Time {
         self.stored + self.head.life.total
+    }
+
+    /// How long whatever is built from it may live, if it is read under `policy`.
+    pub(super) fn limit(&self, policy: &Policy) -> Option<Limit<Time>> {
+        let (life, is_result) = (
+            &self.head.life,
+            matches!(self.head.kind, Kind::Value | Kind::Absent),
+        );
+        let own = (is_result && policy.propagate_expiry).then(|| life.as_limit(policy));
+        Limit::earlier(life.limit, own).map(|it| it.map(|span| self.stored + span))
+    }
+
+    /// Whether a result that is built from it at `now` would be expired at once.
+    pub(super) fn is_spent(&self, policy: &Policy, now: Time) -> bool {
+        self.limit(policy).is_some_and(|it| it.fresh <= now)
     }
 
     /// Whether it may be served at `now`, fresh or stale, given that it expires at `expiry`.

@@ -24,6 +24,11 @@ pub(crate) fn key_tag(key: &str) -> Tag {
     tag(b'k', &[key.as_bytes()])
 }
 
+/// The tag of all the rows of a `Values`.
+pub(crate) fn kind_tag(name: &str) -> Tag {
+    tag(b'v', &[name.as_bytes()])
+}
+
 /// The tag of a path, given in parts, already decoded and without its first slash.
 pub(crate) fn decoded_path_tag(parts: &[&[u8]]) -> Tag {
     tag(b'p', parts)
@@ -101,6 +106,15 @@ impl Tags {
             Err(Reason::TagLimit)
         } else {
             Ok(())
+        }
+    }
+
+    /// Adds the implicit tags that a stored entry lacks: earlier releases knew no prefixes or kinds.
+    pub(in crate::engine) fn complete(&self, stored: &mut Box<[Tag]>) {
+        let missing = self.implicit.iter().filter(|tag| !stored.contains(tag));
+        let missing = Vec::from_iter(missing.copied());
+        if !missing.is_empty() {
+            *stored = [&missing, &stored[..]].concat().into();
         }
     }
 

@@ -166,7 +166,7 @@ impl Batch {
             }
             if permit.is_none() {
                 for (pass, fallback) in refused {
-                    let stale = fallback.and_then(|it| it.serve(&pass.lookup.engine));
+                    let stale = fallback.and_then(|it| it.serve(&pass.lookup));
                     round.refuse(pass, stale, Shed::Cap);
                 }
                 return round;

@@ -1,6 +1,6 @@
 //! What a fill shares with the code that runs inside it, such as a handler that uses the cache.
 //!
-//! A fill depends on every entry that such code asks for, so it gets their tags. It was stamped
+//! A fill depends on every entry that such code asks for, so it gets their tags and limits. It was stamped
 //! before those reads, so whatever invalidates one of them later invalidates it too.
 
 use std::sync::{
@@ -16,9 +16,17 @@ use crate::{
     engine::{
         Engine,
         admit::Permit,
-        entry::{Entry, inherited::Inherited, tags::user_tag},
+        clock::Time,
+        entry::{
+            Entry,
+            inherited::Inherited,
+            lifetime::Limit,
+            tags::{Tags, user_tag},
+        },
     },
+    policy::Policy,
     store::{KeyHash, Tag},
+    tenant::{Tenant, with_confined},
 };
 
 /// The fill that a task is running, and through `outer` those around it.
@@ -29,10 +37,12 @@ pub(crate) struct FillContext {
     keys: Vec<KeyHash>,
     permit: OnceLock<Weak<Permit>>,
     outer: Option<Arc<Self>>,
+    tenant: Option<Tenant>,
     /// Set when the fill ends, since a task that it spawned may still hold the context.
     closed: AtomicBool,
     applied: Mutex<Directive>,
     inherited: Mutex<Inherited>,
+    limit: Mutex<Option<Limit<Time>>>,
 }
 
 tokio::task_local!(static CONTEXT: Arc<FillContext>);
@@ -42,15 +52,18 @@ impl FillContext {
         engine: &Engine,
         keys: Vec<KeyHash>,
         outer: Option<Arc<Self>>,
+        tenant: Option<Tenant>,
     ) -> Arc<Self> {
         Arc::new(Self {
             cache: address(engine),
             keys,
             permit: OnceLock::new(),
             outer,
+            tenant,
             closed: AtomicBool::new(false),
             applied: Mutex::default(),
             inherited: Mutex::default(),
+            limit: Mutex::default(),
         })
     }
 
@@ -82,9 +95,8 @@ impl FillContext {
 
     /// Whether the current task runs inside the fill of `key`.
     pub(in crate::engine) fn is_filling(engine: &Engine, key: KeyHash) -> bool {
-        CONTEXT
-            .try_with(|it| it.fills_key(engine, key))
-            .unwrap_or(false)
+        let search = |it: &Arc<Self>| it.fills(address(engine)).any(|it| it.keys.contains(&key));
+        CONTEXT.try_with(search).unwrap_or(false)
     }
 
     /// Whether the current task runs inside any fill of this cache.
@@ -93,40 +105,57 @@ impl FillContext {
         CONTEXT.try_with(search).unwrap_or(false)
     }
 
-    /// Whether the current task may be given `entry`. If so, the fills around it inherit its tags.
-    /// The fill of the entry's own key may not, or a refresh would store the old value as new.
+    /// Whether the current task may be given `entry`. If so, the fills around it inherit from it.
     #[inline]
-    pub(in crate::engine) fn takes(engine: &Engine, entry: &Entry) -> bool {
-        CONTEXT
-            .try_with(|it| it.take(engine, entry))
-            .unwrap_or(true)
+    pub(in crate::engine) fn takes(
+        engine: &Engine,
+        entry: &Entry,
+        policy: &Policy,
+        now: Time,
+    ) -> bool {
+        let take = |it: &Arc<Self>| it.take(engine, entry, policy, now);
+        CONTEXT.try_with(take).unwrap_or(true)
     }
 
-    fn take(&self, engine: &Engine, entry: &Entry) -> bool {
-        let allowed = !self.fills_key(engine, entry.key);
+    fn take(&self, engine: &Engine, entry: &Entry, policy: &Policy, now: Time) -> bool {
+        // The fill of the entry's own key may not, or a refresh would store the old value as new.
+        let refuses = |fill: &Self| fill.keys.contains(&entry.key) || entry.is_spent(policy, now);
+        let allowed = !self.fills(address(engine)).any(refuses);
         if allowed {
-            self.add(address(engine), entry.head.tags.iter().copied());
+            self.add(address(engine), entry.tags().collect(), entry.limit(policy));
         }
         allowed
     }
 
-    /// Gives tags to the fills that the current task runs inside of.
+    /// Gives tags and a limit to the fills that the current task runs inside of.
     pub(in crate::engine) fn inherit<I: IntoIterator<Item = Tag>>(
         engine: &Engine,
         tags: impl FnOnce() -> I,
+        limit: Option<Limit<Time>>,
     ) {
-        let _ = CONTEXT.try_with(|it| it.add(address(engine), tags()));
+        let _ = CONTEXT.try_with(|it| it.add(address(engine), Vec::from_iter(tags()), limit));
     }
 
-    /// Gives tags to the fills around this one.
-    pub(in crate::engine) fn hand_up<I: IntoIterator<Item = Tag>>(&self, tags: impl FnOnce() -> I) {
+    /// Gives tags and a limit to the fills around this one.
+    pub(in crate::engine) fn hand_up<I: IntoIterator<Item = Tag>>(
+        &self,
+        tags: impl FnOnce() -> I,
+        limit: Option<Limit<Time>>,
+    ) {
         if let Some(outer) = &self.outer {
-            outer.add(self.cache, tags());
+            outer.add(
+                self.cache,
+                with_confined(Vec::from_iter(tags()), self.tenant),
+                limit,
+            );
         }
     }
 
     pub fn apply(&self, directive: Directive) {
-        self.hand_up(|| directive.tags.iter().map(|tag| user_tag(tag.as_bytes())));
+        self.hand_up(
+            || directive.tags.iter().map(|tag| user_tag(tag.as_bytes())),
+            None,
+        );
         if !self.closed.load(Relaxed) {
             self.applied.lock().merge(directive);
         }
@@ -136,8 +165,22 @@ impl FillContext {
         std::mem::take(&mut self.applied.lock())
     }
 
-    pub(in crate::engine) fn inherited(&self) -> Inherited {
-        self.inherited.lock().clone()
+    /// All the tags of this fill's entry, which has its `own` and `replaces` one with those.
+    pub(in crate::engine) fn tags(&self, own: &Tags, replaces: &[Tag]) -> Vec<Tag> {
+        with_confined(
+            self.inherited.lock().clone().joined(own, replaces),
+            self.tenant,
+        )
+    }
+
+    /// The earliest limit of the entries that this fill was given.
+    pub(in crate::engine) fn limit(&self) -> Option<Limit<Time>> {
+        *self.limit.lock()
+    }
+
+    pub(in crate::engine) fn restrict(&self, limit: Option<Limit<Time>>) {
+        let mut own = self.limit.lock();
+        *own = Limit::earlier(*own, limit);
     }
 
     /// The permit that a fill inside this one may borrow.
@@ -150,16 +193,12 @@ impl FillContext {
         self.closed.store(true, Relaxed);
     }
 
-    fn add(&self, cache: usize, tags: impl IntoIterator<Item = Tag>) {
-        let tags = Vec::from_iter(tags);
+    fn add(&self, cache: usize, mut tags: Vec<Tag>, limit: Option<Limit<Time>>) {
         for fill in self.fills(cache) {
             fill.inherited.lock().extend(tags.iter().copied());
+            fill.restrict(limit);
+            tags = with_confined(tags, fill.tenant.filter(|_| fill.outer.is_some()));
         }
-    }
-
-    fn fills_key(&self, engine: &Engine, key: KeyHash) -> bool {
-        self.fills(address(engine))
-            .any(|fill| fill.keys.contains(&key))
     }
 
     /// The running fills of one cache, innermost first.

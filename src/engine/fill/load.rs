@@ -16,17 +16,15 @@ use super::{
     context::FillContext,
     outcome::Outcome,
     refresh::{Attempt, Slot},
-    ticket::{Call, Start, Ticket},
+    ticket::Ticket,
 };
 use crate::{
     directive::Directive,
     engine::{
         admit::Permit,
-        entry::{
-            key::Selector,
-            tags::{Tags, user_tag},
-        },
+        entry::tags::user_tag,
         hit::{FollowUp, Hit},
+        lookup::Lookup,
     },
     observe::Shed,
 };
@@ -51,35 +49,18 @@ impl Load {
         permit: Option<Arc<Permit>>,
         slot: Option<Slot>,
     ) -> Option<Self> {
-        let engine = &granted.first()?.pass.lookup.engine;
+        let Lookup { engine, key, .. } = &*granted.first()?.pass.lookup;
         let keys = granted.iter().filter_map(|it| it.grant.awaited_key());
-        let context = FillContext::new(engine, keys.collect(), FillContext::current());
-        let (start, selector) = (Start::now(engine), Arc::new(()) as Arc<dyn Selector>);
+        let context =
+            FillContext::new(engine, keys.collect(), FillContext::current(), key.tenant());
+        let (start, selector) = (engine.mirror.now(), Arc::new(()));
         let mut attempts = Vec::new();
-        let passes = granted.into_iter().map(
-            |Granted {
-                 pass,
-                 mut grant,
-                 attempt,
-             }| {
-                attempts.extend(attempt);
-                grant.permit = permit.clone();
-                let (context, selector) = (context.clone(), selector.clone());
-                let tags = Tags::default();
-                (
-                    pass,
-                    Ticket::new(
-                        grant,
-                        Call {
-                            start,
-                            context,
-                            selector,
-                            tags,
-                        },
-                    ),
-                )
-            },
-        );
+        let passes = granted.into_iter().map(|mut it| {
+            attempts.extend(it.attempt);
+            it.grant.permit = permit.clone();
+            let ticket = Ticket::new(it.grant, start, context.clone(), selector.clone());
+            (it.pass, ticket)
+        });
         Some(Self {
             passes: passes.collect(),
             context,
@@ -173,6 +154,6 @@ impl Load {
 impl Pass {
     fn stand_in(&mut self, ticket: &Ticket) -> Option<Hit> {
         let held = self.held.take().map(|(hit, _)| hit);
-        held.or_else(|| ticket.fallback()?.serve(&self.lookup.engine))
+        held.or_else(|| ticket.fallback()?.serve(&self.lookup))
     }
 }

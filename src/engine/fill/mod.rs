@@ -108,8 +108,8 @@ pub(crate) fn acquire<'a>(
 }
 
 async fn acquire_as(lookup: &mut Arc<Lookup>, selector: &dyn Selector, mode: Mode) -> Acquired {
-    let arrival = lookup.engine.invalidator.arrive().await;
-    let mut request = Request::new(lookup.clone(), arrival);
+    let came = lookup.engine.log.arrive().await;
+    let mut request = Request::new(lookup.clone(), came);
     let mut hops = 0..MAX_HOPS;
     loop {
         // A fill that joined its own flight would wait for itself.
@@ -138,7 +138,7 @@ async fn alone(request: Request, selector: &dyn Selector, earlier: Option<Arc<En
     };
     if permit.is_none() {
         let fallback = earlier.and_then(|it| request.fallback(&it, selector));
-        let stale = fallback.and_then(|it| it.serve(&request.lookup.engine));
+        let stale = fallback.and_then(|it| it.serve(&request.lookup));
         return stale.map_or(Acquired::Shed(Shed::Cap), Acquired::Entry);
     }
     let (miss, purpose) = (Miss::Alone, Purpose::Pass(None));
@@ -164,11 +164,11 @@ impl Acquired {
         let (miss, purpose, permit) = match turn {
             Turn::Serve(entry, source) => match entry.head.kind {
                 Kind::Pass(reason) => pass(reason, role.fills().then_some(entry)),
-                _ => return Self::Entry(engine.hand_out(entry, source)),
+                _ => return Self::Entry(request.lookup.hand_out(entry, source)),
             },
             Turn::Fill(lead, permit) => {
                 let miss = match earlier.clone().or_else(|| engine.local.get(key)) {
-                    Some(entry) if engine.log.rules_out(&entry, policy) => Miss::Invalidated,
+                    Some(entry) if engine.mirror.rules_out(&entry, policy) => Miss::Invalidated,
                     Some(_) => Miss::Expired,
                     None if key.is_selected() => Miss::Variant,
                     None => Miss::Cold,
@@ -200,10 +200,7 @@ impl Grant {
     /// A context for this call alone.
     fn context(&self) -> Arc<FillContext> {
         let Request { lookup, outer, .. } = &self.request;
-        FillContext::new(
-            &lookup.engine,
-            Vec::from_iter(self.awaited_key()),
-            outer.clone(),
-        )
+        let keys = Vec::from_iter(self.awaited_key());
+        FillContext::new(&lookup.engine, keys, outer.clone(), lookup.key.tenant())
     }
 }

@@ -11,15 +11,8 @@ use futures_util::future::OptionFuture;
 use tokio::{sync::oneshot, time::sleep};
 use tracing::{Instrument, Span};
 
-use super::{
-    Grant, Purpose,
-    context::FillContext,
-    ticket::{Call, Start, Ticket},
-};
-use crate::engine::{
-    entry::{key::Selector, tags::Tags},
-    hit::Hit,
-};
+use super::{Grant, Purpose, context::FillContext, ticket::Ticket};
+use crate::engine::{entry::key::Selector, hit::Hit};
 
 /// A caller's request with the service to send it to.
 pub(crate) trait Origin: Send + 'static {
@@ -70,22 +63,13 @@ impl Grant {
     pub fn spawn<O: Origin>(
         self: Box<Self>,
         selector: Arc<dyn Selector>,
-        tags: Tags,
         origin: impl FnOnce() -> O,
     ) -> impl Future<Output = Filled<O::Output>> + Send + 'static {
-        let (start, context) = (Start::now(&self.request.lookup.engine), self.context());
-        let ticket = Ticket::new(
-            self,
-            Call {
-                start,
-                context,
-                selector,
-                tags,
-            },
-        );
-        let origin = ticket.call.context.enter(origin);
-        let (lookup, came) = (ticket.lookup(), ticket.grant.request.arrival.time);
-        let fallback = ticket.fallback().map(|it| (lookup.engine.clone(), it));
+        let (start, context) = (self.request.lookup.engine.mirror.now(), self.context());
+        let ticket = Ticket::new(self, start, context, selector);
+        let origin = ticket.context.enter(origin);
+        let (lookup, came) = (&ticket.grant.request.lookup, ticket.grant.request.came.time);
+        let fallback = ticket.fallback().map(|it| (lookup.clone(), it));
         let stale_at = lookup.policy.stale_after.map(|limit| came + limit);
         let stale_at = stale_at.map_or(ticket.deadline, |at| at.min(ticket.deadline));
 
@@ -98,11 +82,11 @@ impl Grant {
         async move {
             let _present = present;
             let fall_back = || {
-                let (engine, fallback) = fallback.as_ref()?;
-                fallback.clone().serve(engine).map(Filled::Stale)
+                let (lookup, fallback) = fallback.as_ref()?;
+                fallback.clone().serve(lookup).map(Filled::Stale)
             };
             let too_slow = async {
-                sleep(stale_at.since(fallback.as_ref()?.0.clock.now())).await;
+                sleep(stale_at.since(fallback.as_ref()?.0.engine.clock.now())).await;
                 fall_back()
             };
             let answered = tokio::select! {
@@ -142,7 +126,7 @@ impl Ticket {
         left: impl Future,
         span: Span,
     ) -> impl Future<Output = ()> {
-        let (unwanted, context) = (self.unwanted(left), self.call.context.clone());
+        let (unwanted, context) = (self.unwanted(left), self.context.clone());
         // Boxed at once, since each future around it would otherwise copy its several kilobytes.
         let fill = Box::pin(origin.call(self, responder));
         let call = async move {

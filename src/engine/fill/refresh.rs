@@ -9,17 +9,12 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use quick_cache::unsync::Cache;
 
-use super::{
-    Acquired, Grant,
-    context::FillContext,
-    origin::Origin,
-    ticket::{Call, Start, Ticket},
-};
+use super::{Acquired, Grant, context::FillContext, origin::Origin, ticket::Ticket};
 use crate::{
     engine::{
         Engine,
         clock::Time,
-        entry::{Entry, key::Selector, tags::Tags},
+        entry::{Entry, key::Selector},
         flight::{Mode, Turn, Waiter},
         hit::Hit,
         lookup::{Lookup, Request, Role},
@@ -107,7 +102,7 @@ impl Attempt {
         let seen = Some(self.entry.clone());
         match Waiter::join(&request, selector, mode, seen).wait().await {
             (Turn::Serve(entry, source), _) if entry.has_content() => {
-                Acquired::Entry(self.engine.hand_out(entry, source))
+                Acquired::Entry(request.lookup.hand_out(entry, source))
             }
             (turn @ (Turn::Fill(..) | Turn::Busy), earlier) => {
                 Acquired::new(request, turn, earlier)
@@ -170,25 +165,18 @@ impl Refresh {
         self,
         hit: &Hit,
         lookup: Arc<Lookup>,
-        (selector, tags): (Arc<dyn Selector>, Tags),
+        selector: Arc<dyn Selector>,
         origin: impl FnOnce() -> O,
     ) {
         let span = tracing::info_span!("cache.refresh", layer = lookup.meter.name()).or_current();
         // Stamped now, since a loader's closure runs now and may read its data.
-        let start = Start::now(&lookup.engine);
-        let context = FillContext::new(&lookup.engine, vec![lookup.hash], None);
+        let start = lookup.engine.mirror.now();
+        let context =
+            FillContext::new(&lookup.engine, vec![lookup.hash], None, lookup.key.tenant());
         let (request, origin) = (self.request(lookup, hit), context.enter(origin));
         tokio::spawn(async move {
             if let Some(grant) = self.grant(request, &*selector).await {
-                let ticket = Ticket::new(
-                    grant,
-                    Call {
-                        start,
-                        context,
-                        selector,
-                        tags,
-                    },
-                );
+                let ticket = Ticket::new(grant, start, context, selector);
                 ticket.run_unattended(origin, span).await;
             }
         });

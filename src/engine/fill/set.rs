@@ -4,40 +4,39 @@ use std::sync::Arc;
 
 use futures_util::future::join;
 
-use super::{
-    Grant, Miss, Purpose,
-    outcome::Outcome,
-    ticket::{Call, Start, Ticket},
-};
+use super::{Grant, Miss, Purpose, outcome::Outcome, ticket::Ticket};
 use crate::{
     engine::{
-        entry::{inherited::ANY_TAG, tags::Tags},
+        entry::inherited::ANY_TAG,
         flight::Lease,
         lookup::{Lookup, Request},
     },
     error::StoreError,
     store::{self, Claim, Tag},
+    tenant::with_confined,
 };
 
 impl Lookup {
     /// Replaces an entry in the whole fleet: invalidates its `tag`, and stores what `make` gives.
     ///
-    /// The new entry has `tags` and those of the old one. If its own are not all `known` and there
-    /// is no old value to go by, any invalidation ends it.
+    /// The new entry has the `given` tags and those of the old one. With neither to go by, any
+    /// invalidation ends it.
     ///
     /// The lease is taken first, from whoever has it. So a running fill cannot store its older
     /// value, and no fill begins before the new value is there.
     pub fn set<M: FnOnce(&mut Ticket) -> Outcome>(
         self: Arc<Self>,
         tag: Tag,
-        (mut tags, known): (Tags, bool),
+        given: Option<Vec<String>>,
         make: M,
     ) -> impl Future<Output = Result<(), StoreError>> + use<M> {
         // Taken at the call, so that an invalidation which comes right after it counts as later.
         let engine = self.engine.clone();
-        let called = engine.log.arrival_at(engine.clock.now());
+        let (called, write) = (engine.mirror.now(), engine.begin_write());
         async move {
-            let arrival = engine.invalidator.arrive().await;
+            let (_write, mut tags, tenant) = (write, self.tags.clone(), self.key.tenant());
+            tags.extend(given.iter().flatten());
+            let came = engine.log.arrive().await;
             // The lease must outlast the invalidation, which may take a window.
             let ttl = engine.settings.lease + engine.settings.window;
             let lease = store::Lease::new(engine.random.next(), ttl);
@@ -57,38 +56,25 @@ impl Lookup {
                 .pop()
                 .flatten()
                 .or_else(|| engine.local.get(&self.key));
-            if !known && !earlier.as_ref().is_some_and(|it| it.is_value()) {
+            if given.is_none() && !earlier.as_ref().is_some_and(|it| it.is_value()) {
                 tags.also([ANY_TAG]);
             }
             let all = earlier.iter().flat_map(|it| it.tags()).chain(tags.iter());
-            let stamp = engine
-                .invalidator
-                .overwrite(tag, all.collect(), called)
-                .await?;
-            let (Some(moment), Ok(held)) = (stamp, seized) else {
+            let all = with_confined(all.collect(), tenant);
+            let stamp = engine.log.overwrite(tag.of(tenant), all, called).await?;
+            let (Some(start), Ok(held)) = (stamp, seized) else {
                 return Ok(());
             };
             let grant = Box::new(Grant {
-                request: Request::new(self, arrival),
+                request: Request::new(self, came),
                 miss: Miss::Invalidated,
                 purpose: Purpose::Set(Claim::Lease(lease.token), held),
                 permit: None,
                 earlier,
             });
-            let start = Start {
-                moment,
-                time: engine.clock.now(),
-            };
             let (context, selector) = (grant.context(), Arc::new(()));
-            let mut ticket = Ticket::new(
-                grant,
-                Call {
-                    start,
-                    context,
-                    selector,
-                    tags,
-                },
-            );
+            let mut ticket = Ticket::new(grant, start, context, selector);
+            *ticket.tags() = tags;
             let outcome = make(&mut ticket);
             ticket.complete(outcome).await;
             Ok(())

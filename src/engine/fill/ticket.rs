@@ -13,13 +13,12 @@ use super::{
 use crate::{
     directive::{Class, Directive},
     engine::{
-        Engine,
         admit::Reply,
         clock::Time,
         entry::{
             Entry, Head, Kind, Variant,
             key::Selector,
-            lifetime::{Declared, Lifetime},
+            lifetime::{Declared, Lifetime, Limit},
             tags::Tags,
         },
         flight::Lease,
@@ -32,47 +31,32 @@ use crate::{
 
 const SHORT_MARKER: Duration = Duration::from_secs(2);
 
-/// When a call began to read its data. An invalidation after this ends its result.
-#[derive(Clone, Copy)]
-pub(super) struct Start {
-    pub moment: Moment,
-    pub time: Time,
-}
-
-impl Start {
-    pub fn now(engine: &Engine) -> Self {
-        Self {
-            time: engine.clock.now(),
-            moment: engine.log.moment(),
-        }
-    }
-}
-
-/// What a call runs with.
-pub(super) struct Call {
-    pub start: Start,
-    pub context: Arc<FillContext>,
-    pub selector: Arc<dyn Selector>,
-    pub tags: Tags,
-}
-
 /// A call that is under way. Dropping it passes the fill to the next waiter.
 pub(crate) struct Ticket {
     pub(super) grant: Box<Grant>,
-    pub(super) call: Call,
+    /// When the call began to read its data. An invalidation after this ends its result.
+    start: Moment,
+    pub(super) context: Arc<FillContext>,
+    selector: Arc<dyn Selector>,
+    tags: Tags,
     pub(super) deadline: Time,
     /// Whether the grant's earlier entry was still valid when the call began.
     is_earlier_valid: bool,
 }
 
 impl Ticket {
-    pub(super) fn new(grant: Box<Grant>, call: Call) -> Box<Self> {
+    pub(super) fn new(
+        grant: Box<Grant>,
+        start: Moment,
+        context: Arc<FillContext>,
+        selector: Arc<dyn Selector>,
+    ) -> Box<Self> {
         let (request, engine) = (&grant.request, &grant.request.lookup.engine);
-        call.context.lend(grant.permit.as_ref());
+        context.lend(grant.permit.as_ref());
         let is_valid = |entry: &Arc<Entry>| {
-            request.lookup.suits(entry, &*call.selector)
-                && engine.log.accepts(&request.arrival, entry)
-                && engine.log.is_current(entry)
+            request.lookup.suits(entry, &*selector)
+                && engine.mirror.accepts(&request.came, entry)
+                && engine.mirror.is_valid(entry)
         };
         Box::new(Self {
             is_earlier_valid: grant.earlier.as_ref().is_some_and(is_valid),
@@ -80,8 +64,11 @@ impl Ticket {
                 Purpose::Lead(lead) => lead.deadline,
                 _ => engine.clock.now() + request.lookup.fill_timeout(),
             },
+            tags: request.lookup.tags.clone(),
             grant,
-            call,
+            start,
+            context,
+            selector,
         })
     }
 
@@ -94,7 +81,7 @@ impl Ticket {
     }
 
     pub fn tags(&mut self) -> &mut Tags {
-        &mut self.call.tags
+        &mut self.tags
     }
 
     /// The expired entry for this request, if the origin may be asked to renew it. A renewal gets
@@ -107,7 +94,7 @@ impl Ticket {
     }
 
     pub(super) fn fallback(&self) -> Option<Fallback> {
-        (self.grant.request).fallback(self.grant.earlier.as_ref()?, &*self.call.selector)
+        (self.grant.request).fallback(self.grant.earlier.as_ref()?, &*self.selector)
     }
 
     /// Whether its caller would get a stale value in place of a failure.
@@ -146,10 +133,30 @@ impl Ticket {
 
     /// Merges what was [applied](Directive::apply) so far into `directive`, and takes its tags.
     pub fn collect(&mut self, directive: &mut Directive) {
-        let Call { context, tags, .. } = &mut self.call;
-        directive.merge(context.take_applied());
-        tags.extend(directive.tags.drain(..));
-        context.hand_up(|| tags.iter());
+        directive.merge(self.context.take_applied());
+        self.tags.extend(directive.tags.drain(..));
+        // The lifetime holds for the fills around this one even if its result cannot be stored.
+        let Lookup { engine, policy, .. } = self.lookup();
+        let is_result = directive.class <= Some(Class::Absent);
+        let limit = directive.ttl.filter(|_| is_result).map(|ttl| {
+            let fresh = engine.clock.now() + ttl;
+            let total = fresh + policy.stale_for.max(policy.stale_if_error);
+            Limit { fresh, total }
+        });
+        self.context.hand_up(|| self.tags.iter(), limit);
+    }
+
+    /// Takes over the tags of an entry that the origin has renewed, and its limit if that is still
+    /// to come. The origin may not have read again what the entry was built from.
+    pub fn renew(&mut self, entry: &Entry) {
+        self.tags.also(entry.tags());
+        let limit = entry
+            .head
+            .life
+            .limit
+            .map(|it| it.map(|span| entry.stored + span));
+        self.context
+            .restrict(limit.filter(|it| self.start.time < it.fresh));
     }
 
     /// What a result of this class would be shared as, and for how long.
@@ -157,7 +164,7 @@ impl Ticket {
         let lookup = self.lookup();
         let life =
             |absent| Lifetime::new(&lookup.policy, absent, declared).ok_or(Reason::NoLifetime);
-        self.call.tags.check()?;
+        self.tags.check()?;
         match class {
             Class::Value => Ok((Kind::Value, life(false)?)),
             Class::Absent => Ok((Kind::Absent, life(true)?)),
@@ -174,7 +181,7 @@ impl Ticket {
 
     /// Ends a fill that brought an error in place of an answer, and says whether that is a failure.
     pub async fn fail(self: Box<Self>) -> bool {
-        let ending = Ending::of_error(&self.call.context.take_applied());
+        let ending = Ending::of_error(&self.context.take_applied());
         self.complete(Outcome::Unshared(ending)).await;
         ending.is_failure()
     }
@@ -208,7 +215,7 @@ impl Ticket {
                 return entry;
             }
             Purpose::Audit(observer) => {
-                let (tags, context) = (mem::take(self.tags()), self.call.context.clone());
+                let (tags, context) = (mem::take(self.tags()), self.context.clone());
                 let _ = observer.send(Observed {
                     outcome,
                     tags,
@@ -254,9 +261,9 @@ impl Ticket {
         let is_of_use = |entry: &Arc<Entry>| {
             entry.has_content()
                 && engine.clock.now() < entry.fresh_until + entry.head.life.fallback_limit(policy)
-                && !engine.log.rules_out(entry, policy)
+                && !engine.mirror.rules_out(entry, policy)
         };
-        let is_recent = |&ended: &Time| self.call.start.time < ended + engine.settings.pass_ttl;
+        let is_recent = |&ended: &Time| self.start.time < ended + engine.settings.pass_ttl;
         Before {
             inconclusive: match self.miss() {
                 Miss::Passed(reason) => reason == Reason::Status,
@@ -269,15 +276,7 @@ impl Ticket {
     /// Makes the entry. One that is `from_origin` may have been read from a replica that lags.
     async fn report(&self, outcome: Outcome, before: Before, from_origin: bool) -> Report {
         let (lookup, ending) = (self.lookup(), outcome.ending());
-        let (
-            engine,
-            Call {
-                start,
-                context,
-                selector,
-                tags,
-            },
-        ) = (&*lookup.engine, &self.call);
+        let (engine, context, start) = (&*lookup.engine, &self.context, self.start);
         let (keep, waiters) = decide(ending, before);
         let ((kind, life), content, vary, payload) = match (keep, outcome) {
             (Keep::Marker(reason, life), _) => {
@@ -309,39 +308,40 @@ impl Ticket {
             .earlier
             .as_ref()
             .filter(|_| lookup.role == Role::Rebuild);
-        let tags = context
-            .inherited()
-            .joined(tags, rebuilt.map_or(&[], |it| &it.head.tags));
+        let tags = context.tags(&self.tags, rebuilt.map_or(&[], |it| &it.head.tags));
         let ends = match keep == Keep::Result && from_origin {
             true => engine.log.lag_ends(&tags, start.time).await,
             false => None,
         };
+        let lagged = ends.map(|at| Limit {
+            fresh: at,
+            total: at,
+        });
+        let limit = Limit::earlier(lagged, context.limit().filter(|_| keep == Keep::Result));
         let now = engine.clock.now();
         let head = Head {
             id: engine.random.next(),
             kind,
-            stamp: start.moment.stamp,
-            life: ends.map_or(life, |ends| life.at_most(ends.since(now))),
+            stamp: start.stamp,
+            life: limit.map_or(life, |it| life.within(it.map(|at| at.since(now)))),
             cost: now.since(start.time),
             variant: vary.map(|names| {
-                let hash = engine.hasher.hash(&lookup.selected(&names, &**selector));
+                let hash = engine
+                    .hasher
+                    .hash(&lookup.selected(&names, &*self.selector));
                 Variant::new(names, hash)
             }),
-            tags,
+            tags: tags.into(),
         };
-        // If replica lag has ended the entry's life already, it is not stored. It is backdated, so
+        // If a limit has ended the entry's life already, it is not stored. It is backdated, so
         // that only waiters who came before that end get it.
-        let stored = ends.map_or(now, |ends| ends.min(now));
+        let stored = limit.map_or(now, |it| it.total.min(now));
+        let entry = Entry::new(head, lookup.hash, content, stored, start.serial);
+        context.hand_up(|| None, entry.limit(&lookup.policy));
         Report {
             ending,
             waiters,
-            entry: Some(Entry::new(
-                head,
-                lookup.hash,
-                content,
-                stored,
-                start.moment.serial,
-            )),
+            entry: Some(entry),
             payload: (keep != Keep::Nothing && stored == now).then_some(payload),
         }
     }
@@ -355,6 +355,6 @@ impl Drop for Ticket {
         } else {
             Reply::Other
         });
-        self.call.context.close();
+        self.context.close();
     }
 }

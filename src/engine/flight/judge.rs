@@ -161,7 +161,7 @@ impl<'a> Judge<'a> {
 
     fn by_time(&mut self, now: Time) -> Option<Turn> {
         self.stale_at = None;
-        let at = self.request.arrival.time + self.request.lookup.policy.stale_after?;
+        let at = self.request.came.time + self.request.lookup.policy.stale_after?;
         let fallback = self
             .request
             .fallback(self.earlier.as_ref()?, self.selector)?;

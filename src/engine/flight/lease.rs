@@ -6,7 +6,11 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::{task::JoinHandle, time::sleep};
+use tokio::{
+    sync::watch,
+    task::JoinHandle,
+    time::{sleep, timeout},
+};
 
 use crate::{
     engine::{Engine, clock::Time, task},
@@ -14,7 +18,11 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(in crate::engine) struct Leases(Mutex<Table>);
+pub(in crate::engine) struct Leases {
+    table: Mutex<Table>,
+    /// Has a receiver for each lease that the store may have, from asking for it to releasing it.
+    pub(super) open: watch::Sender<()>,
+}
 
 #[derive(Default)]
 struct Table {
@@ -42,11 +50,13 @@ pub(in crate::engine) struct Lease {
     key: KeyHash,
     token: Token,
     is_held: bool,
+    _open: watch::Receiver<()>,
 }
 
 impl Lease {
     pub fn new(engine: Arc<Engine>, key: KeyHash, token: Token) -> Self {
         Self {
+            _open: engine.leases.open.subscribe(),
             engine,
             key,
             token,
@@ -58,7 +68,14 @@ impl Lease {
         let (engine, key) = (&self.engine, self.key);
         let due = engine.clock.now() + engine.renewal_period();
         let new = Renewal { key, due, until };
-        (engine.leases.0.lock().held.entry(self.token).or_insert(new)).until = until;
+        (engine
+            .leases
+            .table
+            .lock()
+            .held
+            .entry(self.token)
+            .or_insert(new))
+        .until = until;
         engine.keep_renewing();
     }
 
@@ -79,21 +96,40 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.engine.leases.0.lock().held.remove(&self.token);
+        self.engine.leases.table.lock().held.remove(&self.token);
         if self.is_held {
             task::spawn(release(self.engine.clone(), self.key, self.token, false));
         }
     }
 }
 
-async fn release(engine: Arc<Engine>, key: KeyHash, token: Token, failed: bool) {
-    // If this fails, the lease runs out instead.
-    let _ = engine.store.release(key, token, failed).await;
-    // A request here may have met the lease, and should not depend on pub/sub to hear of its end.
-    engine.flights.ring(key, false);
+fn release(
+    engine: Arc<Engine>,
+    key: KeyHash,
+    token: Token,
+    failed: bool,
+) -> impl Future<Output = ()> {
+    let open = engine.leases.open.subscribe();
+    async move {
+        // If this fails, the lease runs out instead.
+        let _ = engine.store.release(key, token, failed).await;
+        // A request here may have met the lease, and should not depend on pub/sub to hear of its end.
+        engine.flights.ring(key, false);
+        drop(open);
+    }
 }
 
 impl Engine {
+    /// Waits up to a second for this process's leases to end, and releases those that have not.
+    pub(in crate::engine) async fn end_leases(&self) {
+        let limit = Duration::from_secs(1);
+        if timeout(limit, self.leases.open.closed()).await.is_err() {
+            let held = std::mem::take(&mut self.leases.table.lock().held);
+            let release = |(token, it): (_, Renewal)| self.store.release(it.key, token, false);
+            join_all(held.into_iter().map(release)).await;
+        }
+    }
+
     pub(in crate::engine) fn renewal_period(&self) -> Duration {
         self.settings.lease / 3
     }
@@ -101,7 +137,7 @@ impl Engine {
     /// Starts the task that renews leases, unless it is running. One whose runtime has gone idle is
     /// replaced.
     pub(in crate::engine) fn keep_renewing(self: &Arc<Self>) {
-        let (mut table, now) = (self.leases.0.lock(), self.clock.now());
+        let (mut table, now) = (self.leases.table.lock(), self.clock.now());
         let is_running = |(task, wakes): &(JoinHandle<()>, Time)| {
             !task.is_finished() && now < *wakes + self.renewal_period() / 2
         };
@@ -129,7 +165,7 @@ impl Engine {
         let (now, period, ttl) = (self.clock.now(), self.renewal_period(), self.settings.lease);
         let mut due = Vec::new();
         let wakes = {
-            let mut table = self.leases.0.lock();
+            let mut table = self.leases.table.lock();
             table.held.retain(|_, it| now < it.until);
             // Those that are nearly due go too, so that they share a round trip.
             for (&token, it) in table

@@ -50,7 +50,7 @@ impl Reading {
             let _ = timeout(grace(&self.lookup), releasing).await;
         }
         let new = || store::Lease::new(engine.random.next(), engine.settings.lease);
-        let lease = role.fills().then(new);
+        let (lease, _open) = (role.fills().then(new), engine.leases.open.subscribe());
         match (self.read(lease).await, lease) {
             (Some(Ok(name)), _) => Step::Found(name),
             (Some(Err(Read::Held { holder, left })), _) => Step::Held(holder, left, rings),

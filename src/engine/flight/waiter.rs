@@ -207,20 +207,16 @@ impl<'a> Waiter<'a> {
         if let Some(entry) = self.judge.unexamined() {
             // A copy that is behind the horizon does not rule out the store's, which another
             // process may have restamped.
-            if !engine.log.has_outrun(&entry) {
+            if !engine.mirror.has_outrun(&entry) {
                 self.rejected.get_or_insert(entry.name());
             }
             return self.start(async move {
-                lookup
-                    .engine
-                    .invalidator
-                    .examine(&entry, &lookup.policy)
-                    .await;
+                lookup.engine.log.examine(&entry, &lookup.policy).await;
                 Step::Done
             });
         }
         // A process that has never synced can neither judge entries nor stamp its own.
-        if engine.store.is_private() || engine.log.moment().stamp.epoch == Epoch::NONE {
+        if engine.store.is_private() || engine.mirror.stamp().epoch == Epoch::NONE {
             return Continue(Some(Step::Vacant(None, None)));
         }
         let reading = Reading {

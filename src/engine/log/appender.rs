@@ -31,8 +31,8 @@ const CHUNK: usize = 500;
 
 pub(super) struct Appender {
     mirror: Arc<Mirror>,
-    follower: Arc<Follower>,
-    meter: Arc<Meter>,
+    pub follower: Arc<Follower>,
+    pub meter: Arc<Meter>,
     heartbeat: Duration,
     /// Locked before the mirror's records, where both are.
     state: Mutex<State>,
@@ -66,7 +66,7 @@ struct Unsettled {
 struct Overwrite {
     serial: u64,
     tags: Vec<Tag>,
-    stamp: oneshot::Sender<Moment>,
+    stamp: oneshot::Sender<Stamp>,
 }
 
 impl Appender {
@@ -83,9 +83,9 @@ impl Appender {
     }
 
     /// Applies an invalidation in this process, queues it for the log, and gives its serial.
-    pub fn invalidate(&self, tags: &[Tag], clear: bool) -> u64 {
+    pub fn invalidate(&self, tags: &[Tag]) -> u64 {
         let now = self.mirror.clock.now();
-        let serial = self.mirror.change().pending.add(tags, clear, now);
+        let serial = self.mirror.change().pending.add(tags, now);
         self.wanted.notify_one();
         serial
     }
@@ -101,12 +101,12 @@ impl Appender {
         &self,
         tag: Tag,
         tags: Vec<Tag>,
-        came: Moment,
-    ) -> (u64, oneshot::Receiver<Moment>) {
+        came: &Moment,
+    ) -> (u64, oneshot::Receiver<Stamp>) {
         let (stamp, receiver) = oneshot::channel();
         let (mut state, mut records) = (self.state.lock(), self.mirror.change());
         let is_overtaken = records.has_any_since(came, &tags);
-        let serial = records.pending.add(&[tag], false, self.mirror.clock.now());
+        let serial = records.pending.add(&[tag], self.mirror.clock.now());
         if !is_overtaken {
             // Those whose callers have left with an error would pile up in an outage.
             state.overwrites.retain(|it| !it.stamp.is_closed());
@@ -132,7 +132,7 @@ impl Appender {
 
     /// Whether one of this process's invalidations is not final yet.
     pub fn is_busy(&self) -> bool {
-        self.state.lock().settled < self.mirror.moment().serial
+        self.state.lock().settled < self.mirror.records().pending.serial
     }
 
     /// Notes a ring's report that every process has applied the log up to `reached`. Without a
@@ -222,11 +222,7 @@ impl Appender {
         });
         for overwrite in state.overwrites.extract_if(.., |it| it.serial <= serial) {
             if !records.pending.reaches(overwrite.serial, &overwrite.tags) {
-                let _ = overwrite.stamp.send(Moment {
-                    stamp: head,
-                    serial: overwrite.serial,
-                    ahead_of_log: false,
-                });
+                let _ = overwrite.stamp.send(head);
             }
         }
         records.pending.note_sent(serial, head);

@@ -189,7 +189,7 @@ impl Follower {
     /// Applies the appends that follow on from the mirror's position. Gives `false` at a gap, which
     /// means that a ring was lost or a new epoch has begun.
     fn apply_announced(&self, appends: Vec<Growth>) -> bool {
-        let (mut seen, mut is_unbroken) = (self.mirror.moment().stamp, true);
+        let (mut seen, mut is_unbroken) = (self.mirror.stamp(), true);
         let (mut records, mut last) = (Vec::new(), None);
         for mut growth in appends {
             if seen.epoch == growth.head.epoch && seen.position == growth.after {
@@ -232,7 +232,7 @@ impl Follower {
     async fn sync(&self, process: Token) -> Result<(), StoreError> {
         let (mirror, clock) = (&*self.mirror, self.mirror.clock);
         let (in_log, _) = mirror.records().pending.last_sent();
-        let (seen, mut pages, mut records) = (mirror.moment().stamp, 1, Vec::new());
+        let (seen, mut pages, mut records) = (mirror.stamp(), 1, Vec::new());
         let mut after = Some(seen.position);
         let (sent, page) = loop {
             let (sent, follow) = (clock.now(), Follow { process, after });

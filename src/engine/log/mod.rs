@@ -21,20 +21,16 @@ use tracing::Instrument;
 
 use self::{
     appender::Appender,
-    follower::Follower as LogFollower,
+    follower::Follower,
     mirror::Verdict,
     task::{STALLED, Task},
 };
 pub(crate) use self::{
-    follower::Subscriber as Follower,
-    mirror::{Arrival, Mirror, Moment},
+    follower::Subscriber,
+    mirror::{Mirror, Moment},
 };
 use crate::{
-    engine::{
-        clock::{Clock, Time},
-        entry::Entry,
-        random::Random,
-    },
+    engine::{clock::Time, entry::Entry},
     error::StoreError,
     observe::{Count, Meter},
     policy::Policy,
@@ -43,10 +39,10 @@ use crate::{
 };
 
 pub(crate) struct Log {
-    pub mirror: Arc<Mirror>,
-    follower: Arc<LogFollower>,
+    mirror: Arc<Mirror>,
+    follower: Arc<Follower>,
     appender: Arc<Appender>,
-    task: Task,
+    pub task: Task,
     meter: Arc<Meter>,
     replica_lag: Duration,
 }
@@ -56,14 +52,13 @@ impl Log {
         settings: &Settings,
         store: Arc<dyn Store>,
         meter: Arc<Meter>,
-        clock: Clock,
-        random: Arc<Random>,
+        mirror: Arc<Mirror>,
+        doorbell: Doorbell,
     ) -> Self {
-        let mirror = Arc::new(Mirror::new(settings.outage_ttl, clock, random));
-        let follower = Arc::new(LogFollower::new(settings, store, mirror.clone()));
+        let follower = Arc::new(Follower::new(settings, store, mirror.clone()));
         let appender = Arc::new(Appender::new(settings, follower.clone(), meter.clone()));
         Self {
-            task: Task::new(settings, follower.clone(), appender.clone(), meter.clone()),
+            task: Task::new(settings, appender.clone(), doorbell),
             replica_lag: settings.replica_lag,
             mirror,
             follower,
@@ -74,24 +69,24 @@ impl Log {
 
     /// Waits until the mirror is trusted, or the store is known to fail. A delay in this process is
     /// never taken for a failure of the store.
-    pub async fn arrive(&self) -> Arrival {
-        self.note_use();
-        match self.mirror.arrival() {
-            Some(arrival) => arrival,
+    pub async fn arrive(&self) -> Moment {
+        self.task.note_use();
+        match self.mirror.now_if_synced() {
+            Some(moment) => moment,
             None => Box::pin(self.arrive_after_sync()).await,
         }
     }
 
-    async fn arrive_after_sync(&self) -> Arrival {
+    async fn arrive_after_sync(&self) -> Moment {
         let (came, mut has_synced) = (self.mirror.clock.now(), self.follower.next_sync());
         // A sync that began after the request came is good enough, however long it took.
-        let arrival = || {
+        let moment = || {
             let synced = has_synced();
-            let late = || synced.then(|| self.mirror.arrival_at(came));
-            self.mirror.arrival().or_else(late)
+            let late = || synced.then(|| self.mirror.moment_at(came));
+            self.mirror.now_if_synced().or_else(late)
         };
-        let arrival = self.task.until(&self.follower.synced, arrival).await;
-        arrival.unwrap_or_else(|| self.mirror.arrival_without_sync(came))
+        let moment = self.task.until(&self.follower.synced, moment).await;
+        moment.unwrap_or_else(|| self.mirror.moment_without_sync(came))
     }
 
     /// Fetches from the store whatever the mirror lacks to judge `entry`. If that fails, the entry
@@ -158,16 +153,15 @@ impl Log {
 
     /// Starts an invalidation, and gives its serial. It applies in this process at once, and
     /// reaches the fleet unawaited.
-    pub fn begin(&self, tags: &[Tag], clear: bool) -> u64 {
+    pub fn begin(&self, tags: &[Tag]) -> u64 {
         self.meter.count(Count::Invalidations);
-        let serial = self.appender.invalidate(tags, clear);
+        let serial = self.appender.invalidate(tags);
         self.task.start();
         serial
     }
 
-    pub async fn invalidate(&self, tags: &[Tag], clear: bool) -> Result<(), StoreError> {
-        let span = tracing::info_span!("cache.invalidate", tags = tags.len(), clear);
-        self.settled(self.begin(tags, clear)).instrument(span).await
+    pub async fn invalidate(&self, tags: &[Tag]) -> Result<(), StoreError> {
+        self.settled(self.begin(tags)).instrument(span(tags)).await
     }
 
     /// Invalidates `tag`, and gives [the stamp for its new value](Appender::overwrite), if there is
@@ -177,25 +171,35 @@ impl Log {
         &self,
         tag: Tag,
         tags: Vec<Tag>,
-        called: Arrival,
+        mut came: Moment,
     ) -> Result<Option<Moment>, StoreError> {
-        let mut came = called.moment;
         // The mirror was behind at the call, so only the time tells what had been invalidated.
-        if !called.is_informed() {
-            came.stamp = self.mirror.stamp_at(called.time);
+        if !came.is_informed() {
+            came.stamp = self.mirror.stamp_at(came.time);
             self.ask(&Vec::from_iter(tags.iter().flat_map(|&it| [it, it.soft()])))
                 .await;
         }
         self.meter.count(Count::Invalidations);
-        let (serial, mut stamp) = self.appender.overwrite(tag, tags, came);
-        let span = tracing::info_span!("cache.invalidate", tags = 1, clear = false);
-        self.settled(serial).instrument(span).await?;
-        Ok(stamp.try_recv().ok())
+        let (serial, mut stamp) = self.appender.overwrite(tag, tags, &came);
+        self.settled(serial).instrument(span(&[tag])).await?;
+        Ok(stamp.try_recv().ok().map(|stamp| {
+            let mut moment = self.mirror.now();
+            (moment.stamp, moment.serial) = (stamp, serial);
+            moment
+        }))
     }
 
     /// Waits until every process has applied what the log holds now.
     pub async fn reach_fleet(&self) -> Result<(), StoreError> {
-        self.settled(self.appender.invalidate(&[], false)).await
+        self.settled(self.appender.invalidate(&[])).await
+    }
+
+    /// Waits until all of this process's invalidations are final. Those that failed are sent again.
+    pub async fn settle(&self) -> Result<(), StoreError> {
+        match self.appender.is_busy() {
+            true => self.reach_fleet().await,
+            false => Ok(()),
+        }
     }
 
     /// Waits until the invalidation with this serial is final.
@@ -206,57 +210,15 @@ impl Log {
     }
 
     /// The process's subscriber for `guard`. `make` creates it if there is none.
-    pub fn follower<S: Follower>(&self, guard: GuardId, make: impl FnOnce() -> S) -> Arc<S> {
+    pub fn subscriber<S: Subscriber>(&self, guard: GuardId, make: impl FnOnce() -> S) -> Arc<S> {
         self.follower.subscriber(guard, make)
     }
-
-    /// Keeps the process in the fleet, which it leaves after `quiet_after` without any use.
-    pub fn note_use(&self) {
-        self.task.note_use();
-    }
-
-    /// Starts the background task, for a caller that uses the store without calling `arrive`.
-    pub fn start(&self) {
-        self.task.start();
-    }
-
-    /// Sends what is unsent and leaves the fleet, until the next use.
-    pub async fn stop(&self) {
-        self.task.stop().await;
-    }
 }
 
-impl std::ops::Deref for Log {
-    type Target = Mirror;
-
-    fn deref(&self) -> &Mirror {
-        &self.mirror
-    }
-}
-
-/// The [`Log`], once its task has a doorbell to ring.
-pub(crate) struct Invalidator(Arc<Log>);
-
-impl Invalidator {
-    pub fn new(
-        _: &Settings,
-        _: Arc<dyn Store>,
-        log: Arc<Log>,
-        doorbell: Doorbell,
-        _: Clock,
-        _: Arc<Meter>,
-    ) -> Self {
-        log.task.set_doorbell(doorbell);
-        Self(log)
-    }
-}
-
-impl std::ops::Deref for Invalidator {
-    type Target = Log;
-
-    fn deref(&self) -> &Log {
-        &self.0
-    }
+fn span(tags: &[Tag]) -> tracing::Span {
+    let clear = tags.contains(&Tag::ALL);
+    let tags = tags.len() - usize::from(clear);
+    tracing::info_span!("cache.invalidate", tags, clear)
 }
 
 #[cfg(test)]

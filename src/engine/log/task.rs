@@ -7,7 +7,7 @@ use std::{
     ops::ControlFlow,
     pin::pin,
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -24,7 +24,6 @@ use tokio::{
 
 use super::{appender::Appender, follower::Follower};
 use crate::{
-    observe::Meter,
     policy::FOREVER,
     settings::Settings,
     store::{Doorbell, Ring},
@@ -32,7 +31,7 @@ use crate::{
 
 pub(super) const STALLED: &str = "the cache's background task is not running: the runtime that first used the cache is idle or blocked";
 
-pub(super) struct Task {
+pub(crate) struct Task {
     work: Arc<Work>,
     /// The longest that a healthy task goes unpolled while somebody waits for it.
     patience: Duration,
@@ -44,8 +43,7 @@ struct Work {
     follower: Arc<Follower>,
     appender: Arc<Appender>,
     /// Wakes the requests that wait for a lease.
-    doorbell: OnceLock<Doorbell>,
-    meter: Arc<Meter>,
+    doorbell: Doorbell,
     settings: Settings,
     /// Notified by each use of the cache that needs the task.
     needed: Notify,
@@ -56,18 +54,12 @@ struct Work {
 }
 
 impl Task {
-    pub fn new(
-        settings: &Settings,
-        follower: Arc<Follower>,
-        appender: Arc<Appender>,
-        meter: Arc<Meter>,
-    ) -> Self {
+    pub(super) fn new(settings: &Settings, appender: Arc<Appender>, doorbell: Doorbell) -> Self {
         Self {
             work: Arc::new(Work {
-                follower,
+                follower: appender.follower.clone(),
                 appender,
-                doorbell: OnceLock::new(),
-                meter,
+                doorbell,
                 settings: settings.clone(),
                 needed: Notify::new(),
                 polls: AtomicU64::new(0),
@@ -76,10 +68,6 @@ impl Task {
             patience: settings.window + 4 * settings.redis_timeout,
             running: Mutex::default(),
         }
-    }
-
-    pub fn set_doorbell(&self, doorbell: Doorbell) {
-        let _ = self.work.doorbell.set(doorbell);
     }
 
     /// Starts the task on first use, and again after a shutdown or the end of its runtime. Wakes it
@@ -105,22 +93,23 @@ impl Task {
         *running = Some((stop, task));
     }
 
-    /// Keeps a running task from going quiet, or wakes it if it has.
+    /// Keeps the process in the fleet, which it leaves after `quiet_after` without any use.
     pub fn note_use(&self) {
         self.work.needed.notify_one();
     }
 
+    /// Sends what is unsent and leaves the fleet, until the next use.
     pub async fn stop(&self) {
         let running = self.running.lock().take();
         if let Some((stop, task)) = running {
             drop(stop);
-            let _ = task.await;
+            let _ = timeout(self.patience, task).await;
         }
     }
 
     /// Waits until `outcome` gives something, and asks it again each time that the task notifies
     /// `signal`. `None` if the task's runtime has stopped polling it.
-    pub async fn until<T>(
+    pub(super) async fn until<T>(
         &self,
         signal: &Notify,
         mut outcome: impl FnMut() -> Option<T>,
@@ -164,20 +153,18 @@ impl Work {
         let rings = store.run(Arc::new(move |ring| this.hear(ring)));
         let work = async {
             tokio::select! {
-                            biased;
-                            _ = stopped => {
-                                self.appender.flush().await;
-                                follower.stop().await;
-                                ControlFlow::Break(())
-                            }
-                            never = follower.run() => match never {},
-                            never = self.appender.run() => match never {},
-                            never = restamps.run(store, self.settings.window) => match never {},
-                            () = self.idle() => {
-            follower.leave().await;
-            ControlFlow::Continue(())
+                biased;
+                _ = stopped => {
+                    self.appender.flush().await;
+                    follower.stop().await;
+                    return ControlFlow::Break(());
+                }
+                never = follower.run() => match never {},
+                never = self.appender.run() => match never {},
+                never = restamps.run(store, self.settings.window) => match never {},
+                () = self.idle() => follower.leave().await,
             }
-                        }
+            ControlFlow::Continue(())
         };
         tokio::select! {
             biased;
@@ -187,18 +174,15 @@ impl Work {
     }
 
     fn hear(&self, ring: Ring) {
-        if let (Ring::Released { .. } | Ring::Missed, Some(doorbell)) = (&ring, self.doorbell.get())
-        {
-            doorbell(ring.clone());
-        }
         match ring {
             Ring::Appended(growth) => self.follower.hear(growth),
             Ring::Reached(reached) => self.appender.hear(reached),
             Ring::Missed => {
+                (self.doorbell)(ring);
                 self.follower.hear(None);
                 self.appender.hear(None);
             }
-            Ring::Released { .. } => {}
+            Ring::Released { .. } => (self.doorbell)(ring),
         }
     }
 
@@ -208,11 +192,11 @@ impl Work {
         if self.settings.quiet_after >= FOREVER || !self.follower.store.is_shared() {
             return pending().await;
         }
-        let (mut hits, mut idle_looks) = (self.meter.quick_hits(), 0);
+        let (mut hits, mut idle_looks) = (self.appender.meter.quick_hits(), 0);
         while idle_looks < LOOKS {
             sleep(self.settings.quiet_after / LOOKS).await;
             // A local hit is spared `note_use`, and shows in the counts instead.
-            let before = mem::replace(&mut hits, self.meter.quick_hits());
+            let before = mem::replace(&mut hits, self.appender.meter.quick_hits());
             let was_needed = self.needed.notified().now_or_never().is_some();
             let is_used = was_needed || hits != before || self.appender.is_busy();
             idle_looks = if is_used { 0 } else { idle_looks + 1 };

@@ -22,7 +22,8 @@ fn pair() -> [Cache; 2] {
 
 #[tokio::test(start_paused = true)]
 async fn a_wait_goes_on_for_as_long_as_the_background_task_is_run() {
-    let log = pair()[0].engine.log.clone();
+    let [cache, _] = pair();
+    let log = &cache.engine.log;
     log.arrive().await;
     let (late, signal) = (Instant::now() + Duration::from_secs(60), Notify::new());
     let outcome = || (Instant::now() >= late).then_some(());
@@ -98,18 +99,14 @@ mod with_values {
             let write = async {
                 for cache in caches.iter().cycle() {
                     // Not awaited, as behind a layer: the read that follows finds it pending.
-                    cache
-                        .engine
-                        .begin_invalidation(&[crate::engine::key_tag("k")], false);
+                    cache.engine.log.begin(&[crate::engine::key_tag("k")]);
                     sleep(pause).await;
                 }
             };
             let read = async |number: u32| {
                 sleep(number * Duration::from_millis(10)).await;
                 let (cache, came) = (&caches[number as usize % 2], Instant::now());
-                cache
-                    .engine
-                    .begin_invalidation(&[crate::engine::key_tag("k")], false);
+                cache.engine.log.begin(&[crate::engine::key_tag("k")]);
                 get(cache, number.into(), FILL).await;
                 came.elapsed()
             };

@@ -17,7 +17,13 @@ async fn a_slow_read_of_the_store_replaces_no_newer_local_entry() {
         meter,
         dry_run: false,
     };
-    let lookup = pipeline.lookup(text_key("k"), Codec::of::<Value<u8>>(), Role::Read, "");
+    let lookup = pipeline.lookup(
+        text_key("k"),
+        Codec::of::<Value<u8>>(),
+        Role::Read,
+        "",
+        Default::default(),
+    );
     let load = |value: u8| async move || Ok::<_, Infallible>(value);
 
     cache.refresh("k", policy, load(1)).await.unwrap();

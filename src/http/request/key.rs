@@ -15,6 +15,7 @@ use crate::{
     http::{Http, response::cache_control::CacheControl, stored::range},
     observe::Reason,
     spelling,
+    tenant::Tenant,
 };
 
 /// What a cacheable request has besides its key.
@@ -56,10 +57,11 @@ fn uris(parts: &Parts) -> (&Uri, Option<&Uri>) {
 impl Http {
     /// What a write invalidates. Its path is not enough: a request for another path may have filled
     /// the entry under its key.
-    pub(crate) fn written(&self, parts: &Parts) -> Written {
+    pub(crate) fn written(&self, parts: &Parts, view: Option<Tenant>) -> Written {
         let custom_key = self.key_fn.as_ref().and_then(|key_fn| key_fn(parts));
         let tags = paths(parts).map(path_tag);
         Written {
+            tenant: self.common.tenant(parts).or(view),
             tags: tags.chain(custom_key.as_deref().map(key_tag)).collect(),
             base: Base::new(uris(parts).0, &parts.headers),
         }

@@ -13,6 +13,7 @@ use crate::{
     fields,
     http::explain::Authorizer,
     observe::Reason,
+    tenant::Tenant,
 };
 
 pub(crate) type FromParts = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
@@ -20,6 +21,7 @@ pub(crate) type FromParts = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
 #[derive(Clone, Default)]
 pub(crate) struct CommonOptions {
     pub scope: Scope,
+    pub tenant: Option<FromParts>,
     pub credential_headers: Vec<HeaderName>,
     pub key_headers: Vec<HeaderName>,
     pub explains: Option<Authorizer>,
@@ -52,7 +54,11 @@ impl CommonOptions {
         matches!(self.scope, Scope::PerUser(_))
     }
 
-    /// Starts a key with the request's scope and the chosen headers.
+    pub fn tenant(&self, parts: &Parts) -> Option<Tenant> {
+        Some(Tenant::named(&self.tenant.as_ref()?(parts)?))
+    }
+
+    /// Starts a key with the request's tenant, its scope and the chosen headers.
     #[inline]
     pub fn start_key(
         &self,
@@ -60,6 +66,9 @@ impl CommonOptions {
         parts: &Parts,
         has_credentials: bool,
     ) -> Result<(), Reason> {
+        if self.tenant.is_some() {
+            key.confine(&Some(self.tenant(parts).ok_or(Reason::NoTenant)?));
+        }
         match &self.scope {
             Scope::Anonymous if has_credentials => return Err(Reason::Credentials),
             Scope::Anonymous => key.mark(b'a'),

@@ -103,7 +103,7 @@ where
     fn rejection(&self, bound: &Arc<Bound<S, P>>, meter: &Meter) -> Option<Self::Output> {
         let guard = bound.binding.protocol.http().guard.as_ref()?;
         let not_found = || Ok(own_response(StatusCode::NOT_FOUND, cache_status::REJECTED));
-        guard.rejects(&self.head.0, meter).then(not_found)
+        guard(&self.head.0, meter).then(not_found)
     }
 
     fn overloaded() -> Self::Output {

@@ -9,6 +9,7 @@ use super::location::Base;
 use crate::{
     engine::{Engine, path_tag},
     store::Tag,
+    tenant::Tenant,
 };
 
 /// How long a write's response waits for the fleet, so that a stuck process stalls no write.
@@ -27,6 +28,7 @@ pub(crate) fn is_write(method: &Method) -> bool {
 pub(crate) struct Written {
     pub tags: Vec<Tag>,
     pub base: Base,
+    pub tenant: Option<Tenant>,
 }
 
 /// What the write's result adds to that; `None` if the write was refused.
@@ -42,16 +44,17 @@ fn located<B, E>(base: &Base, result: &Result<Response<B>, E>) -> Option<Vec<Tag
 /// Runs a write that has reached the service, and invalidates unless it ends in 4xx.
 pub(crate) async fn invalidating<F, B: 'static, E: 'static>(
     engine: &Arc<Engine>,
-    Written { tags, base }: Written,
+    Written { tags, base, tenant }: Written,
     write: F,
 ) -> F::Output
 where
     F: Future<Output = Result<Response<B>, E>> + Send + 'static,
 {
-    let write = write.map(move |result| (located(&base, &result), result));
+    let confined = move |tags: Vec<Tag>| Vec::from_iter(tags.into_iter().map(|it| it.of(tenant)));
+    let write = write.map(move |result| (located(&base, &result).map(confined), result));
     let mut running = Running {
         engine,
-        tags,
+        tags: confined(tags),
         write: Some(Box::pin(write)),
         ended: false,
     };
@@ -70,7 +73,7 @@ where
         running.tags.extend(located);
         running.tags.dedup();
         // Either way the invalidation holds in this process, and goes on to the others.
-        let _ = tokio::time::timeout(FLEET_WAIT, engine.invalidate(&running.tags, false)).await;
+        let _ = tokio::time::timeout(FLEET_WAIT, engine.log.invalidate(&running.tags)).await;
     }
     result
 }
@@ -88,13 +91,13 @@ impl<T> Drop for Running<'_, T> {
     /// not call it back from the database, only hide when it is safe to fill again.
     fn drop(&mut self) {
         if !self.ended {
-            self.engine.begin_invalidation(&self.tags, false);
+            self.engine.log.begin(&self.tags);
         }
         if let Some(write) = self.write.take() {
             let engine = self.engine.clone();
             let write = write.map(move |(located, _)| {
                 if let Some(located) = located.filter(|located| !located.is_empty()) {
-                    engine.begin_invalidation(&located, false);
+                    engine.log.begin(&located);
                 }
             });
             self.engine

@@ -101,6 +101,7 @@ impl<'a, P: Protocol> Candidate<'a, P> {
         let declared = Declared {
             ttl: self.directed_ttl().or(stated.ttl),
             is_jittered: self.directive.ttl.is_none() && self.renewal.directed_ttl.is_some(),
+            is_directed: self.directed_ttl().is_some(),
             retention: self.renewal.retention,
             ..stated
         };

@@ -73,7 +73,7 @@ impl Revalidation {
     /// The stored response with the headers of `unchanged`, as if the origin had sent it whole.
     pub fn renew(self, unchanged: Parts, ticket: &mut Ticket) -> Response<ResponseBody> {
         let (mut head, body) = self.response.into_parts();
-        ticket.tags().also(self.entry.tags());
+        ticket.renew(&self.entry);
         head.extensions = unchanged.extensions;
         if !is_about(&unchanged.headers, &head.headers) {
             // The request cannot be sent twice. Without the entry, the next one fetches it whole.

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
-use super::log::Life;
+use super::{MemoryStore, State, reply};
 use crate::store::{
-    Position, Record, Stamp,
+    BitmapStore, Position, Record, Reply, Ring, View,
     bitmap::{Fingerprint, GuardId, Header, Swap},
 };
 
@@ -17,79 +17,76 @@ pub(crate) struct Bitmaps {
     drafts: HashMap<(GuardId, Position), Vec<u8>>,
 }
 
-impl Bitmaps {
-    pub(super) fn add(&mut self, guard: GuardId, ids: &[Fingerprint]) {
-        if let Some((header, bits)) = self.live.get_mut(&guard) {
+impl BitmapStore for MemoryStore {
+    fn add_ids<'a>(&'a self, view: View, guard: GuardId, ids: &'a [Fingerprint]) -> Reply<'a, ()> {
+        let mut state = self.state.lock();
+        if let Some((header, bits)) = state.bitmaps.live.get_mut(&guard) {
             ids.iter().for_each(|&id| header.shape.insert(bits, id));
         }
+        state.log.open(view).add_ids(guard, ids);
+        drop(state);
+        self.ring(Ring::Appended(None));
+        reply(())
     }
 
-    pub(super) fn read(
+    fn read_bitmap(
         &self,
         guard: GuardId,
         offset: usize,
         len: usize,
-    ) -> Option<(Header, Bytes)> {
-        let (header, bits) = self.live.get(&guard)?;
-        let rest = bits.get(offset..).unwrap_or_default();
-        Some((
-            *header,
-            Bytes::copy_from_slice(rest.get(..len).unwrap_or(rest)),
-        ))
+    ) -> Reply<'_, Option<(Header, Bytes)>> {
+        let live = &self.state.lock().bitmaps.live;
+        reply(live.get(&guard).map(|(header, bits)| {
+            let part = bits.iter().skip(offset).take(len);
+            (*header, part.copied().collect())
+        }))
     }
 
-    pub(super) fn write_draft(
-        &mut self,
+    fn write_draft<'a>(
+        &'a self,
         guard: GuardId,
         header: Header,
         offset: usize,
-        bits: &[u8],
-    ) -> bool {
-        let draft = self
-            .drafts
-            .entry((guard, header.began.position))
-            .or_default();
+        bits: &'a [u8],
+    ) -> Reply<'a, bool> {
+        let drafts = &mut self.state.lock().bitmaps.drafts;
+        let draft = drafts.entry((guard, header.began.position)).or_default();
         let whole = draft.len() >= offset;
         if whole {
             draft.truncate(offset);
             draft.extend_from_slice(bits);
         }
-        whole
+        reply(whole)
     }
 
-    pub(super) fn swap(
-        &mut self,
+    fn swap_draft(
+        &self,
+        view: View,
         guard: GuardId,
         header: Header,
         cursor: Position,
-        log: &mut Life,
-    ) -> Swap {
-        let began = header.began;
-        let draft = self.drafts.remove(&(guard, began.position));
-        let Some(added) = log.additions(
-            guard,
-            Stamp {
-                position: cursor,
-                ..began
-            },
-        ) else {
-            return Swap::Lost;
-        };
+    ) -> Reply<'_, Swap> {
+        let swapped = self.state.lock().swap(view, guard, header, cursor);
+        self.ring(Ring::Appended(None));
+        reply(swapped.map_or(Swap::Lost, |()| Swap::Done))
+    }
+}
+
+impl State {
+    /// `None` if the draft or some additions are lost.
+    fn swap(&mut self, view: View, guard: GuardId, header: Header, cursor: Position) -> Option<()> {
+        let (log, Bitmaps { live, drafts }) = (self.log.open(view), &mut self.bitmaps);
+        let draft = drafts.remove(&(guard, header.began.position));
+        let added = log
+            .additions(guard, header.began.epoch, cursor)?
+            .into_iter();
         // A rebuild that began later saw every row that this one did.
-        if let Some((live, _)) = self.live.get(&guard)
-            && live.began.epoch == began.epoch
-            && live.began.position >= began.position
-        {
-            return Swap::Done;
+        if (live.get(&guard)).is_none_or(|(live, _)| !live.began.covers(header.began)) {
+            let mut bits = draft.filter(|bits| bits.len() == header.shape.bytes())?;
+            added.for_each(|id| header.shape.insert(&mut bits, id));
+            live.insert(guard, (header, bits));
+            log.append([Record::Rebuilt(guard)]);
         }
-        let Some(mut bits) = draft.filter(|bits| bits.len() == header.shape.bytes()) else {
-            return Swap::Lost;
-        };
-        added
-            .into_iter()
-            .for_each(|id| header.shape.insert(&mut bits, id));
-        self.live.insert(guard, (header, bits));
-        log.append([Record::Rebuilt(guard)]);
-        Swap::Done
+        Some(())
     }
 }

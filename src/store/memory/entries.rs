@@ -7,7 +7,8 @@ use foldhash::HashMap;
 use quick_cache::{Weighter, unsync::Cache};
 use tokio::time::Instant;
 
-use crate::store::{Claim, KeyHash, Lease, Name, Patch, Read, Token};
+use super::{MemoryStore, reply};
+use crate::store::{Claim, EntryStore, KeyHash, Lease, Name, Patch, Read, Reply, Ring, Token};
 
 pub(crate) struct Entries {
     pub values: Cache<KeyHash, (Bytes, Instant), Weight>,
@@ -24,6 +25,76 @@ impl Weighter<KeyHash, (Bytes, Instant)> for Weight {
     }
 }
 
+impl EntryStore for MemoryStore {
+    fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read> {
+        let entries = &mut self.state.lock().entries;
+        let value = (entries.value(key)).filter(|(bytes, _)| rejected != Some(Name::of(bytes)));
+        reply(match (value, lease, entries.holder(key)) {
+            (Some((bytes, left)), ..) => Read::Entry {
+                bytes,
+                left: Some(left),
+            },
+            (_, None, _) => Read::Missing,
+            (_, Some(own), Some((holder, left))) if holder != own.token => {
+                Read::Held { holder, left }
+            }
+            (_, Some(own), _) => {
+                entries.grant(key, own);
+                Read::Granted
+            }
+        })
+    }
+
+    fn seize(&self, key: KeyHash, lease: Lease) -> Reply<'_, ()> {
+        self.state.lock().entries.grant(key, lease);
+        reply(())
+    }
+
+    fn renew(&self, key: KeyHash, lease: Lease) -> Reply<'_, bool> {
+        let entries = &mut self.state.lock().entries;
+        let held = entries.holds(key, lease.token);
+        if held {
+            entries.grant(key, lease);
+        }
+        reply(held)
+    }
+
+    fn write(&self, key: KeyHash, claim: Claim, entry: Bytes, life: Duration) -> Reply<'_, bool> {
+        let mut state = self.state.lock();
+        let stored = state.entries.value(key).map(|(bytes, _)| Name::of(&bytes));
+        let allowed = match claim {
+            Claim::Lease(token) => state.entries.release(key, token),
+            Claim::Replaces(name) => stored.is_none_or(|stored| stored == name),
+        };
+        // A caller that repeats a write which succeeded must not be told that it failed.
+        let repeated = stored == Some(Name::of(&entry));
+        if allowed {
+            (state.entries.values).insert(key, (entry, Instant::now() + life));
+        }
+        drop(state);
+        self.ring(Ring::Released { key, failed: false });
+        reply(allowed || repeated)
+    }
+
+    fn patch(&self, key: KeyHash, patch: Patch) -> Reply<'_, bool> {
+        reply(self.state.lock().entries.patch(key, &patch).is_some())
+    }
+
+    fn release(&self, key: KeyHash, token: Token, failed: bool) -> Reply<'_, ()> {
+        let failed = self.state.lock().entries.release(key, token) && failed;
+        self.ring(Ring::Released { key, failed });
+        reply(())
+    }
+
+    fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    fn is_private(&self) -> bool {
+        self.is_private
+    }
+}
+
 impl Entries {
     pub fn new(capacity: usize) -> Self {
         let values = Cache::with_weighter(capacity / 1024, capacity as u64, Weight);
@@ -33,62 +104,8 @@ impl Entries {
         }
     }
 
-    pub(super) fn read(
-        &mut self,
-        key: KeyHash,
-        rejected: Option<Name>,
-        lease: Option<Lease>,
-    ) -> Read {
-        if let Some((bytes, left)) = self.value(key)
-            && rejected != Some(Name::of(&bytes))
-        {
-            return Read::Entry {
-                bytes,
-                left: Some(left),
-            };
-        }
-        match (lease, self.holder(key)) {
-            (None, _) => Read::Missing,
-            (Some(lease), Some((holder, left))) if holder != lease.token => {
-                Read::Held { holder, left }
-            }
-            (Some(lease), _) => {
-                self.grant(key, lease);
-                Read::Granted
-            }
-        }
-    }
-
-    pub(super) fn renew(&mut self, key: KeyHash, lease: Lease) -> bool {
-        let held = self.holds(key, lease.token);
-        if held {
-            self.grant(key, lease);
-        }
-        held
-    }
-
-    pub(super) fn write(
-        &mut self,
-        key: KeyHash,
-        claim: Claim,
-        entry: Bytes,
-        life: Duration,
-    ) -> bool {
-        let stored = self.value(key).map(|(bytes, _)| Name::of(&bytes));
-        let allowed = match claim {
-            Claim::Lease(token) => self.release(key, token),
-            Claim::Replaces(name) => stored.is_none_or(|stored| stored == name),
-        };
-        // A caller that repeats a write which succeeded must not be told that it failed.
-        let repeated = stored == Some(Name::of(&entry));
-        if allowed && !self.is_private() {
-            self.values.insert(key, (entry, Instant::now() + life));
-        }
-        allowed || repeated
-    }
-
     /// `None` if the expected value is not there.
-    pub(super) fn patch(&mut self, key: KeyHash, patch: &Patch) -> Option<()> {
+    fn patch(&mut self, key: KeyHash, patch: &Patch) -> Option<()> {
         let (bytes, _) = self.value(key)?;
         let middle = bytes.get(patch.start.len()..bytes.len().checked_sub(patch.end.len())?)?;
         let mut stored = self.values.get_mut(&key)?;
@@ -96,7 +113,7 @@ impl Entries {
             .then(|| stored.0 = [&patch.start, middle, &patch.end].concat().into())
     }
 
-    pub(super) fn release(&mut self, key: KeyHash, token: Token) -> bool {
+    fn release(&mut self, key: KeyHash, token: Token) -> bool {
         let held = self.holds(key, token);
         if held || self.holder(key).is_none() {
             self.leases.remove(&key);
@@ -104,18 +121,13 @@ impl Entries {
         held
     }
 
-    pub(super) fn grant(&mut self, key: KeyHash, lease: Lease) {
+    fn grant(&mut self, key: KeyHash, lease: Lease) {
         self.leases
             .insert(key, (lease.token, Instant::now() + lease.ttl));
     }
 
-    fn is_private(&self) -> bool {
-        self.values.capacity() == 0
-    }
-
     fn holds(&self, key: KeyHash, token: Token) -> bool {
-        let held = self.leases.get(&key).filter(|(holder, _)| *holder == token);
-        held.is_some_and(|&(_, until)| self.is_private() || left(until).is_some())
+        self.holder(key).is_some_and(|(holder, _)| holder == token)
     }
 
     fn holder(&self, key: KeyHash) -> Option<(Token, Duration)> {

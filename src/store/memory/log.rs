@@ -3,14 +3,16 @@
 
 use std::{
     collections::{HashMap, VecDeque},
+    mem,
     time::Duration,
 };
 
 use tokio::time::Instant;
 
-use super::records::Records;
+use super::{MemoryStore, records::Records, reply};
 use crate::store::{
-    Appended, Epoch, Follow, Growth, PAGE, Page, Position, Record, Ring, Stamp, Tag, Token, View,
+    ANNOUNCED, Appended, Epoch, Follow, Growth, LogStore, PAGE, Page, Position, Record, Reply,
+    Ring, Stamp, Tag, Token, View,
     bitmap::{ADDITIONS_KEPT, Fingerprint, GuardId},
 };
 
@@ -52,6 +54,79 @@ pub(crate) struct Life {
     pub register: HashMap<Token, (Position, Instant)>,
 }
 
+impl LogStore for MemoryStore {
+    fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page> {
+        self.step(view, |log| {
+            let known = view.seen.epoch == log.head.epoch;
+            let applied = if known { view.seen } else { log.head }.position;
+            let before =
+                (log.register).insert(follow.process, (applied, Instant::now() + log.window));
+            let after = follow.after.filter(|&after| known && after >= log.trimmed);
+            let records = after.map(|after| Vec::from_iter(log.records.after(after).take(PAGE)));
+            let page = Page {
+                head: log.head,
+                horizon: log.horizon,
+                midpoint: log.records.midpoint(log.capacity / 2),
+                age: log.began.elapsed(),
+                more: records.as_ref().and_then(|it| Some(it.get(PAGE - 1)?.1)),
+                records,
+            };
+            let has_moved = before.is_some_and(|(before, _)| before < applied);
+            (page, has_moved.then(|| log.reached()))
+        })
+    }
+
+    fn acknowledge(&self, view @ View { seen, .. }: View, process: Token) -> Reply<'_, ()> {
+        self.step(view, |log| match log.register.get_mut(&process) {
+            Some((applied, _)) if seen.epoch == log.head.epoch && *applied < seen.position => {
+                *applied = seen.position;
+                ((), Some(log.reached()))
+            }
+            _ => ((), None),
+        })
+    }
+
+    fn leave(&self, view: View, process: Token) -> Reply<'_, ()> {
+        self.step(view, |log| {
+            log.register.remove(&process);
+            ((), Some(log.reached()))
+        })
+    }
+
+    fn append<'a>(&'a self, view: View, records: &'a [Record], clear: bool) -> Reply<'a, Appended> {
+        self.step(view, |log| {
+            let growth = log.append(records.iter().copied());
+            if clear {
+                log.horizon = log.advance();
+            }
+            let growth = (!clear && records.len() <= ANNOUNCED).then_some(growth);
+            let ring = (clear || !records.is_empty()).then_some(Ring::Appended(growth));
+            (log.progress(), ring)
+        })
+    }
+
+    fn ask<'a>(&'a self, view: View, tags: &'a [Tag]) -> Reply<'a, (Epoch, Vec<Position>)> {
+        self.step(view, |log| {
+            let last = |&tag| log.records.position(Record::Invalidated(tag)).unwrap_or(0);
+            let positions = tags.iter().map(|tag| last(tag).max(log.horizon));
+            ((log.head.epoch, positions.collect()), None)
+        })
+    }
+}
+
+impl MemoryStore {
+    /// Runs `step` on the present epoch, and then publishes the message that it gives.
+    fn step<T: Send + 'static>(
+        &self,
+        view: View,
+        step: impl FnOnce(&mut Life) -> (T, Option<Ring>),
+    ) -> Reply<'_, T> {
+        let (answer, ring) = step(self.state.lock().log.open(view));
+        ring.into_iter().for_each(|ring| self.ring(ring));
+        reply(answer)
+    }
+}
+
 impl Log {
     pub(super) fn new(window: Duration, capacity: usize) -> Self {
         Self {
@@ -70,12 +145,7 @@ impl Log {
                 || (life.head.epoch == view.seen.epoch && life.head.position < view.seen.position)
         });
         let now = Instant::now();
-        let unsure = if self.used {
-            self.window
-        } else {
-            Duration::ZERO
-        };
-        self.used = true;
+        let unsure = self.window * u32::from(mem::replace(&mut self.used, true));
         self.life.get_or_insert_with(|| Life {
             window: self.window,
             capacity: self.capacity,
@@ -97,54 +167,9 @@ impl Log {
 }
 
 impl Life {
-    /// Registers the process for one more window, and gives it the next page. Also says whether its
-    /// position on the register moved, which an invalidation may be waiting for.
-    pub(super) fn sync(&mut self, seen: Stamp, follow: Follow) -> (Page, bool) {
-        let known = seen.epoch == self.head.epoch;
-        let applied = if known {
-            seen.position
-        } else {
-            self.head.position
-        };
-        let before = self
-            .register
-            .insert(follow.process, (applied, Instant::now() + self.window));
-        let after = follow.after.filter(|&after| known && after >= self.trimmed);
-        let records: Option<Vec<_>> =
-            after.map(|after| self.records.after(after).take(PAGE).collect());
-        let more = records
-            .as_ref()
-            .and_then(|records| records.get(PAGE - 1))
-            .map(|&(_, at)| at);
-        let page = Page {
-            head: self.head,
-            horizon: self.horizon,
-            midpoint: self.records.midpoint(self.capacity / 2),
-            age: self.began.elapsed(),
-            records,
-            more,
-        };
-        (page, before.is_some_and(|(before, _)| before < applied))
-    }
-
-    /// Says whether the process is registered and has applied more than it had.
-    pub(super) fn acknowledge(&mut self, seen: Stamp, process: Token) -> bool {
-        match self.register.get_mut(&process) {
-            Some((applied, _)) if seen.epoch == self.head.epoch && *applied < seen.position => {
-                *applied = seen.position;
-                true
-            }
-            _ => false,
-        }
-    }
-
     /// The message that tells how far the fleet has got.
-    pub(super) fn reached(&mut self) -> Ring {
+    fn reached(&mut self) -> Ring {
         Ring::Reached(self.progress().reached_stamp())
-    }
-
-    pub(super) fn leave(&mut self, process: Token) {
-        self.register.remove(&process);
     }
 
     pub(super) fn append(&mut self, records: impl IntoIterator<Item = Record>) -> Growth {
@@ -199,12 +224,8 @@ impl Life {
         self.additions.len().min(most)
     }
 
-    pub(super) fn clear(&mut self) {
-        self.horizon = self.advance();
-    }
-
     /// How far the slowest live process has got, and how long an invalidation may have to wait.
-    pub(super) fn progress(&mut self) -> Appended {
+    fn progress(&mut self) -> Appended {
         let now = Instant::now();
         self.register.retain(|_, &mut (_, until)| until > now);
         let slowest = self.register.values().min().copied();
@@ -213,11 +234,8 @@ impl Life {
             Some((position, until)) => (Some(position), until),
             None => (Some(self.head.position), now),
         };
-        let last = self
-            .register
-            .values()
-            .map(|&(_, until)| until)
-            .fold(self.settled, Instant::max);
+        let ends = self.register.values().map(|&(_, until)| until);
+        let last = ends.fold(self.settled, Instant::max);
         Appended {
             head: self.head,
             reached,
@@ -226,22 +244,16 @@ impl Life {
         }
     }
 
-    pub(super) fn ask(&self, tags: &[Tag]) -> (Epoch, Vec<Position>) {
-        let last = |&tag| self.records.position(Record::Invalidated(tag)).unwrap_or(0);
-        (
-            self.head.epoch,
-            tags.iter().map(|tag| last(tag).max(self.horizon)).collect(),
-        )
-    }
-
-    /// The ids added to `guard` after `stamp`, unless some may be gone.
-    pub(super) fn additions(&self, guard: GuardId, stamp: Stamp) -> Option<Vec<Fingerprint>> {
-        let later = self
-            .additions
-            .iter()
-            .filter(|&&(at, owner, _)| owner == guard && at > stamp.position);
-        (stamp.epoch == self.head.epoch && stamp.position >= self.forgotten)
-            .then(|| later.map(|&(.., id)| id).collect())
+    /// The ids added to `guard` after that position, unless some may be gone.
+    pub(super) fn additions(
+        &self,
+        guard: GuardId,
+        epoch: Epoch,
+        after: Position,
+    ) -> Option<Vec<Fingerprint>> {
+        let later = (self.additions.iter()).filter(|&&(at, owner, _)| owner == guard && at > after);
+        (epoch == self.head.epoch && after >= self.forgotten)
+            .then(|| later.map(|it| it.2).collect())
     }
 
     /// Takes the next position. Tying it to the clock keeps a rolled-back log from reusing one.

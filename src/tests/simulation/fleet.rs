@@ -139,6 +139,7 @@ impl Process {
             match route {
                 Route::Plain | Route::Varied | Route::Page => layer,
                 Route::PerUser => layer.per_user(user),
+                Route::Tenanted => layer.public().tenant(user),
                 Route::Keyed => layer.key(move |parts| id(parts).map(key)),
                 Route::Guarded => layer.guard(&guard, id),
             }
@@ -165,11 +166,12 @@ impl Process {
     }
 
     pub async fn invalidate(&self, target: Target) {
-        self.invalidate_as(target, false).await;
+        self.invalidate_as(target, None, false).await;
     }
 
-    pub async fn invalidate_as(&self, target: Target, is_soft: bool) {
-        let (world, cache) = (&self.link.world, &self.cache);
+    pub async fn invalidate_as(&self, target: Target, tenant: Option<u8>, is_soft: bool) {
+        let view = tenant.map(|it| self.cache.tenant(it.to_string()));
+        let (world, cache) = (&self.link.world, view.as_ref().unwrap_or(&self.cache));
         let called = world.moment();
         let what = match is_soft {
             true => crate::Invalidation::new().soft(),
@@ -180,12 +182,13 @@ impl Process {
             Target::Key(resource) => cache.invalidate(what.key(resource.key())).await,
             Target::Tag(tag) => cache.invalidate(what.tag(format!("tag-{tag}"))).await,
             Target::Prefix(route) => cache.invalidate(what.prefix(format!("{route:?}"))).await,
-            Target::All => cache.clear().await,
+            Target::All => cache.invalidate(what.all()).await,
         };
         world.record(|history, returned| {
             history.invalidations.push(Invalidation {
                 process: self.link.process,
                 target,
+                tenant,
                 is_soft,
                 called,
                 returned,

@@ -32,7 +32,7 @@ pub(super) struct Query {
 impl Query {
     /// Whether a response to it may be given to anybody else.
     pub fn fills(self) -> bool {
-        !self.head && self.user.is_some() == (self.resource.route == Route::PerUser)
+        !self.head && self.user.is_some() == self.resource.route.has_users()
     }
 
     pub fn wants_same(self, other: Self) -> bool {
@@ -148,7 +148,7 @@ pub(super) enum Target {
 }
 
 impl Target {
-    pub fn covers(self, fill: &Fill) -> bool {
+    fn covers(self, fill: &Fill) -> bool {
         match self {
             Self::Path(resource) | Self::Key(resource) => resource == fill.query.resource,
             Self::Tag(tag) => tag == fill.tag,
@@ -162,11 +162,21 @@ impl Target {
 pub(super) struct Invalidation {
     pub process: usize,
     pub target: Target,
+    /// The user through whose view it was made.
+    pub tenant: Option<u8>,
     pub is_soft: bool,
     pub called: Moment,
     pub returned: Moment,
     /// From when it binds the whole fleet: its return with `Ok`, or else its replay.
     pub settled: Option<Moment>,
+}
+
+impl Invalidation {
+    pub fn covers(&self, fill: &Fill) -> bool {
+        let Query { resource, user, .. } = fill.query;
+        let tenant = user.filter(|_| resource.route == Route::Tenanted);
+        self.target.covers(fill) && (self.tenant.is_none() || self.tenant == tenant)
+    }
 }
 
 /// A guard's answer that an id does not exist.

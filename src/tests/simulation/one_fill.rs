@@ -94,9 +94,7 @@ impl Pair<'_> {
                     + plan.settings.heartbeat
                     + plan.settings.replica_lag
                     + plan.slack;
-                (plan.trims_log()
-                    || first.query.resource.route == Route::Page
-                    || it.target.covers(first))
+                (plan.trims_log() || first.query.resource.route == Route::Page || it.covers(first))
                     && it.called < self.second.began
                     && first.began.at <= heard
             })

@@ -220,7 +220,7 @@ async fn read_parts(process: &Arc<Process>, page: usize) {
         .iter()
         .filter(|it| it.route != Route::Page);
     let reads = resources.map(|&resource| {
-        let user = (resource.route == Route::PerUser).then_some(0);
+        let user = resource.route.has_users().then_some(0);
         process.read(
             Query {
                 resource,

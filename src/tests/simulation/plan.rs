@@ -20,6 +20,8 @@ pub(super) enum Route {
     /// Its responses vary by language.
     Varied,
     PerUser,
+    /// Each user is a tenant.
+    Tenanted,
     /// It has a key function.
     Keyed,
     /// Its rows come to exist during the run.
@@ -29,14 +31,19 @@ pub(super) enum Route {
 }
 
 impl Route {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Plain,
         Self::Varied,
         Self::PerUser,
+        Self::Tenanted,
         Self::Keyed,
         Self::Guarded,
         Self::Page,
     ];
+
+    pub fn has_users(self) -> bool {
+        matches!(self, Self::PerUser | Self::Tenanted)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -88,7 +88,7 @@ fn missed_invalidation(
     let invalidations = (history.invalidations.iter()).filter(|it| !(it.is_soft && is_stale));
     let mut later = invalidations.filter(|it| {
         let mut sources = history.sources(fill);
-        sources.any(|source| source.began < it.called && it.target.covers(source))
+        sources.any(|source| source.began < it.called && it.covers(source))
     });
     later.find_map(|it| {
         let promise = if it.process == read.process && it.returned < read.began {
@@ -130,8 +130,7 @@ fn outlived_the_lag(plan: &Plan, history: &History, read: &Read, fill: &Fill) ->
         let mut troubles = history.troubles.iter();
         it.settled
             .is_some_and(|settled| settled.at + lag + plan.slack < read.began.at)
-            && sources
-                .any(|source| source.began.at < it.called.at + lag && it.target.covers(source))
+            && sources.any(|source| source.began.at < it.called.at + lag && it.covers(source))
             && !troubles.any(|trouble| {
                 trouble.from <= read.began.at
                     && trouble.until + plan.settings.window >= it.called.at

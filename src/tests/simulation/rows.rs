@@ -83,6 +83,11 @@ impl Client {
         plan.failed_calls + plan.failed_fills == 0.0 && !plan.may_shed()
     }
 
+    /// Whether a write may clear all rows, which also ends the others' loads and values.
+    fn clears(&self) -> bool {
+        self.world.plan.seed % 4 == 3
+    }
+
     async fn read(self, ids: Vec<usize>) {
         let (world, began) = (&self.world, self.world.now());
         let floors = self.table.lock().each_ref().map(|row| row.floor);
@@ -142,7 +147,7 @@ impl Client {
             let is_undisturbed = self.is_calm() && row.version == 0 && world.plan.hang_ups == 0.0;
             let is_alone =
                 row.loaders.is_empty() || world.plan.terms(Route::Plain).shortest < ms(1000);
-            if is_undisturbed && !is_alone && !world.plan.trims_log() {
+            if is_undisturbed && !is_alone && !self.clears() && !world.plan.trims_log() {
                 world.violate("the fleet loads each id once", (id, world.now()));
             }
             row.loaders.push(self.process);
@@ -169,6 +174,7 @@ impl Client {
         let write = async {
             let written = match sets {
                 true => self.values.set(id, version).await,
+                false if self.clears() => self.values.clear().await,
                 false => self.values.invalidate(id).await,
             };
             self.acknowledge(id, version, written.is_ok());
@@ -188,7 +194,12 @@ impl Client {
         let plan = &self.world.plan;
         let lasts =
             self.is_calm() && plan.terms(Route::Plain).shortest > ms(1000) && !plan.trims_log();
-        if sets && !is_overtaken && lasts && self.values.peek(id).await != Some(version) {
+        if sets
+            && !is_overtaken
+            && lasts
+            && !self.clears()
+            && self.values.peek(id).await != Some(version)
+        {
             self.world
                 .violate("no slower load undoes a set", (id, self.world.now()));
         }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, future::join_all, stream};
-use http::{Method, Request};
+use http::{Method, Request, header::AUTHORIZATION};
 use http_body_util::BodyExt;
 use tokio::{
     runtime::Handle,
@@ -124,9 +124,10 @@ impl<B: Backend> Run<B> {
                 trouble(world.now() - now);
             }
             Step::Shutdown => {
-                trouble(Duration::ZERO);
-                self.clients
-                    .spawn(async move { process.cache.shutdown().await });
+                self.clients.spawn(async move {
+                    process.cache.shutdown().await;
+                    world.trouble(Cause::Step(step), now, world.now() - now);
+                });
             }
             // To the others, a dead process is one that is cut off for good.
             Step::Crash => {
@@ -218,7 +219,7 @@ async fn read(process: Arc<Process>, resource: Resource) {
     if world.chance(0.7) {
         process.link.awake().await;
     }
-    let identified = if resource.route == Route::PerUser {
+    let identified = if resource.route.has_users() {
         0.95
     } else {
         0.05
@@ -256,6 +257,12 @@ async fn download(process: Arc<Process>) {
     }
 }
 
+/// Whom a change to `resource` is confined to.
+fn tenant(world: &World, resource: Resource) -> Option<u8> {
+    let tenant = pick(&mut world.rng(), &[None, Some(0), Some(0), Some(1)]);
+    tenant.filter(|_| resource.route == Route::Tenanted)
+}
+
 /// Reads straight after the return, which is when a stale answer is likeliest.
 async fn invalidate(process: Arc<Process>, fleet: Fleet, resource: Resource) {
     let world = &process.link.world;
@@ -267,8 +274,9 @@ async fn invalidate(process: Arc<Process>, fleet: Fleet, resource: Resource) {
         4 => Target::Prefix(resource.route),
         _ => Target::All,
     };
-    let is_soft = target != Target::All && world.chance(0.3);
-    process.invalidate_as(target, is_soft).await;
+    let tenant = tenant(world, resource);
+    let is_soft = (target != Target::All || tenant.is_some()) && world.chance(0.3);
+    process.invalidate_as(target, tenant, is_soft).await;
     join_all([any(&fleet), any(&fleet)].map(|reader| read(reader, resource))).await;
 }
 
@@ -276,12 +284,19 @@ async fn invalidate(process: Arc<Process>, fleet: Fleet, resource: Resource) {
 async fn put(process: Arc<Process>, resource: Resource) {
     let world = process.link.world.clone();
     let called = world.moment();
-    let request = Request::builder().method(Method::PUT);
+    let (mut request, tenant) = (
+        Request::builder().method(Method::PUT),
+        tenant(&world, resource),
+    );
+    if let Some(tenant) = tenant {
+        request = request.header(AUTHORIZATION, u16::from(tenant));
+    }
     assert!(process.send(resource, request).await.is_ok());
     world.record(|history, returned| {
         history.invalidations.push(Invalidation {
             process: process.link.process,
             target: Target::Path(resource),
+            tenant,
             is_soft: false,
             called,
             returned,

@@ -19,8 +19,10 @@ prop_compose! {
         other in span(),
         stale in option::of(span()),
         stale_if_error in option::of(span()),
+        limit in option::of((0..1u64 << 40, 0..1u64 << 40)),
     ) -> Lifetime {
-        Lifetime { fresh: one.min(other), total: one.max(other), stale, stale_if_error }
+        let limit = limit.map(|(fresh, total)| Limit { fresh, total }.map(Duration::from_millis));
+        Lifetime { fresh: one.min(other), total: one.max(other), stale, stale_if_error, limit }
     }
 }
 

@@ -16,9 +16,10 @@ use crate::{
             Acquired, Grant, Miss, Purpose, acquire,
             outcome::{Observed, Outcome},
             refresh::Refresh,
-            ticket::{Call, Start, Ticket},
+            ticket::Ticket,
         },
         hit::FollowUp,
+        log::Moment,
         lookup::{Lookup, Request, Role},
     },
     observe::{Count, Reason},
@@ -36,19 +37,15 @@ pub(crate) fn dry_run(
     comparer: Comparer,
 ) -> Acquired {
     let engine = &lookup.engine;
-    let arrival = engine.log.arrival_at(engine.clock.now());
+    let start = engine.mirror.now();
     let mut purpose = Purpose::Pass(None);
     if let Ok(place) = engine.auditor.dry_runs.clone().try_acquire_owned() {
         let (observer, observed) = oneshot::channel();
         purpose = Purpose::Audit(observer);
-        let start = Start {
-            moment: arrival.moment,
-            time: arrival.time,
-        };
         let follow = follow(lookup.clone(), selector, comparer, start, observed);
         tokio::spawn(async move { (follow.await, place).0 }.in_current_span());
     }
-    let (request, miss) = (Request::new(lookup, arrival), Miss::Passed(Reason::DryRun));
+    let (request, miss) = (Request::new(lookup, start), Miss::Passed(Reason::DryRun));
     Acquired::Grant(Box::new(Grant {
         request,
         miss,
@@ -63,14 +60,14 @@ async fn follow(
     mut lookup: Arc<Lookup>,
     selector: Arc<dyn Selector>,
     comparer: Comparer,
-    mut start: Start,
+    mut start: Moment,
     observed: oneshot::Receiver<Observed>,
 ) -> Option<()> {
     let engine = lookup.engine.clone();
-    engine.invalidator.arrive().await;
+    engine.log.arrive().await;
     // The caller did not wait for the process's first sync.
-    if start.moment.stamp.epoch == Epoch::NONE {
-        start.moment.stamp = engine.log.stamp_at(start.time);
+    if start.stamp.epoch == Epoch::NONE {
+        start.stamp = engine.mirror.stamp_at(start.time);
     }
     let observed = observed
         .await
@@ -89,23 +86,10 @@ async fn follow(
     if observed.is_none() {
         lookup = lookup.with_role(Role::ReadOnly(Reason::DryRun));
     }
-    let replay = |grant,
-                  Observed {
-                      outcome,
-                      tags,
-                      context,
-                  }| {
-        let selector = selector.clone();
-        Ticket::new(
-            grant,
-            Call {
-                start,
-                context,
-                selector,
-                tags,
-            },
-        )
-        .complete(outcome)
+    let replay = |grant, observed: Observed| {
+        let mut ticket = Ticket::new(grant, start, observed.context, selector.clone());
+        *ticket.tags() = observed.tags;
+        ticket.complete(observed.outcome)
     };
     let hit = match acquire(&mut lookup, &*selector).await {
         Acquired::Grant(grant) => {

@@ -19,16 +19,11 @@ use self::{
     recent::Recent,
     verdict::{Comparer, Comparison, Suspicion},
 };
-use super::{
-    Grant, Miss, Purpose,
-    origin::Origin,
-    refresh::Slot,
-    ticket::{Call, Start, Ticket},
-};
+use super::{Grant, Miss, Purpose, origin::Origin, refresh::Slot, ticket::Ticket};
 use crate::{
     engine::{
         Engine,
-        entry::{key::Selector, tags::Tags},
+        entry::key::Selector,
         hit::Hit,
         lookup::{Lookup, Request, Role},
         semaphore,
@@ -86,10 +81,7 @@ pub(super) fn grant(hit: &Hit, lookup: Arc<Lookup>, comparer: Comparer) -> Box<G
     };
     let request = Request::following(lookup.clone().with_role(role), hit);
     // The entry was valid at the hit, so whatever is invalidated from then on explains a difference.
-    let start = Start {
-        moment: request.arrival.moment,
-        time: hit.now,
-    };
+    let start = request.came;
     let compare = async move {
         let observed: super::Observed = observed.await.ok()?;
         let comparison = comparer.compare(&entry, &observed.outcome);
@@ -118,26 +110,18 @@ impl Audit {
         self,
         hit: &Hit,
         lookup: Arc<Lookup>,
-        (selector, tags): (Arc<dyn Selector>, Tags),
+        selector: Arc<dyn Selector>,
         comparer: Comparer,
         origin: impl FnOnce() -> O,
     ) {
         let span = tracing::info_span!("cache.audit", layer = lookup.meter.name()).or_current();
-        let start = Start::now(&lookup.engine);
+        let start = lookup.engine.mirror.now();
         let mut grant = span.in_scope(|| grant(hit, lookup, comparer));
         grant.permit = grant.request.ask_for_permit().ok();
         if grant.permit.is_some() {
             let context = grant.context();
-            let ticket = Ticket::new(
-                grant,
-                Call {
-                    start,
-                    context,
-                    selector,
-                    tags,
-                },
-            );
-            let origin = ticket.call.context.enter(origin);
+            let ticket = Ticket::new(grant, start, context, selector);
+            let origin = ticket.context.enter(origin);
             tokio::spawn(async move {
                 ticket.run_unattended(origin, span).await;
                 drop(self.0);

@@ -15,8 +15,8 @@ use crate::{
         fill::{
             decide::Ending,
             outcome::{Observed, Outcome},
-            ticket::Start,
         },
+        log::Moment,
         lookup::Lookup,
     },
     observe::{Count, Reason},
@@ -92,7 +92,7 @@ impl Suspicion {
     /// Records a difference to be judged later. Keeps neither result, since judging takes a window.
     pub fn of(
         comparison: Comparison,
-        start: Start,
+        start: Moment,
         entry: &Entry,
         observed: &Observed,
     ) -> Option<Self> {
@@ -101,12 +101,12 @@ impl Suspicion {
         };
         // In a dry run, the origin's answer may be the older of the two. Its own tags then count
         // too.
-        let answers = (entry.stored > start.time)
-            .then(|| observed.context.inherited().joined(&observed.tags, &[]));
+        let answers =
+            (entry.stored > start.time).then(|| observed.context.tags(&observed.tags, &[]));
         let head = Head {
             id: entry.head.id,
             kind: Kind::Value,
-            stamp: start.moment.stamp,
+            stamp: start.stamp,
             life: Lifetime::fixed(Duration::ZERO),
             cost: Duration::ZERO,
             variant: None,
@@ -114,7 +114,7 @@ impl Suspicion {
                 .concat()
                 .into(),
         };
-        let witness = Entry::new(head, entry.key, None, start.time, start.moment.serial);
+        let witness = Entry::new(head, entry.key, None, start.time, start.serial);
         // The witness has no copy in the store, so it must never be queued for restamping.
         witness.published.store(u64::MAX, Relaxed);
         Some(Self {
@@ -139,11 +139,11 @@ impl Suspicion {
         }
         sleep(engine.settings.window).await;
         // A process that is cut off from the store cannot know what was invalidated.
-        if !engine.invalidator.arrive().await.is_informed() {
+        if !engine.log.arrive().await.is_informed() {
             return;
         }
-        engine.invalidator.examine(witness, &lookup.policy).await;
-        if !engine.log.is_valid(witness) {
+        engine.log.examine(witness, &lookup.policy).await;
+        if !engine.mirror.is_current(witness) {
             return;
         }
         lookup.meter.count(Count::Mismatches);

@@ -2,38 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
-use super::{Mirror, Moment, Verdict};
+use super::{Mirror, Moment, Verdict, moment::Standing};
 use crate::{
     engine::{clock::Time, entry::Entry},
     policy::Policy,
 };
-
-/// What the process knew when a request came: the invalidations that the request must respect.
-#[derive(Clone, Copy)]
-pub(crate) struct Arrival {
-    pub time: Time,
-    pub moment: Moment,
-    /// Whether the request comes from inside a fill, whose result may outlive the entry it is
-    /// given.
-    pub is_nested: bool,
-    standing: Standing,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
-    /// The mirror has every invalidation that had returned `Ok`.
-    Informed,
-    /// The store is failing. Holds the time of the last successful sync.
-    CutOff(Time),
-    /// The process could not get a sync done, through no fault of the store.
-    Behind,
-}
-
-impl Arrival {
-    pub fn is_informed(&self) -> bool {
-        self.standing == Standing::Informed
-    }
-}
 
 impl Mirror {
     /// Whether a request that came at `now` may be answered with `entry`, without asking anyone.
@@ -47,47 +20,12 @@ impl Mirror {
         informed && self.is_current(entry)
     }
 
-    /// The arrival of a request that comes now; `None` if it has to wait for a sync first.
-    pub(in crate::engine::log) fn arrival(&self) -> Option<Arrival> {
-        let time = self.clock.now();
-        (time < self.trusted_until.get().max(self.cut_off_until.get()))
-            .then(|| self.arrival_at(time))
-    }
-
-    /// The arrival of a request that came at `time`, and either needed no sync or has waited for
-    /// one that began after `time`.
-    pub fn arrival_at(&self, time: Time) -> Arrival {
-        let contact = self.contact.get();
-        let standing = if time < self.trusted_until.get() {
-            Standing::Informed
-        } else {
-            Standing::CutOff(contact)
-        };
-        Arrival {
-            time,
-            standing,
-            is_nested: false,
-            moment: self.moment(),
-        }
-    }
-
-    /// The arrival of a request whose sync never ended. It accepts only entries whose fill begins
-    /// from now on.
-    pub(in crate::engine::log) fn arrival_without_sync(&self, time: Time) -> Arrival {
-        Arrival {
-            time,
-            standing: Standing::Behind,
-            is_nested: false,
-            moment: self.amend().fence(),
-        }
-    }
-
     /// Whether a request may be answered with `entry`, as far as invalidations go. A request that
     /// came before the fill began ignores later invalidations, so constant writes starve no reader.
-    pub fn accepts(&self, arrival: &Arrival, entry: &Entry) -> bool {
-        let began_since = || self.records().began_since(entry, arrival.moment);
-        let outlasts = |contact| arrival.time <= self.outage_ends(entry, contact);
-        match arrival.standing {
+    pub fn accepts(&self, came: &Moment, entry: &Entry) -> bool {
+        let began_since = || self.records().began_since(entry, came);
+        let outlasts = |contact| came.time <= self.outage_ends(entry, contact);
+        match came.standing {
             Standing::Informed => self.is_valid(entry) || began_since(),
             // `is_valid` rests on the latest sync, and `began_since` on the last one before the
             // request came. So each has its own outage limit.
@@ -100,34 +38,41 @@ impl Mirror {
     }
 
     /// When `entry` stops being fresh for a request; `None` if the request may not have it at all.
-    pub fn expiry(&self, arrival: &Arrival, entry: &Entry, policy: &Policy) -> Option<Time> {
+    /// It `is_nested` if it comes from inside a fill, whose result may outlive the entry.
+    pub fn expiry(
+        &self,
+        came: &Moment,
+        is_nested: bool,
+        entry: &Entry,
+        policy: &Policy,
+    ) -> Option<Time> {
         let mut expiry = entry.fresh_until;
-        if !self.accepts(arrival, entry) {
-            let since = self.unverified_since(arrival, entry);
+        if !self.accepts(came, entry) {
+            let since = self.unverified_since(came, is_nested, entry);
             expiry = expiry.min(since.filter(|_| policy.stale_if_unverified)?);
         }
-        if self.is_current(entry) || self.records().began_since(entry, arrival.moment) {
+        if self.is_current(entry) || self.records().began_since(entry, came) {
             return Some(expiry);
         }
         match self.records().expired_at(entry) {
             // What the outer fill built from it would count as newer than the soft invalidation.
-            Some(_) if arrival.is_nested => None,
+            Some(_) if is_nested => None,
             // The log's clock may be ahead of this process's.
-            Some(expired) => Some(expiry.min(expired).min(arrival.time)),
+            Some(expired) => Some(expiry.min(expired).min(came.time)),
             None => Some(expiry),
         }
     }
 
     /// Since when `entry` has been unverified, by an outage or a lost log. `None` if it is known to
     /// be invalid, or this request may not take unverified entries.
-    fn unverified_since(&self, arrival: &Arrival, entry: &Entry) -> Option<Time> {
-        match arrival.standing {
+    fn unverified_since(&self, came: &Moment, is_nested: bool, entry: &Entry) -> Option<Time> {
+        match came.standing {
             Standing::CutOff(contact) if self.is_valid(entry) => {
                 Some(self.outage_ends(entry, contact))
             }
             Standing::Behind => None,
             // The outer fill is stamped in the new log, so its result would pass as verified.
-            _ if arrival.is_nested => None,
+            _ if is_nested => None,
             _ => {
                 let loss = self.records().check_lost(entry).ok()?;
                 Some(loss.noticed.min(self.outage_ends(entry, loss.contact)))

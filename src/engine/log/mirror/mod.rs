@@ -6,6 +6,7 @@
 
 mod excerpt;
 mod judge;
+mod moment;
 mod pending;
 mod records;
 
@@ -19,11 +20,11 @@ use std::{
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+pub(crate) use self::moment::Moment;
 pub(super) use self::{
     excerpt::Verdict,
     records::{Loss, Records},
 };
-pub(crate) use self::{judge::Arrival, records::Moment};
 use super::restamp::Restamps;
 use crate::{
     engine::{
@@ -51,7 +52,7 @@ pub(crate) struct Mirror {
 }
 
 impl Mirror {
-    pub(super) fn new(outage_ttl: Duration, clock: Clock, random: Arc<Random>) -> Self {
+    pub fn new(outage_ttl: Duration, clock: Clock, random: Arc<Random>) -> Self {
         Self {
             records: RwLock::new(Records::new(random.next())),
             version: AtomicU64::new(1),
@@ -69,8 +70,9 @@ impl Mirror {
         self.records().view(Epoch(self.random.next()))
     }
 
-    pub fn moment(&self) -> Moment {
-        self.records().moment()
+    /// How far the log has been applied.
+    pub fn stamp(&self) -> Stamp {
+        self.records().stamp()
     }
 
     /// A stamp for a fill that `began` before this process had seen the log.

@@ -22,8 +22,6 @@ pub(in crate::engine::log) struct Pending {
     pub serial: u64,
     /// The invalidations that the mirror has not read back from the log, and when each was made.
     tags: Map<Tag, (u64, Time)>,
-    /// The serial of such a `clear`, or zero.
-    clear: u64,
     /// The latest batches that were sent: the last serial of each, and the log's head after it.
     sent: VecDeque<(u64, Stamp)>,
 }
@@ -40,18 +38,14 @@ impl Pending {
         Self {
             serial: 0,
             tags: Map::with_hasher(hasher(seed)),
-            clear: 0,
             sent: VecDeque::new(),
         }
     }
 
     /// Adds an invalidation, and gives its serial.
-    pub fn add(&mut self, tags: &[Tag], clear: bool, now: Time) -> u64 {
+    pub fn add(&mut self, tags: &[Tag], now: Time) -> u64 {
         self.serial += 1;
         (self.tags).extend(tags.iter().map(|&tag| (tag, (self.serial, now))));
-        if clear {
-            self.clear = self.serial;
-        }
         self.serial
     }
 
@@ -60,17 +54,18 @@ impl Pending {
         let overflows = self.tags.len() > MAX_PENDING;
         if overflows {
             self.tags.clear();
-            self.add(&[], true, Time::DAWN);
+            self.add(&[Tag::ALL], Time::DAWN);
         }
         overflows
     }
 
     pub fn unsent(&self) -> Option<Batch> {
         let (sent, _) = self.last_sent();
-        let unsent = self.tags.iter().filter(|(_, (serial, _))| *serial > sent);
+        let is_unsent = |tag| self.made(sent, tag).is_some();
+        let unsent = self.tags().filter(|&tag| tag != Tag::ALL && is_unsent(tag));
         (self.serial > sent).then(|| Batch {
-            records: unsent.map(|(&tag, _)| Record::Invalidated(tag)).collect(),
-            clear: self.clear > sent,
+            records: unsent.map(Record::Invalidated).collect(),
+            clear: is_unsent(Tag::ALL),
             serial: self.serial,
         })
     }
@@ -100,13 +95,10 @@ impl Pending {
     pub fn confirm(&mut self, serial: u64) {
         self.tags.retain(|_, (pending, _)| *pending > serial);
         self.tags.shrink_to(2 * self.tags.len() + 64);
-        if self.clear <= serial {
-            self.clear = 0;
-        }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.clear == 0 && self.tags.is_empty()
+        self.tags.is_empty()
     }
 
     pub fn tags(&self) -> impl Iterator<Item = Tag> {
@@ -115,7 +107,7 @@ impl Pending {
 
     /// Whether an invalidation after `serial` ends an entry with these tags.
     pub fn ends(&self, serial: u64, tags: &[Tag]) -> bool {
-        serial < self.clear || tags.iter().any(|&tag| self.made(serial, tag).is_some())
+        (tags.iter().chain([&Tag::ALL])).any(|&tag| self.made(serial, tag).is_some())
     }
 
     /// When a soft invalidation after `serial` made an entry with these tags expire.

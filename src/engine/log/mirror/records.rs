@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, mem, time::Duration};
 
 use super::{
+    Moment,
     excerpt::{Excerpt, Verdict},
     pending::Pending,
 };
@@ -29,16 +30,6 @@ pub(in crate::engine::log) struct Records {
     /// Counts the calls of `forget_log`. Until the next sync, this serves as the position.
     forgotten: Position,
     seed: u64,
-}
-
-/// The invalidations that the process knew at some time. A fill records one when it begins, and a
-/// request when it arrives.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Moment {
-    pub stamp: Stamp,
-    pub serial: u64,
-    /// Whether some of this process's invalidations up to `serial` were not covered by `stamp` yet.
-    pub(in crate::engine::log) ahead_of_log: bool,
 }
 
 /// How this process saw an epoch end.
@@ -72,21 +63,8 @@ impl Records {
         }
     }
 
-    pub fn moment(&self) -> Moment {
-        Moment {
-            stamp: self.log.stamp,
-            serial: self.pending.serial,
-            ahead_of_log: !self.pending.is_empty(),
-        }
-    }
-
-    /// A moment for which `began_since` holds only for fills that begin from now on.
-    pub fn fence(&mut self) -> Moment {
-        self.pending.serial += 1;
-        Moment {
-            ahead_of_log: true,
-            ..self.moment()
-        }
+    pub fn stamp(&self) -> Stamp {
+        self.log.stamp
     }
 
     /// Judges `entry`, and advances its stamp if it is valid.
@@ -150,7 +128,7 @@ impl Records {
     }
 
     /// Whether the entry's fill began after every invalidation that was known at `moment`.
-    pub fn began_since(&self, entry: &Entry, moment: Moment) -> bool {
+    pub fn began_since(&self, entry: &Entry, moment: &Moment) -> bool {
         let stamp = entry.stamp();
         let in_log = if stamp.epoch == moment.stamp.epoch {
             stamp.position >= moment.stamp.position
@@ -226,7 +204,7 @@ impl Records {
     }
 
     /// Whether any of `tags` is known to have been invalidated after `moment`, or may have been.
-    pub fn has_any_since(&self, moment: Moment, tags: &[Tag]) -> bool {
+    pub fn has_any_since(&self, moment: &Moment, tags: &[Tag]) -> bool {
         moment.stamp.epoch != self.log.stamp.epoch
             || self.judge(moment.stamp.position, moment.serial, tags) != Verdict::Valid
     }

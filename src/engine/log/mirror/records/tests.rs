@@ -1,7 +1,7 @@
 use std::{ops::RangeInclusive, sync::Arc};
 
 use super::{
-    super::{excerpt::GENERATION, pending::MAX_PENDING},
+    super::{excerpt::GENERATION, moment::Standing, pending::MAX_PENDING},
     *,
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
 const FULL: u64 = GENERATION as u64;
 
 fn tag(number: u64) -> Tag {
-    Tag(u128::from(number).to_be_bytes())
+    Tag((u128::from(number) + 1).to_be_bytes())
 }
 
 fn at(position: Position) -> Stamp {
@@ -51,7 +51,13 @@ impl Records {
     }
 
     fn invalidate(&mut self, tags: &[Tag], clear: bool) -> u64 {
-        self.pending.add(tags, clear, Time::DAWN)
+        let all = clear.then_some(Tag::ALL);
+        self.pending
+            .add(&[tags, all.as_slice()].concat(), Time::DAWN)
+    }
+
+    fn moment(&self) -> Moment {
+        Moment::new(Time::DAWN, Standing::Informed, self)
     }
 
     /// On an entry with one tag, stamped at `position`.
@@ -181,7 +187,7 @@ fn a_fill_elsewhere_that_began_after_an_own_invalidation_serves_the_requests_bef
     let serial = mirror.invalidate(&[tag(1)], false);
     let came = mirror.moment();
     let [early, late] = [4, 5].map(|position| entry(at(position), 0, 1));
-    assert!(!mirror.began_since(&late, came));
+    assert!(!mirror.began_since(&late, &came));
 
     mirror.pending.note_sent(serial, at(5));
     assert_eq!(mirror.check(&late), Verdict::Valid);
@@ -190,8 +196,8 @@ fn a_fill_elsewhere_that_began_after_an_own_invalidation_serves_the_requests_bef
         mirror.pending.note_sent(serial, at(position));
     }
     assert_eq!(mirror.check(&late), Verdict::Invalid);
-    assert!(mirror.began_since(&late, came));
-    assert!(!mirror.began_since(&early, came));
+    assert!(mirror.began_since(&late, &came));
+    assert!(!mirror.began_since(&early, &came));
 }
 
 #[test]
@@ -231,14 +237,14 @@ fn forgetting_the_log_revives_no_entry_from_before_the_first_sync() {
         let unsynced = mirror.moment();
         let early = entry(unsynced.stamp, 0, 1);
         assert_eq!(mirror.check(&early), Verdict::Valid);
-        assert!(mirror.began_since(&early, unsynced));
+        assert!(mirror.began_since(&early, &unsynced));
 
         mirror.apply(at(5), 0, None);
         let synced = mirror.moment();
         mirror.forget_log();
         assert_eq!(mirror.check(&early), Verdict::Invalid);
-        assert!(!mirror.began_since(&early, synced));
-        assert!(!mirror.began_since(&early, mirror.moment()));
+        assert!(!mirror.began_since(&early, &synced));
+        assert!(!mirror.began_since(&early, &mirror.moment()));
     }
 }
 
