@@ -116,11 +116,8 @@ pub(crate) struct Header {
 pub(crate) enum Swap {
     /// The live bitmap is this draft, or that of a rebuild which began later.
     Done,
-    /// Call again with this cursor.
-    #[cfg_attr(
-        not(feature = "redis"),
-        allow(dead_code, reason = "memory merges all at once")
-    )]
+    /// Call again with this cursor. The store in memory merges all at once.
+    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
     More(Position),
     /// The draft, or an addition after the cursor, is gone.
     Lost,

@@ -38,7 +38,6 @@ pub(crate) trait EntryStore: Send + Sync + 'static {
     fn release(&self, key: KeyHash, token: Token, failed: bool) -> Reply<'_, ()>;
 
     /// Whether other processes may read its entries.
-    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
     fn is_shared(&self) -> bool {
         true
     }

@@ -97,11 +97,14 @@ async fn a_cold_batch_is_three_calls_to_each_server() {
         cache(&url).clear().await.unwrap();
         let quiet = settings(url).window(3 * HOUR).heartbeat(HOUR);
         let [shops] = on(&fleet(quiet.local_capacity(0)), MUTEX);
-        // This sends the scripts, and makes the store expect entries.
+        // This sends the scripts.
         shops.many(0..200).await.unwrap();
-        join_all((0..200).map(|id| shops.get(id))).await;
 
-        for ids in [200..400, 300..500] {
+        for (ids, at_once) in [(200..400, 200), (300..500, 1)] {
+            // The store comes to expect entries, or reads that come alone.
+            for ids in Vec::from_iter(0..200).chunks(at_once) {
+                join_all(ids.iter().map(|&id| shops.get(id))).await;
+            }
             let calls = calls_for(&shops.cache, shops.sorted(ids.clone())).await;
             assert!(calls <= 3 * servers, "{calls} calls for {ids:?}");
         }

@@ -21,7 +21,7 @@ pub(super) struct Breaker(Mutex<State>);
 #[derive(Default)]
 struct State {
     /// For each lane, or successful heartbeats would reset the entries' count.
-    failures: [u32; Lane::ALL.len()],
+    failures: [u32; Lane::COUNT],
     /// Set while it is open: a key that is never written, in a slot of this server.
     probe_key: Option<Vec<u8>>,
     /// The last cause that made the server of no use.

@@ -4,7 +4,10 @@ use std::{ptr, sync::Arc};
 
 use redis::{Arg, Cmd, Pipeline, ToRedisArgs, Value};
 
-use super::{net::Lane, script::Script};
+use super::{
+    net::Lane,
+    script::{self, Script},
+};
 
 /// The calls that one command runs stop at this many bytes. That keeps it short for Redis's other
 /// clients, and lets replies show that a slow link is moving.
@@ -18,11 +21,6 @@ pub(super) struct Call {
     /// Whether the script's text is sent, for a server that lacks it. Unlike `SCRIPT LOAD`, that
     /// needs no other node.
     pub by_text: bool,
-    /// Whether the caller makes the call again in steps if its slot is half moved. That refusal is
-    /// then neither retried nor counted as an error.
-    pub is_divisible: bool,
-    /// Whether it is sent past an open breaker.
-    pub is_insistent: bool,
 }
 
 /// What a call's words are.
@@ -48,8 +46,6 @@ impl Call {
             words: Cmd::with_capacity(12, 320),
             lane: Lane::Entries,
             by_text: false,
-            is_divisible: false,
-            is_insistent: false,
         }
     }
 
@@ -66,14 +62,20 @@ impl Call {
         args.into_iter().fold(self, Self::arg)
     }
 
-    pub fn divisible(mut self) -> Self {
-        self.is_divisible = true;
-        self
+    /// Whether the caller makes the call again in steps if its slot is half moved. That refusal is
+    /// then neither retried nor counted as an error.
+    pub fn is_divisible(&self) -> bool {
+        self.runs(&script::READ) || self.runs(&script::WRITE)
     }
 
-    pub fn insistent(mut self) -> Self {
-        self.is_insistent = true;
-        self
+    /// Whether it is sent past an open breaker, in case the server is back. A failed sync lets the
+    /// process serve without hearing of invalidations.
+    pub fn is_insistent(&self) -> bool {
+        self.runs(&script::SYNC) || self.runs(&script::HEALTH)
+    }
+
+    fn runs(&self, script: &Script) -> bool {
+        matches!(self.verb, Verb::Script(own, _) if ptr::eq(own, script))
     }
 
     pub fn on(self, lane: Lane) -> Self {

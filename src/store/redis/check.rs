@@ -7,7 +7,6 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{
     RedisStore,
-    codec::parse,
     fault::{Cause, Fault},
     net::within,
     node::Node,
@@ -59,7 +58,7 @@ fn of_fault(fault: &Fault, otherwise: &str) -> Verdict {
         }
         Cause::Login => "correct the user name and password in the URL",
         Cause::ReadOnly | Cause::NamesReplica => "point the URL at the primary",
-        Cause::NotStandalone | Cause::Moved { .. } => "start the URL with redis+cluster://",
+        Cause::NotStandalone | Cause::Moved(..) => "start the URL with redis+cluster://",
         Cause::Crowded => "raise maxclients",
         Cause::Loading | Cause::Down => "wait until the server is serving, or repair it",
         _ => otherwise,
@@ -100,7 +99,7 @@ impl RedisStore {
         findings
     }
 
-    /// Says whether the server runs scripts.
+    /// Says whether the server runs the scripts.
     async fn check_server(
         &self,
         node: &Node,
@@ -119,7 +118,7 @@ impl RedisStore {
         let by_hash = self.send::<Vec<_>>(by_text.clone());
         // Sent as text first, to test `EVAL` even on a server that has the script already.
         by_text.by_text = true;
-        let tried = node.run(by_text).and_then(|_| by_hash).await;
+        let tried = node.run(by_text).and_then(|()| by_hash).await;
         match &tried {
             Ok(refused) => {
                 add("scripts", good("they run"));
@@ -135,7 +134,7 @@ impl RedisStore {
         if self.topology.is_cluster() {
             add("coverage", coverage(node).await);
         }
-        tried.is_ok()
+        tried.is_ok_and(|refused| !matches!(commands(&refused).1, Grade::Failed(_)))
     }
 
     async fn slots(&self) -> Verdict {
@@ -150,11 +149,8 @@ impl RedisStore {
         let spread = (0..SPREAD).map(|number| script::HEALTH.call(&[self.keys.scratch(number)]));
         let calls = spread.chain([script::HEALTH.call(&of_log)]);
         match try_join_all(calls.map(|call| self.send::<()>(call))).await {
-            // A missing right has been reported with the commands.
-            Err(fault) if fault.cause != Cause::Forbidden => {
-                of_fault(&fault, "have the server shard keys by the part in braces")
-            }
-            _ => good("every key has a server"),
+            Err(fault) => of_fault(&fault, "have the server shard keys by the part in braces"),
+            Ok(_) => good("every key has a server"),
         }
     }
 
@@ -176,7 +172,7 @@ async fn round_trip(node: &Node) -> Result<Verdict, Fault> {
     let mut times = [Duration::ZERO; PINGS];
     for time in &mut times {
         let began = Instant::now();
-        node.ask(&["PING"]).await?;
+        node.ask::<()>(&["PING"]).await?;
         *time = began.elapsed();
     }
     times.sort_unstable();
@@ -209,8 +205,7 @@ fn commands(refused: &[(String, String)]) -> Verdict {
 async fn eviction(node: &Node) -> Verdict {
     const BETTER: &str = "set maxmemory, and maxmemory-policy to allkeys-lru, allkeys-lfu, volatile-lru or volatile-lfu";
     // `CONFIG` would say the same, but most hosts refuse it.
-    let info = node.ask(&["INFO", "memory"]).await;
-    let info = info.and_then(parse::<String>).unwrap_or_default();
+    let info: String = node.ask(&["INFO", "memory"]).await.unwrap_or_default();
     let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name));
     let Some(policy) = field("maxmemory_policy:") else {
         return warning("INFO does not tell this user the policy", BETTER);
@@ -230,8 +225,7 @@ async fn eviction(node: &Node) -> Verdict {
 
 async fn coverage(node: &Node) -> Verdict {
     const SETTING: &str = "cluster-require-full-coverage";
-    let reply = node.ask(&["CONFIG", "GET", SETTING]).await;
-    match reply.and_then(parse::<(String, String)>) {
+    match node.ask::<((), String)>(&["CONFIG", "GET", SETTING]).await {
         Ok((_, value)) if value == "yes" => warning(
             "when one shard is lost, the others stop serving too",
             format!("set {SETTING} to no"),

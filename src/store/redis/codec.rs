@@ -7,7 +7,7 @@ use redis::{FromRedisValue, ParsingError, RedisError, Value};
 
 use super::fault::{Cause, Fault};
 use crate::store::{
-    Epoch, Growth, KeyHash, Lease, Name, Record, Ring, Stamp, Tag,
+    Epoch, Growth, KeyHash, Lease, Record, Ring, Stamp, Tag,
     bitmap::{Fingerprint, GuardId, Header, Shape},
 };
 
@@ -19,7 +19,7 @@ pub(super) struct Keys {
     /// The log's state, its records, its register, and the additions to guards.
     pub log: [String; 4],
     pub channel: String,
-    in_log_slot: String,
+    guards: String,
 }
 
 impl Keys {
@@ -27,13 +27,12 @@ impl Keys {
         const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
         let namespace = utf8_percent_encode(namespace, ESCAPED);
         let prefix = format!("tca:{namespace}:");
-        let in_log_slot = format!("{prefix}{{{namespace}}}:");
+        let in_log_slot = |part| format!("{prefix}{{{namespace}}}:{part}");
         Self {
-            log: ["state", "log", "register", "additions"]
-                .map(|part| format!("{in_log_slot}{part}")),
+            log: ["state", "log", "register", "additions"].map(in_log_slot),
+            guards: in_log_slot("guard:"),
             channel: format!("{prefix}doorbell"),
             prefix,
-            in_log_slot,
         }
     }
 
@@ -46,9 +45,7 @@ impl Keys {
     }
 
     fn of_entry(&self, key: KeyHash, end: &str) -> String {
-        let digits = key
-            .0
-            .map(|byte| [byte >> 4, byte & 15].map(|it| HEX[it as usize]));
+        let digits = (key.0).map(|byte| [byte >> 4, byte & 15].map(|it| HEX[it as usize]));
         let digits = str::from_utf8(digits.as_flattened()).unwrap_or_default();
         [&self.prefix, "{", digits, end].concat()
     }
@@ -59,8 +56,7 @@ impl Keys {
     }
 
     pub fn bitmap(&self, guard: GuardId) -> String {
-        let guard = hex(u64::from_be_bytes(guard.0));
-        format!("{}guard:{guard}", self.in_log_slot)
+        self.guards.clone() + &hex(u64::from_be_bytes(guard.0))
     }
 
     pub fn draft(&self, guard: GuardId, header: Header) -> String {
@@ -103,10 +99,6 @@ pub(super) fn millis(duration: Duration) -> u64 {
 
 pub(super) fn lease(lease: Lease) -> (String, u64) {
     (hex(lease.token.0), millis(lease.ttl))
-}
-
-pub(super) fn name(name: &Option<Name>) -> &[u8] {
-    name.as_ref().map_or(&[], |name| &name.0)
 }
 
 /// The prefix of every record of an addition to `guard`.
@@ -171,10 +163,8 @@ fn parse_growth(message: &[u8]) -> Option<Growth> {
 /// Reads what follows the `R` of a ring from `log.lua`.
 fn parse_reached(message: &[u8]) -> Option<Stamp> {
     let (epoch, position) = message.split_at_checked(16)?;
-    Some(Stamp {
-        epoch: Epoch(from_hex(epoch)?),
-        position: from_digits(position.strip_prefix(b" ")?)?,
-    })
+    let epoch = Epoch(from_hex(epoch)?);
+    from_digits(position.strip_prefix(b" ")?).map(|position| Stamp { epoch, position })
 }
 
 fn from_digits(text: &[u8]) -> Option<u64> {

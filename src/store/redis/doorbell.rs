@@ -9,6 +9,7 @@
 
 use std::{
     convert::Infallible,
+    ptr,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -83,7 +84,7 @@ impl RedisStore {
         let mut listener = node.links.subscribe(&self.keys.channel, hear).await?;
         let check = async {
             let mut test_at = Instant::now();
-            while self.topology.has(node) {
+            while self.topology.nodes().iter().any(|it| ptr::eq(&**it, node)) {
                 if Instant::now() >= test_at && self.passes(node, &tested).await? {
                     if !self.hears_rings.swap(true, Relaxed) {
                         doorbell(Ring::Missed);
@@ -107,8 +108,10 @@ impl RedisStore {
         if tested.notified().now_or_never().is_some() {
             return Ok(true);
         }
-        let call = script::TEST_RING.call(&self.keys.log[..1]);
-        let Ok(()) = (self.send(call.arg((&self.keys.channel, codec::TEST_RING)))).await else {
+        // The release of a lease that nobody holds always rings, and changes nothing.
+        let call = script::RELEASE.call(&[format!("{}:scratch", self.keys.log[0])]);
+        let call = call.arg((&self.keys.channel, codec::TEST_RING, "nobody"));
+        let Ok(()) = self.send(call).await else {
             return Ok(false);
         };
         let lost = || Fault::new(Cause::NoPubSub, "a published message did not arrive");
@@ -118,7 +121,7 @@ impl RedisStore {
 }
 
 async fn answers(node: &Node) -> Result<(), Fault> {
-    match node.ask(&["PING"]).await {
+    match node.ask::<()>(&["PING"]).await {
         Err(failing) if failing.cause.trips_breaker() => Err(failing),
         _ => Ok(()),
     }

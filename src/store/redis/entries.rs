@@ -24,13 +24,13 @@ impl EntryStore for RedisStore {
     }
 
     fn seize(&self, key: KeyHash, lease: Lease) -> Reply<'_, ()> {
-        let call = script::SEIZE.call(&[self.keys.lease(key)]);
-        self.reply(call.arg(codec::lease(lease)))
+        let call = script::HOLD.call(&[self.keys.lease(key)]);
+        self.reply(call.arg((codec::lease(lease), true)))
     }
 
     fn renew(&self, key: KeyHash, lease: Lease) -> Reply<'_, bool> {
-        let call = script::RENEW.call(&[self.keys.lease(key)]);
-        self.reply(call.arg(codec::lease(lease)))
+        let call = script::HOLD.call(&[self.keys.lease(key)]);
+        self.reply(call.arg((codec::lease(lease), false)))
     }
 
     fn write(&self, key: KeyHash, claim: Claim, entry: Bytes, life: Duration) -> Reply<'_, bool> {

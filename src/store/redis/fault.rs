@@ -38,11 +38,8 @@ pub(super) enum Cause {
     CrossSlot,
     /// The slot is migrating, and only some of the call's keys have moved.
     Migrating,
-    /// A redirect. `asking` is set for `ASK`, while the slot is still migrating to that server.
-    Moved {
-        to: Address,
-        asking: bool,
-    },
+    /// A redirect, and whether it is an `ASK`: the slot is still migrating to that server.
+    Moved(Address, bool),
 }
 
 /// What a refusal's text holds. Before Redis 7, an error inside a script has its code only there.
@@ -86,7 +83,7 @@ impl Cause {
             Loading => (Unavailable, "is still loading its data"),
             Down => (Unavailable, "is not serving"),
             NamesReplica => (Unavailable, "Sentinel names a replica as the primary"),
-            Migrating | Moved { .. } => (Unavailable, "is moving the key's slot"),
+            Migrating | Moved(..) => (Unavailable, "is moving the key's slot"),
             BreakerOpen(kind) => (*kind, "is being skipped"),
             Full => (Kind::Full, "is out of memory"),
             NoPubSub => (Other, "has no working pub/sub, so waiters poll"),
@@ -103,8 +100,7 @@ impl Cause {
             && let Some((host, port)) = address.rsplit_once(':')
             && let Ok(port) = port.parse()
         {
-            let (to, asking) = (Address::Tcp(host.into(), port), code == Some("ASK"));
-            Moved { to, asking }
+            Moved(Address::Tcp(host.into(), port), code == Some("ASK"))
         } else if error.is_timeout() {
             TimedOut
         } else if error.is_io_error() || error.kind() == ErrorKind::Parse {

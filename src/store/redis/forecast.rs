@@ -1,4 +1,5 @@
-//! What the last reads found, as a guess at what the next will. A wrong guess costs a round trip.
+//! What the last reads found, and whether they came alone, as a guess at what the next will. A wrong
+//! guess costs a round trip.
 
 use std::sync::{
     Arc,
@@ -26,12 +27,16 @@ pub(super) struct Forecast {
     under_way: Arc<()>,
     /// The share of recent reads for which plain commands were the better choice.
     gained: AtomicUsize,
+    /// How many reads in a row had no other beside them.
+    lone: AtomicUsize,
 }
 
 impl Forecast {
     /// Counts a read as under way, until the function that it gives is told the outcome or dropped.
-    pub fn begin(&self) -> impl FnOnce(&Read) {
+    pub fn begin(&self, keys: usize) -> impl FnOnce(&Read) {
         let (reads, counted) = (Arc::strong_count(&self.under_way), self.under_way.clone());
+        let lone = self.lone.load(Relaxed).min(MEMORY) + 1;
+        (self.lone).store(if reads * keys == 1 { lone } else { 0 }, Relaxed);
         move |read| {
             drop(counted);
             let gains = matches!(read, Read::Entry { bytes, .. }
@@ -44,6 +49,10 @@ impl Forecast {
 
     pub fn expects_values(&self) -> bool {
         self.gained.load(Relaxed) >= ALL * 3 / 4
+    }
+
+    pub fn expects_company(&self) -> bool {
+        self.lone.load(Relaxed) < MEMORY
     }
 
     /// The longest value that a call for `keys` keys fetches in its first reply.

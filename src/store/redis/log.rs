@@ -47,10 +47,8 @@ impl LogStore for RedisStore {
         // Counting the records is one more command, and some hosts bill each.
         let call = call.arg((after, PAGE, cfg!(feature = "metrics")));
         Box::pin(async move {
-            // A failed sync lets the process serve without hearing of invalidations, so it is tried
-            // even past an open breaker: the server may be back, or have failed only other calls.
             let (epoch, position, horizon, midpoint, age, page, used): Synced =
-                self.send(call.insistent()).await?;
+                self.send(call).await?;
             let (meter, age) = (&self.topology.monitor.meter, Duration::from_millis(age));
             let reach = age.saturating_sub(Duration::from_micros(horizon));
             meter.level(Level::LogUsed, || used / self.log_capacity as f64);

@@ -86,7 +86,7 @@ impl Store for RedisStore {
         Box::pin(async move {
             tokio::select! {
                 never = self.topology.watch() => never,
-                never = self.topology.dialer.renew_credentials() => never,
+                never = Credentials::renew(self.topology.dialer.tokens.as_deref()) => never,
                 never = self.topology.probe(&doorbell) => never,
                 never = self.listen(&doorbell) => never,
             }
@@ -98,8 +98,7 @@ impl Store for RedisStore {
         Box::pin(async move {
             let primaries = self.topology.primaries(&self.keys).await?;
             let asks = primaries.into_iter().map(|(node, key)| async move {
-                let call = script::HEALTH.call(&[key]).insistent();
-                self.reply::<()>(call).await?;
+                self.reply::<()>(script::HEALTH.call(&[key])).await?;
                 // Or the next call could fail just after a report of good health.
                 node.probe().await;
                 Ok(())

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use redis::Value;
+use redis::{FromRedisValue, Value};
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
     batch::Batches,
     breaker::Breaker,
     call::{Call, Packed},
-    codec::refusal,
+    codec::{parse, refusal},
     fault::Fault,
     net::{Dialer, Lane, Links},
     url::Address,
@@ -58,16 +58,23 @@ impl Node {
         Ok(packed.unpack(replies.inspect_err(|fault| self.failed(last, fault))?))
     }
 
+    /// `asking` is for a key whose slot is still on its way to this server.
+    pub async fn alone(&self, call: Arc<Call>, asking: bool) -> Result<Value, Fault> {
+        let preface = asking.then(|| Arc::new(Call::plain(&["ASKING"])));
+        let calls = Vec::from_iter(preface.into_iter().chain([call]));
+        Ok((self.round_trip(&calls, false).await?.pop()).unwrap_or(Value::Nil))
+    }
+
     /// Runs a call on this very server, past its breaker and uncounted.
-    pub async fn run(&self, call: Call) -> Result<Value, Fault> {
+    pub async fn run<T: FromRedisValue>(&self, call: Call) -> Result<T, Fault> {
         let (lane, calls) = (call.lane, [Arc::new(call)]);
         let packed = Packed::new(&calls, false);
         let replies = self.links.send(&packed.pipeline(), lane).await?;
-        refusal(packed.unpack(replies).pop().unwrap_or(Value::Nil))
+        parse(refusal(packed.unpack(replies).pop().unwrap_or(Value::Nil))?)
     }
 
     /// Sends a command that is about the server, not about a key.
-    pub async fn ask(&self, words: &[&str]) -> Result<Value, Fault> {
+    pub async fn ask<T: FromRedisValue>(&self, words: &[&str]) -> Result<T, Fault> {
         self.run(Call::plain(words).on(Lane::Log)).await
     }
 
@@ -91,7 +98,7 @@ impl Node {
         let Some(key) = self.breaker.probe_key() else {
             return;
         };
-        match self.run(Call::plain(&["DEL"]).arg(key)).await {
+        match self.run::<()>(Call::plain(&["DEL"]).arg(key)).await {
             Err(fault) if fault.cause.trips_breaker() => self.report(&fault),
             _ => {
                 self.breaker.close();

@@ -26,19 +26,12 @@ use crate::store::{KeyHash, Lease, Name, Read, Token};
 /// A read is repeated if its large value was replaced before the download.
 const MAX_ATTEMPTS: usize = 4;
 
-/// What one call of the script is for. Only a slot that is migrating needs the steps apart.
-#[derive(Clone, Copy)]
-enum Step {
-    Whole(Option<Name>, Lease),
-    Entry(Option<Name>),
-    Lease(Lease),
-}
+/// In place of a name: `read.lua` rejects any value, and so needs only the lease's key.
+const ANY: &[u8] = b"*";
 
-enum Answer {
-    Read(Read),
-    /// A value's name, length and TTL.
-    Large(Name, usize, Option<Duration>),
-}
+/// A value of which the script gave only the name, the length and the TTL.
+struct Large(Name, usize, Option<Duration>);
+type Answer = Result<Read, Large>;
 
 impl RedisStore {
     pub(super) async fn read_one(
@@ -47,8 +40,7 @@ impl RedisStore {
         rejected: Option<Name>,
         lease: Option<Lease>,
     ) -> Result<Read, Fault> {
-        let step = lease.map_or(Step::Entry(rejected), |it| Step::Whole(rejected, it));
-        let learn = self.forecast.begin();
+        let learn = self.forecast.begin(1);
         // Only the script can leave out a rejected value.
         let read = if rejected.is_none()
             && self.forecast.expects_values()
@@ -57,33 +49,30 @@ impl RedisStore {
         {
             read
         } else {
-            self.by_script(key, step).await?
+            let rejected = rejected.as_ref().map_or(&[][..], |name| &name.0);
+            self.by_script(key, rejected, lease).await?
         };
         learn(&read);
         Ok(read)
     }
 
     pub(super) async fn read_many(&self, keys: &[KeyHash]) -> Vec<Read> {
-        if keys.len() > 1 {
-            (self.topology.nodes().iter()).for_each(|node| node.batches.expect_company());
-        }
+        let _under_way = self.forecast.begin(keys.len());
         // A call has one server. In a cluster each key has its own call, and those are batched.
-        let together = if self.topology.is_cluster() {
-            1
-        } else {
-            usize::MAX
-        };
-        let calls = keys.chunks(together).map(async |keys| {
-            let failed = |_| keys.iter().map(|_| Some(Read::Missing)).collect();
-            let mut reads = self.plain(keys).await.unwrap_or_else(failed);
-            let open = reads.iter_mut().zip(keys).filter(|it| it.0.is_none());
-            let ask = async |(read, &key): (&mut Option<Read>, _)| {
-                let _under_way = self.forecast.begin();
-                *read = self.by_script(key, Step::Entry(None)).await.ok();
-            };
-            join_all(Vec::from_iter(open.map(ask))).await;
-            reads
-        });
+        let together = self.topology.is_cluster().then_some(1);
+        let calls = keys
+            .chunks(together.unwrap_or(usize::MAX))
+            .map(async |keys| {
+                let failed = |_| keys.iter().map(|_| Some(Read::Missing)).collect();
+                let mut reads = self.plain(keys).await.unwrap_or_else(failed);
+                let open = reads.iter_mut().zip(keys).filter(|it| it.0.is_none());
+                let ask = async |(read, &key): (&mut Option<Read>, _)| {
+                    let _under_way = self.forecast.begin(1);
+                    *read = self.by_script(key, b"", None).await.ok();
+                };
+                join_all(Vec::from_iter(open.map(ask))).await;
+                reads
+            });
         let reads = join_all(Vec::from_iter(calls)).await.into_iter().flatten();
         reads.map(|it| it.unwrap_or(Read::Missing)).collect()
     }
@@ -110,18 +99,23 @@ impl RedisStore {
     }
 
     /// Runs the script, and downloads the value if it gave only its length.
-    async fn by_script(&self, key: KeyHash, step: Step) -> Result<Read, Fault> {
+    async fn by_script(
+        &self,
+        key: KeyHash,
+        rejected: &[u8],
+        lease: Option<Lease>,
+    ) -> Result<Read, Fault> {
         let mut downloaded = None::<Bytes>;
         for _ in 0..MAX_ATTEMPTS {
-            let answer = match (self.ask(key, step).await, step) {
-                (Err(fault), Step::Whole(rejected, lease)) if fault.cause == Cause::Migrating => {
-                    Box::pin(self.ask_in_steps(key, rejected, lease)).await
+            let answer = match (self.ask(key, rejected, lease).await, lease) {
+                (Err(fault), Some(lease)) if fault.cause == Cause::Migrating => {
+                    Box::pin(self.ask_in_steps(key, rejected, lease)).await?
                 }
-                (answer, _) => answer,
+                (answer, _) => answer?,
             };
-            let (name, len, left) = match answer? {
-                Answer::Read(read) => return Ok(read),
-                Answer::Large(name, len, left) => (name, len, left),
+            let Large(name, len, left) = match answer {
+                Ok(read) => return Ok(read),
+                Err(large) => large,
             };
             // The TTL gives the entry's age, so the download must be the value that had that TTL.
             let is_named = |bytes: &mut Bytes| Name::of(bytes) == name;
@@ -142,31 +136,35 @@ impl RedisStore {
     async fn ask_in_steps(
         &self,
         key: KeyHash,
-        rejected: Option<Name>,
+        rejected: &[u8],
         lease: Lease,
     ) -> Result<Answer, Fault> {
-        let leased = self.ask(key, Step::Lease(lease)).await;
+        let leased = self.ask(key, ANY, Some(lease)).await;
         // Second, because the lease's last holder may store its entry until then.
-        let entry = self.ask(key, Step::Entry(rejected)).await;
-        if let Ok(Answer::Read(Read::Missing)) = entry {
+        let entry = self.ask(key, rejected, None).await;
+        if let Ok(Ok(Read::Missing)) = entry {
             return leased;
         }
-        if let Ok(Answer::Read(Read::Granted)) = leased {
+        if let Ok(Ok(Read::Granted)) = leased {
             let () = (self.send(self.release_call(key, lease.token, false))).await?;
         }
         entry
     }
 
-    async fn ask(&self, key: KeyHash, step: Step) -> Result<Answer, Fault> {
-        let (entry, lease) = (&self.keys.entry(key), &self.keys.lease(key));
-        let (keys, rejected, lease) = match &step {
-            Step::Whole(rejected, it) => ([entry, lease], codec::name(rejected), Some(*it)),
-            Step::Entry(rejected) => ([entry, entry], codec::name(rejected), None),
-            Step::Lease(it) => ([lease, lease], &b"*"[..], Some(*it)),
+    async fn ask(
+        &self,
+        key: KeyHash,
+        rejected: &[u8],
+        lease: Option<Lease>,
+    ) -> Result<Answer, Fault> {
+        let keys = match (rejected, lease) {
+            (ANY, _) => [self.keys.lease(key), self.keys.lease(key)],
+            (_, None) => [self.keys.entry(key), self.keys.entry(key)],
+            _ => [self.keys.entry(key), self.keys.lease(key)],
         };
         let terms = lease.map(codec::lease).unwrap_or_default();
-        let call = script::READ.call(&keys).divisible();
-        let reply = (self.send(call.arg((rejected, terms, self.forecast.room(1))))).await;
+        let args = (rejected, terms, self.forecast.room(1));
+        let reply = self.send(script::READ.call(&keys).arg(args)).await;
         // After a timeout Redis may yet run the call, and grant a lease that nobody will use. Its
         // release follows it on the same connection.
         if let (Err(fault), Some(lease)) = (&reply, lease)
@@ -174,30 +172,28 @@ impl RedisStore {
         {
             self.send_blind(self.release_call(key, lease.token, false));
         }
-        Answer::parse(reply?).ok_or_else(|| Cause::Unexpected.into())
+        answer(reply?).ok_or_else(|| Cause::Unexpected.into())
     }
 }
 
-impl Answer {
-    fn parse(reply: Value) -> Option<Self> {
-        let mut items = match reply {
-            Int(0) => return Some(Self::Read(Read::Missing)),
-            Int(1) => return Some(Self::Read(Read::Granted)),
-            reply => reply.into_sequence().ok()?,
-        };
-        Some(match &mut items[..] {
-            [BulkString(value), Int(left)] => Self::Read(entry(mem::take(value), *left)),
-            [BulkString(name), Int(left), Int(len)] => {
-                Self::Large(Name::of(name), (*len).try_into().ok()?, time_left(*left))
-            }
-            [SimpleString(_), Int(left), BulkString(holder)] => Self::Read(Read::Held {
-                holder: Token(from_hex(holder).unwrap_or(0)),
-                // Redis rounds down, and a waiter that comes back early would have to ask again.
-                left: time_left(*left)? + Duration::from_millis(1),
-            }),
-            _ => return None,
-        })
-    }
+fn answer(reply: Value) -> Option<Answer> {
+    let mut items = match reply {
+        Int(0) => return Some(Ok(Read::Missing)),
+        Int(1) => return Some(Ok(Read::Granted)),
+        reply => reply.into_sequence().ok()?,
+    };
+    Some(match &mut items[..] {
+        [BulkString(value), Int(left)] => Ok(entry(mem::take(value), *left)),
+        [BulkString(name), Int(left), Int(len)] => {
+            Err(Large(Name::of(name), *len as usize, time_left(*left)))
+        }
+        [SimpleString(_), Int(left), BulkString(holder)] => Ok(Read::Held {
+            holder: Token(from_hex(holder).unwrap_or(0)),
+            // Redis rounds down, and a waiter that comes back early would have to ask again.
+            left: time_left(*left)? + Duration::from_millis(1),
+        }),
+        _ => return None,
+    })
 }
 
 fn entry(value: Vec<u8>, left: i64) -> Read {

@@ -14,6 +14,7 @@ use super::{
     call::Call,
     codec::{parse, refusal},
     fault::{Cause, Fault},
+    net::Lane,
     node::Node,
 };
 use crate::store::Reply;
@@ -32,7 +33,7 @@ impl RedisStore {
         let (node, result) = self.route(&mut call).await?;
         match &result {
             Ok(_) => node.breaker.succeeded(call.lane),
-            Err(fault) if call.is_divisible && fault.cause == Cause::Migrating => {}
+            Err(fault) if call.is_divisible() && fault.cause == Cause::Migrating => {}
             Err(fault) => node.failed(&call, fault),
         }
         let reply = result?;
@@ -57,28 +58,33 @@ impl RedisStore {
         let mut node = self.topology.locate(call.first_key()).await?;
         let (mut asking, mut is_apart, mut redirects, mut pauses) = (false, false, 0, 0);
         loop {
-            if !call.is_insistent {
+            if !call.is_insistent() {
                 node.breaker.admit(&node.address)?;
             }
             // A proxy that sends each script to the shard of its first key would not refuse the
             // other keys, but look for them in the wrong place. Such proxies have no pub/sub.
             let merges = !self.is_sharded.load(Relaxed) && self.hears_rings.load(Relaxed);
-            let result = refusal(node.call(call.clone(), asking, merges).await?);
+            // Waiting for company wakes a second thread, which takes as long as a near Redis does.
+            let waits = call.lane == Lane::Entries && !asking && self.forecast.expects_company();
+            let result = refusal(match waits {
+                true => node.batched(call.clone(), merges).await?,
+                false => Box::pin(node.alone(call.clone(), asking)).await?,
+            });
             match result.as_ref().map_err(|fault| &fault.cause) {
                 Err(Cause::NoScript) if !call.by_text => Arc::make_mut(call).by_text = true,
                 Err(Cause::CrossSlot) if !is_apart => {
                     self.is_sharded.store(true, Relaxed);
                     is_apart = true;
                 }
-                Err(Cause::Moved { .. }) if !self.topology.is_cluster() => {
+                Err(Cause::Moved(..)) if !self.topology.is_cluster() => {
                     return Ok((node, Err(Cause::NotStandalone.into())));
                 }
-                Err(Cause::Moved { to, asking: ask }) if redirects < MAX_REDIRECTS => {
+                Err(Cause::Moved(to, ask)) if redirects < MAX_REDIRECTS => {
                     (node, asking) = (self.topology.node(to.clone(), &node), *ask);
                     self.topology.doubt();
                     redirects += 1;
                 }
-                Err(Cause::Migrating) if !call.is_divisible && pauses < MAX_MIGRATION_PAUSES => {
+                Err(Cause::Migrating) if !call.is_divisible() && pauses < MAX_MIGRATION_PAUSES => {
                     sleep(Duration::from_millis(2 << pauses)).await;
                     pauses += 1;
                 }
@@ -103,7 +109,7 @@ impl RedisStore {
     pub(super) fn send_blind(&self, mut call: Call) {
         call.by_text = true;
         if let Ok(node) = self.topology.owner(call.first_key()) {
-            tokio::spawn(async move { node.run(call).await });
+            tokio::spawn(async move { node.run::<()>(call).await });
         }
     }
 }

@@ -24,13 +24,11 @@ macro_rules! scripts {
 
 scripts! {
     READ = "read";
-    RENEW = "renew";
-    SEIZE = "seize";
+    HOLD = "hold";
     WRITE = "write";
     WRITE_PART = "write_part";
     PATCH = "patch";
     RELEASE = "release";
-    TEST_RING = "test_ring";
     SYNC = "log" "sync";
     ACKNOWLEDGE = "acknowledge_quickly" "log" "acknowledge";
     LEAVE = "log" "leave";

@@ -1,7 +1,7 @@
 //! Which server holds which slot. A standalone server, or Sentinel's primary, holds them all.
 
 use std::{
-    collections::HashMap, convert::Infallible, ops::RangeInclusive, ptr, sync::Arc, time::Duration,
+    collections::HashMap, convert::Infallible, ops::RangeInclusive, sync::Arc, time::Duration,
 };
 
 use futures_util::future::{join_all, select_ok};
@@ -39,7 +39,6 @@ pub(super) struct Topology {
     pub monitor: Arc<Monitor>,
     /// Never empty. The one that answered last is first.
     seeds: Mutex<Vec<Arc<Node>>>,
-    /// The servers that hold data.
     nodes: Mutex<Vec<Arc<Node>>>,
     shards: RwLock<Result<Shards, Fault>>,
     /// Set once the first discovery has ended, well or not.
@@ -131,11 +130,7 @@ impl Topology {
         })
     }
 
-    /// Whether `node` is still in use.
-    pub fn has(&self, node: &Node) -> bool {
-        self.nodes.lock().iter().any(|it| ptr::eq(&**it, node))
-    }
-
+    /// The servers that are in use.
     pub fn nodes(&self) -> Vec<Arc<Node>> {
         self.nodes.lock().clone()
     }
@@ -242,18 +237,14 @@ impl Topology {
     /// The server that `sentinel` names, if that server agrees: a sentinel that missed a failover
     /// goes on naming the old primary.
     async fn primary(&self, sentinel: &Node, name: &str) -> Result<Arc<Node>, Fault> {
-        let named = async {
-            let reply = sentinel
-                .ask(&["SENTINEL", "get-master-addr-by-name", name])
-                .await?;
-            let unknown = || format!("this sentinel knows no primary named {name:?}");
-            parse::<Option<_>>(reply)?.ok_or_else(|| Fault::new(Cause::Down, unknown()))
-        };
-        let (host, port) = named.await.inspect_err(|fault| sentinel.report(fault))?;
+        let question = ["SENTINEL", "get-master-addr-by-name", name];
+        let unknown = || Fault::new(Cause::Down, format!("it knows no primary named {name:?}"));
+        let named =
+            (sentinel.ask(&question).await).and_then(|it: Option<_>| it.ok_or_else(unknown));
+        let (host, port) = named.inspect_err(|fault| sentinel.report(fault))?;
         let node = self.node(Address::Tcp(host, port), sentinel);
         // `HELLO` tells the role as `ROLE` does, and needs no ACL right.
-        let hello = node.ask(&["HELLO"]).await;
-        match hello.and_then(parse::<HashMap<String, Value>>) {
+        match node.ask::<HashMap<String, Value>>(&["HELLO"]).await {
             Ok(hello) if hello.get("role") == Some(&Value::BulkString("replica".into())) => {
                 let fault = Fault::new(Cause::NamesReplica, &node.address);
                 sentinel.report(&fault);
@@ -269,17 +260,14 @@ impl Topology {
 
     async fn slots(&self, source: &Node) -> Result<Shards, Fault> {
         let mut shards = Shards::new();
-        for range in parse::<Vec<Vec<Value>>>(source.ask(&["CLUSTER", "SLOTS"]).await?)? {
-            let [first, last, Value::Array(primary), ..] = &range[..] else {
-                continue;
-            };
-            let [host, port, ..] = &primary[..] else {
-                continue;
-            };
-            let host = parse::<Option<String>>(host.clone())?.unwrap_or_default();
-            let port = parse(port.clone())?;
-            let node = self.node(Address::Tcp(host, port), source);
-            shards.push((parse(first.clone())?..=parse(last.clone())?, node));
+        for range in source.ask::<Vec<Vec<Value>>>(&["CLUSTER", "SLOTS"]).await? {
+            if let [first, last, Value::Array(primary), ..] = &range[..]
+                && let [host, port, ..] = &primary[..]
+            {
+                let host = parse::<Option<String>>(host.clone())?.unwrap_or_default();
+                let node = self.node(Address::Tcp(host, parse(port.clone())?), source);
+                shards.push((parse(first.clone())?..=parse(last.clone())?, node));
+            }
         }
         shards.sort_by_key(|(slots, _)| *slots.start());
         let none = || Fault::new(Cause::Down, "it knows no slots");

@@ -69,9 +69,7 @@ impl Url {
         let mut path = path.split('/').filter(|segment| !segment.is_empty());
 
         let default_port = if mode == "sentinel" { 26379 } else { 6379 };
-        let seeds = hosts
-            .split(',')
-            .map(|host| address(host.trim(), default_port));
+        let seeds = hosts.split(',').map(|it| address(it.trim(), default_port));
         let seeds = seeds.collect::<Result<Vec<_>, _>>()?;
         let sentinel_login = parse_query(query, mode == "sentinel")?;
         let mode = match mode {
@@ -165,9 +163,8 @@ pub(super) fn login(user: &str, password: &str) -> RedisConnectionInfo {
 }
 
 fn decode(text: &str) -> Result<Cow<'_, str>, ConfigError> {
-    percent_decode_str(text)
-        .decode_utf8()
-        .map_err(|_| invalid("a percent-encoded part is not UTF-8"))
+    let decoded = percent_decode_str(text).decode_utf8();
+    decoded.map_err(|_| invalid("a percent-encoded part is not UTF-8"))
 }
 
 #[cfg(test)]

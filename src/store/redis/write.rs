@@ -104,6 +104,6 @@ impl Write<'_> {
             .arg((&keys.channel, codec::released(self.key, false)))
             .arg((token, replaces, value, self.life_ms))
             .on(Lane::to_send(value.len()));
-        self.store.send(call.divisible()).await
+        self.store.send(call).await
     }
 }

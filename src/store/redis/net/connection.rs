@@ -15,12 +15,7 @@ use tokio::{
     task::AbortHandle,
 };
 
-use super::{
-    Lane,
-    deadline::{BYTES_PER_TIMEOUT, while_moving},
-    links::Server,
-    traffic::Pulse,
-};
+use super::{Lane, deadline::while_moving, links::Server, pulse::Pulse};
 use crate::store::redis::{
     fault::{Cause, Fault},
     url::login,
@@ -77,8 +72,7 @@ impl Connection {
         };
         self.pulse.ask();
         let replies = pin!(connection.send_packed_commands(commands, 0, commands.len()));
-        let moved = || self.server.traffic.ahead_of(self.lane);
-        match self.wait(moved, || false, replies).await? {
+        match self.wait(|| false, replies).await? {
             Some(replies) => replies.map_err(|error| Failure::Connection(error.into())),
             None if self.pulse.is_dead(self.server.gate.patience()) => {
                 Err(Failure::Connection(Cause::TimedOut.into()))
@@ -88,13 +82,11 @@ impl Connection {
     }
 
     async fn until_dialled(&self) -> Result<MultiplexedConnection, Failure> {
-        let Server { gate, traffic, .. } = &*self.server;
-        // Dials take turns, so each one that ends earns those behind it a new timeout.
-        let moved = || traffic.ahead_of(self.lane) + gate.dials() * BYTES_PER_TIMEOUT;
+        let gate = &self.server.gate;
         let longest = (self.server.dialer.timeout).saturating_mul(Lane::Log.most_timeouts());
         let is_excused = || gate.expects_credentials(longest);
         self.pulse.waker.wake();
-        match self.wait(moved, is_excused, self.dialled.clone()).await? {
+        match self.wait(is_excused, self.dialled.clone()).await? {
             Some(dialled) => dialled.map_err(|_| stopped())?.map_err(Failure::Server),
             None => Err(Failure::Server(gate.too_slow())),
         }
@@ -105,7 +97,6 @@ impl Connection {
     /// there the connection is given up.
     async fn wait<T>(
         &self,
-        moved: impl Fn() -> u64,
         is_excused: impl Fn() -> bool,
         work: impl Future<Output = T>,
     ) -> Result<Option<T>, Failure> {
@@ -117,6 +108,7 @@ impl Connection {
             lags_elsewhere |= lags && !is_here;
             (lags && is_here) || is_excused()
         };
+        let moved = || self.server.moved[self.lane as usize].load(Relaxed);
         let (timeout, most) = (self.server.dialer.timeout, self.lane.most_timeouts());
         match while_moving(timeout, most, moved, is_excused, work).await {
             None if lags_elsewhere => Err(stopped()),
@@ -149,7 +141,7 @@ async fn live(
     // The socket has logged in already.
     let no_login = login("", "");
     let connect = async {
-        let socket = (server.traffic.clone()).watch(server.dial().await?, lane, pulse);
+        let socket = pulse.watch(server.dial().await?, move |bytes| server.count(lane, bytes));
         Ok(MultiplexedConnection::new_with_config(&no_login, socket, config).await?)
     };
     match connect.await {

@@ -1,12 +1,12 @@
 //! Opens a socket to a server, and logs in.
 
-use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures_util::future::select_ok;
-use redis::RedisConnectionInfo;
+use redis::{Cmd, RedisConnectionInfo, RedisError, RedisResult, Value, cmd, parse_redis_value};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
     net::{TcpStream, lookup_host},
 };
 
@@ -14,9 +14,7 @@ use tokio::{
 use super::tls::{Pem, Tls};
 use super::{
     Credentials,
-    credentials::Tokens,
     gate::{Gate, Step},
-    login::log_in,
 };
 use crate::{
     error::ConfigError,
@@ -28,6 +26,7 @@ use crate::{
 
 /// Well within the few minutes after which cloud NATs forget a connection.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
+const LONGEST_REPLY: u64 = 64 << 10;
 
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -38,14 +37,14 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 pub(crate) struct DialOptions {
     #[cfg(feature = "tls-no-provider")]
     pub pem: Pem,
-    pub credentials: Option<Credentials>,
+    pub credentials: Option<Arc<Credentials>>,
 }
 
 /// Everything but the address that it takes to reach a server.
 #[derive(Clone)]
 pub(in crate::store::redis) struct Dialer {
     login: RedisConnectionInfo,
-    tokens: Option<Arc<Tokens>>,
+    pub tokens: Option<Arc<Credentials>>,
     #[cfg(feature = "tls-no-provider")]
     tls: Option<Tls>,
     pub timeout: Duration,
@@ -59,7 +58,7 @@ impl Dialer {
         }
         Ok(Self {
             login: url.login.clone(),
-            tokens: options.credentials.map(Tokens::new).map(Arc::new),
+            tokens: options.credentials,
             #[cfg(feature = "tls-no-provider")]
             tls: Tls::new(url, &options.pem)?,
             timeout,
@@ -72,14 +71,6 @@ impl Dialer {
             login,
             tokens: None,
             ..self.clone()
-        }
-    }
-
-    /// Keeps the provider's latest credentials at hand.
-    pub async fn renew_credentials(&self) -> Infallible {
-        match &self.tokens {
-            Some(tokens) => tokens.renew().await,
-            None => std::future::pending().await,
         }
     }
 
@@ -110,12 +101,7 @@ impl Dialer {
                 let socket = tokio::net::UnixStream::connect(path);
                 return Ok(Box::new(gate.step(Step::Connect, socket).await?));
             }
-            _ => {
-                return Err(Fault::new(
-                    Cause::Unreachable,
-                    "this system has no such sockets",
-                ));
-            }
+            _ => return Err(io::Error::from(io::ErrorKind::Unsupported).into()),
         };
         #[cfg(feature = "tls-no-provider")]
         if let Some(tls) = &self.tls {
@@ -142,4 +128,63 @@ async fn connect_to_any(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     socket.set_nodelay(true)?;
     SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
     Ok(socket)
+}
+
+/// Logs in and selects the database. redis-rs could, but it would put a refusal that quotes the
+/// password into its error, and miss why a server turns a client away.
+///
+/// Such a server sends its reason unasked, and hangs up. The first command takes that for its
+/// reply, so there is always one.
+pub(super) async fn log_in(
+    socket: &mut impl Socket,
+    login: &RedisConnectionInfo,
+) -> Result<(), Fault> {
+    if let Some(password) = login.password() {
+        authenticate(socket, login.username(), password).await?;
+    } else if let Err(refusal) = exchange(socket, &cmd("PING")).await? {
+        let fault = Fault::from(refusal);
+        if matches!(fault.cause, Cause::Crowded | Cause::Login) {
+            return Err(fault);
+        }
+    }
+    if login.db() != 0 {
+        let selected = exchange(socket, cmd("SELECT").arg(login.db())).await?;
+        selected.map_err(|refusal| {
+            let detail = format!("it refused to switch database: {refusal}");
+            Fault::new(Fault::from(refusal).cause, detail)
+        })?;
+    }
+    Ok(())
+}
+
+async fn authenticate(
+    socket: &mut impl Socket,
+    user: Option<&str>,
+    password: &str,
+) -> Result<(), Fault> {
+    let mut reply = exchange(socket, cmd("AUTH").arg(user).arg(password)).await?;
+    // Some proxies know no users.
+    let wants_no_user = |it: &RedisError| it.to_string().contains("wrong number of arguments");
+    if reply.as_ref().is_err_and(wants_no_user) {
+        reply = exchange(socket, cmd("AUTH").arg(password)).await?;
+    }
+    let Err(refusal) = reply else { return Ok(()) };
+    // A server that does not know the command quotes its arguments.
+    let text = refusal.to_string();
+    let unquoted = text.split(['\'', '`']).next().unwrap_or_default();
+    Err(match Fault::from(refusal).cause {
+        Cause::Crowded => Fault::new(Cause::Crowded, unquoted),
+        _ => Fault::new(Cause::Login, unquoted),
+    })
+}
+
+/// Sends a command whose reply is one line. The inner error is the server's refusal.
+async fn exchange(socket: &mut impl Socket, command: &Cmd) -> Result<RedisResult<Value>, Fault> {
+    socket.write_all(&command.get_packed_command()).await?;
+    socket.flush().await?;
+    let (mut reader, mut line) = (BufReader::new(socket.take(LONGEST_REPLY)), Vec::new());
+    if reader.read_until(b'\n', &mut line).await? == 0 {
+        return Err(Fault::new(Cause::Unreachable, "it closed the connection"));
+    }
+    Ok(parse_redis_value(&line)?.extract_error())
 }

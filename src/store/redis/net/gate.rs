@@ -64,7 +64,6 @@ struct State {
     /// The step that began last, and when.
     step: (Step, Instant),
     patience: Duration,
-    dials: u64,
     failure: Option<Failure>,
 }
 
@@ -84,7 +83,6 @@ impl Gate {
                 turn: None,
                 step: (Step::Connect, Instant::now()),
                 patience,
-                dials: 0,
                 failure: None,
             }),
         }
@@ -100,8 +98,7 @@ impl Gate {
         }
         let began = Instant::now();
         let dialled = dial.await.inspect_err(|fault| self.failed(fault))?;
-        let mut state = self.state.lock();
-        (state.dials, state.patience) = (state.dials + 1, self.twice(began.elapsed()));
+        self.state.lock().patience = self.twice(began.elapsed());
         Ok(dialled)
     }
 
@@ -158,11 +155,6 @@ impl Gate {
     /// How long the server may take over a handshake, or leave a connection silent.
     pub fn patience(&self) -> Duration {
         self.state.lock().patience
-    }
-
-    /// How many dials have succeeded.
-    pub fn dials(&self) -> u64 {
-        self.state.lock().dials
     }
 
     /// Whether a credentials provider that has not failed of late was asked less than `limit` ago.

@@ -16,13 +16,7 @@ pub(in crate::store::redis) enum Lane {
 }
 
 impl Lane {
-    pub const ALL: [Self; 5] = [
-        Self::Entries,
-        Self::Log,
-        Self::Uploads,
-        Self::MediumDownloads,
-        Self::LargeDownloads,
-    ];
+    pub const COUNT: usize = Self::LargeDownloads as usize + 1;
     /// The most bytes of a small value.
     pub const SMALL: usize = 16 << 10;
     const MEDIUM: usize = 256 << 10;
@@ -46,19 +40,12 @@ impl Lane {
         !matches!(self, Self::Entries | Self::Log)
     }
 
-    /// Whether data that moves on `other` explains why a call on this lane is late. A transfer may
-    /// fill the network's queues, where small calls wait too.
-    pub(super) fn waits_for(self, other: Self) -> bool {
-        self == other || (other.is_bulk() && !self.is_bulk())
-    }
-
     /// The longest that a call waits while data is moving, as a multiple of the timeout.
     pub(super) fn most_timeouts(self) -> u32 {
         if self.is_bulk() { 120 } else { 8 }
     }
 
-    /// The most calls that are unanswered at once. Redis holds a copy of each value until it is
-    /// sent.
+    /// The most calls that are unanswered at once. Redis copies each value until it is sent.
     pub(super) fn most_calls(self) -> Option<usize> {
         match self {
             Self::MediumDownloads => Some(32),

@@ -1,27 +1,40 @@
 //! The connections to one server, each made on demand and made again once it is lost.
 
-use std::{iter, sync::Arc, time::Duration};
+use std::{
+    iter,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
+use futures_util::StreamExt;
 use parking_lot::Mutex;
-use redis::{Pipeline, RedisError, Value};
-use tokio::sync::Notify;
+use redis::{
+    Pipeline, RedisError, Value,
+    aio::{PubSub, PubSubSink},
+};
+use tokio::{sync::Notify, task::JoinSet, time::sleep};
 
 use super::{
     Dialer, Lane,
     connection::{Connection, Failure},
+    deadline::{BYTES_PER_TIMEOUT, within},
     dialer::Socket,
     gate::Gate,
-    traffic::Traffic,
 };
 use crate::store::redis::{
     fault::{Cause, Fault},
-    url::Address,
+    url::{Address, login},
 };
 
+const PING_PAUSE: Duration = Duration::from_secs(1);
+
 pub(in crate::store::redis) struct Links {
-    pub(super) server: Arc<Server>,
+    server: Arc<Server>,
     /// Calls that are under way keep a connection that is taken out of here, until they end.
-    connections: Mutex<[Option<Arc<Connection>>; Lane::ALL.len()]>,
+    connections: Mutex<[Option<Arc<Connection>>; Lane::COUNT]>,
 }
 
 /// What the connections to one server share.
@@ -29,32 +42,41 @@ pub(super) struct Server {
     address: Address,
     pub dialer: Dialer,
     pub gate: Gate,
-    pub traffic: Arc<Traffic>,
-    /// Notified when the server turns out to be a replica. Its name may lead to a new primary by
-    /// then.
-    pub demoted: Notify,
+    /// For each lane, the bytes that have moved and explain why a call on it is late.
+    pub moved: [AtomicU64; Lane::COUNT],
+    /// Notified when it turns out to be a replica. Its name may lead to a new primary by then.
+    demoted: Notify,
 }
 
 impl Server {
     pub async fn dial(&self) -> Result<Box<dyn Socket>, Fault> {
         let dial = self.dialer.dial(&self.address, &self.gate);
-        Box::pin(self.gate.pass(dial)).await
+        let socket = Box::pin(self.gate.pass(dial)).await?;
+        // Dials take turns, so each one that ends earns those behind it a new timeout.
+        (self.moved.iter()).for_each(|it| _ = it.fetch_add(BYTES_PER_TIMEOUT, Relaxed));
+        Ok(socket)
+    }
+
+    /// A transfer may fill the network's queues, where small calls wait too.
+    pub fn count(&self, lane: Lane, bytes: u64) {
+        let small = lane.is_bulk().then_some([Lane::Entries, Lane::Log]);
+        for lane in small.into_iter().flatten().chain([lane]) {
+            self.moved[lane as usize].fetch_add(bytes, Relaxed);
+        }
     }
 }
 
 impl Links {
     pub fn new(dialer: Dialer, address: Address) -> Self {
-        let server = Arc::new(Server {
-            address,
-            gate: Gate::new(dialer.timeout),
-            dialer,
-            traffic: Arc::default(),
-            demoted: Notify::new(),
-        });
-        let connections = Mutex::default();
         Self {
-            server,
-            connections,
+            server: Arc::new(Server {
+                address,
+                gate: Gate::new(dialer.timeout),
+                dialer,
+                moved: Default::default(),
+                demoted: Notify::new(),
+            }),
+            connections: Mutex::default(),
         }
     }
 
@@ -101,6 +123,40 @@ impl Links {
     /// How long the server may take over what is no call, such as the delivery of a message.
     pub fn patience(&self) -> Duration {
         self.server.gate.patience()
+    }
+
+    /// Calls `hear` with each message, in a task, so that a flood of them holds up no heartbeat. It
+    /// ends when the connection is lost or the server has become a replica.
+    pub async fn subscribe(
+        &self,
+        channel: &str,
+        hear: impl Fn(&[u8]) + Send + Sync + 'static,
+    ) -> Result<JoinSet<()>, Fault> {
+        let server = self.server.clone();
+        // The socket has logged in already.
+        let connection = PubSub::new(&login("", ""), server.dial().await?).await?;
+        let (mut sink, messages) = connection.split();
+        let subscribed = within(self.patience(), sink.subscribe(channel)).await;
+        let subscribed = subscribed.map_or(Err(Cause::TimedOut.into()), |it| Ok(it?));
+        subscribed.map_err(|fault: Fault| Fault::new(Cause::NoPubSub, fault))?;
+        let messages = messages.map(move |message| hear(message.get_payload_bytes()));
+        Ok(JoinSet::from_iter([async move {
+            tokio::select! {
+                () = messages.collect() => {}
+                () = until_silent(sink, &server.gate) => {}
+                () = server.demoted.notified() => {}
+            }
+        }]))
+    }
+}
+
+/// A connection that only listens would never notice that its peer has gone silent.
+async fn until_silent(mut sink: PubSubSink, gate: &Gate) {
+    while let Some(pong) = within(gate.patience(), sink.ping::<()>()).await
+        // The user may lack the right to ping.
+        && let Ok(()) | Err(Cause::Forbidden) = pong.map_err(|error| Fault::from(error).cause)
+    {
+        sleep(PING_PAUSE).await;
     }
 }
 

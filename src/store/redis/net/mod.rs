@@ -14,11 +14,9 @@ mod dialer;
 mod gate;
 mod lane;
 mod links;
-mod login;
-mod subscription;
+mod pulse;
 #[cfg(feature = "tls-no-provider")]
 mod tls;
-mod traffic;
 
 pub(crate) use self::{credentials::Credentials, dialer::DialOptions};
 pub(super) use self::{deadline::within, dialer::Dialer, lane::Lane, links::Links};

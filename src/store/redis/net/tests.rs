@@ -13,8 +13,8 @@ use tokio::{
 
 use super::{
     deadline::{while_moving, within},
+    dialer::log_in,
     gate::{Gate, Step},
-    login::log_in,
 };
 use crate::store::redis::fault::{Cause, Fault};
 

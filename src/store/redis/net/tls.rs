@@ -16,7 +16,6 @@ use rustls::{
     },
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
-    sign::{CertifiedKey, SingleCertAndKey},
 };
 use tokio::{net::TcpStream, task::spawn_blocking};
 use tokio_rustls::{TlsConnector, client::TlsStream};
@@ -41,12 +40,12 @@ pub(crate) struct Pem {
 /// `names`.
 #[derive(Debug, Clone)]
 pub(super) struct Tls {
-    provider: Arc<CryptoProvider>,
+    config: ClientConfig,
+    algorithms: WebPkiSupportedAlgorithms,
     /// From `tls_ca`: authorities, or servers' own certificates.
     trusted: Arc<[CertificateDer<'static>]>,
     /// Loaded by the first dial, since building a cache reads no files.
     roots: Arc<OnceLock<RootCertStore>>,
-    identity: Option<Arc<SingleCertAndKey>>,
     names: Vec<ServerName<'static>>,
     insecure: bool,
 }
@@ -64,21 +63,26 @@ impl Tls {
         };
         let trusted = pem.ca.as_ref().map(|ca| certificates("tls_ca", ca));
         let trusted = trusted.transpose()?.unwrap_or_default();
-        let mut identity = None;
-        if let Some((chain, key)) = &pem.identity {
-            let chain = certificates("tls_identity", chain)?;
-            let key = PrivateKeyDer::from_pem_slice(key)
-                .map_err(|_| ConfigError::new("tls_identity", "it holds no PEM private key"))?;
-            let key = CertifiedKey::from_der(chain, key, &*provider()?)
-                .map_err(|error| ConfigError::new("tls_identity", explain(error)))?;
-            identity = Some(Arc::new(key.into()));
-        }
-        let provider = url.tls.then(provider).transpose()?;
-        Ok(provider.map(|provider| Self {
-            provider,
+        let chain = (pem.identity.as_ref()).map(|(chain, _)| certificates("tls_identity", chain));
+        let (chain, true) = (chain.transpose()?, url.tls) else {
+            return Ok(None);
+        };
+        let config = ClientConfig::builder_with_provider(provider()?)
+            .with_safe_default_protocol_versions()
+            .map_err(|error| ConfigError::new("Redis URL", error))?
+            .with_root_certificates(RootCertStore::empty());
+        let config = match chain.zip(pem.identity.as_ref()) {
+            Some((chain, (_, key))) => PrivateKeyDer::from_pem_slice(key)
+                .map_err(|_| "it holds no PEM private key".to_owned())
+                .and_then(|key| config.with_client_auth_cert(chain, key).map_err(explain))
+                .map_err(|problem| ConfigError::new("tls_identity", problem))?,
+            None => config.with_no_client_auth(),
+        };
+        Ok(Some(Self {
+            algorithms: config.crypto_provider().signature_verification_algorithms,
+            config,
             trusted: trusted.into(),
             roots: Arc::default(),
-            identity,
             names: url.seeds.iter().filter_map(name).collect(),
             insecure: url.insecure,
         }))
@@ -117,15 +121,8 @@ impl Tls {
         verifier.names.insert(0, own.clone());
         let is_dns = |name: &&ServerName| matches!(name, ServerName::DnsName(_));
         let indicated = verifier.names.iter().find(is_dns).cloned().unwrap_or(own);
-        let config = ClientConfig::builder_with_provider(self.provider.clone())
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
-        let config = match &self.identity {
-            Some(identity) => config.with_client_cert_resolver(identity.clone()),
-            None => config.with_no_client_auth(),
-        };
+        let mut config = self.config.clone();
+        (config.dangerous()).set_certificate_verifier(Arc::new(verifier));
         TlsConnector::from(Arc::new(config))
             .connect(indicated, stream)
             .await
@@ -137,7 +134,7 @@ impl Tls {
     fn signed(&self, verify: impl FnOnce(&WebPkiSupportedAlgorithms) -> Signed) -> Signed {
         match self.insecure {
             true => Ok(HandshakeSignatureValid::assertion()),
-            false => verify(&self.provider.signature_verification_algorithms),
+            false => verify(&self.algorithms),
         }
     }
 }
@@ -183,8 +180,7 @@ impl ServerCertVerifier for Tls {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if !self.insecure && !self.trusted.iter().any(|pinned| pinned == shown) {
-            let shown = ParsedCertificate::try_from(shown)?;
-            let known = self.provider.signature_verification_algorithms.all;
+            let (shown, known) = (ParsedCertificate::try_from(shown)?, self.algorithms.all);
             let roots = self.roots.get().ok_or(CertificateError::UnknownIssuer)?;
             verify_server_cert_signed_by_trust_anchor(&shown, roots, chain, now, known)?;
             let fits = |name| verify_server_name(&shown, name);
@@ -214,7 +210,6 @@ impl ServerCertVerifier for Tls {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        let algorithms = &self.provider.signature_verification_algorithms;
-        algorithms.supported_schemes()
+        self.algorithms.supported_schemes()
     }
 }
