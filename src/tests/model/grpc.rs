@@ -15,7 +15,7 @@ use tower::{Layer, ServiceExt, service_fn};
 
 use super::{
     draw::{Draw, With, ms},
-    web::field,
+    web::{field, tenant},
     world::{Before, Item, MISSING, Script, Version, World},
 };
 use crate::{CacheLayer, Directive, Grpc, GrpcMethod, Guard, Invalidation, Overloaded, Policy};
@@ -40,6 +40,8 @@ struct Options {
     key_header: bool,
     key: bool,
     tags: bool,
+    /// Without it, each tenant has a layer on its view.
+    tenant: bool,
     credential_header: bool,
     policy: bool,
     max_request: usize,
@@ -72,6 +74,7 @@ pub async fn run(world: &Arc<World>) {
         key_header: rng.bool(),
         key: rng.bool(),
         tags: rng.bool(),
+        tenant: world.tenants > 1 && rng.bool(),
         credential_header: rng.one_in(4),
         policy: rng.one_in(4),
         max_request: rng.pick(&[4, 64, 64]),
@@ -80,13 +83,12 @@ pub async fn run(world: &Arc<World>) {
         dry_run: rng.one_in(20),
     };
     world.tell(format_args!("{options:?}"));
-    let layers = (0..world.setup.caches.len()).map(|at| layer(world, at, options, guards.get(at)));
-    let layers = Vec::from_iter(layers);
     world
         .run(|mut rng, cache| {
-            let (world, layer) = (world.clone(), layers[cache].clone());
+            let (world, item) = (world.clone(), world.item(&mut rng));
+            let layer = layer(&world, (cache, item), options, guards.get(cache));
             async move {
-                let (item, all) = (world.item(&mut rng), Invalidation::new);
+                let all = Invalidation::new;
                 let ways = [
                     all().path(METHOD),
                     all().prefix("/shop.Shops"),
@@ -104,7 +106,12 @@ pub async fn run(world: &Arc<World>) {
         .await;
 }
 
-fn layer(world: &World, at: usize, options: Options, guard: Option<&Guard>) -> CacheLayer<Grpc> {
+fn layer(
+    world: &World,
+    (at, item): (usize, Item),
+    options: Options,
+    guard: Option<&Guard>,
+) -> CacheLayer<Grpc> {
     let method = GrpcMethod::new(METHOD)
         .when(options.key, |it| {
             it.key(|get: &Get| format!("{} {}", get.id, get.view))
@@ -119,7 +126,12 @@ fn layer(world: &World, at: usize, options: Options, guard: Option<&Guard>) -> C
         true => Policy::mutex(ms(600_000)),
         false => world.setup.policy,
     };
-    (CacheLayer::grpc(&world.setup.caches[at], policy).method(method))
+    let cache = match options.tenant {
+        true => world.setup.caches[at].clone(),
+        false => world.view(at, item),
+    };
+    (CacheLayer::grpc(&cache, policy).method(method))
+        .when(options.tenant, |it| it.tenant(tenant))
         .max_request(options.max_request)
         .when(options.credential_header, |it| {
             it.credential_header(HeaderName::from_static("x-session"))

@@ -45,6 +45,8 @@ struct Table {
     rows: Vec<Values<usize, String, Failure>>,
     guards: Vec<Guard>,
     shares_errors: bool,
+    /// The lifetime that its loads give a row.
+    ttl: Option<Duration>,
     /// `set` is for rows that have one writer at a time.
     writer: tokio::sync::Mutex<()>,
 }
@@ -72,6 +74,7 @@ pub async fn run(world: &Arc<World>) {
         rows: rows.collect(),
         guards,
         shares_errors,
+        ttl: rng.maybe(4, &[300]),
         writer: tokio::sync::Mutex::new(()),
     });
     world
@@ -95,6 +98,13 @@ fn shelf(id: usize) -> String {
 }
 
 impl Table {
+    fn rows(&self, cache: usize, item: Item) -> Values<usize, String, Failure> {
+        let rows = self.rows[cache].clone();
+        rows.when(self.world.tenants > 1, |it| {
+            it.tenant(item.tenant.to_string())
+        })
+    }
+
     fn row(&self, item: Item, version: Version) -> Option<String> {
         let exists = item.id != MISSING && !self.world.rng([2, item.id, version.number]).one_in(6);
         exists.then(|| format!("{item:?} v{}", version.number))
@@ -106,7 +116,10 @@ impl Table {
         script: Script,
     ) -> Result<Vec<(usize, String)>, Failure> {
         let read = |&item: &Item| {
-            Directive::new().tag(shelf(item.id)).apply();
+            (Directive::new()
+                .tag(shelf(item.id))
+                .with(self.ttl, Directive::ttl))
+            .apply();
             Some((
                 item.id,
                 self.row(item, self.world.read(item, script.latency))?,
@@ -133,27 +146,26 @@ impl Table {
 
     async fn write(&self, rng: &mut Rng, cache: usize) {
         let (world, item, _turn) = (&self.world, self.world.item(rng), self.writer.lock().await);
+        let rows = self.rows(cache, item);
         if rng.bool() {
             let all = Invalidation::new;
-            let ways = [
-                all().key(format!("row:{}", item.id)),
-                all().tag(shelf(item.id)),
-            ];
+            let ways = [all().key(rows.key(item.id)), all().tag(shelf(item.id))];
             return world.change(rng, item, cache, &ways).await;
         }
         let version = world.commit(item, false);
         match self.row(item, version) {
-            Some(row) => self.rows[cache].set(item.id, row).await.unwrap(),
-            None => self.rows[cache].invalidate(item.id).await.unwrap(),
+            _ if rng.one_in(4) => rows.clear().await.unwrap(),
+            Some(row) if self.ttl.is_none() => rows.set(item.id, row).await.unwrap(),
+            _ => rows.invalidate(item.id).await.unwrap(),
         }
         world.read(item, ms(0));
         world.settle(item, version, false);
     }
 
     async fn read(self: &Arc<Self>, rng: &mut Rng, at: usize) {
-        let (world, rows) = (&self.world, &self.rows[at]);
-        let (cache, policy) = (&world.setup.caches[at], world.setup.policy);
+        let (world, policy) = (&self.world, self.world.setup.policy);
         let (item, script, way) = (world.item(rng), world.script(rng), rng.u8(..12));
+        let (cache, rows) = (&world.view(at, item), self.rows(at, item));
         let (key, before) = (format!("row:{}", item.id), world.before(item));
         let classify = |_: &Option<String>| Directive::new().tag("rows");
         let find = || self.clone().find(item, script);
@@ -219,9 +231,10 @@ impl Table {
             5 | 6 => {
                 let (rows, load) = (rows.clone(), find());
                 let build = || async move { rows.get(item.id, load).await };
-                let summary = cache
-                    .get_or_load(format!("summary:{}", item.id), policy, build)
-                    .await;
+                // It need not be a tenant's to be built from a tenant's row.
+                let cache = rng.pick(&[cache, cache, &world.setup.caches[at]]);
+                let key = format!("summary:{item:?}");
+                let summary = cache.get_or_load(key, policy, build).await;
                 return self.judge(item, &before, script, summary.map_err(Failure::from), 2);
             }
             _ => rows.get(item.id, find()).await,
@@ -229,7 +242,8 @@ impl Table {
         self.judge(item, &before, script, row, 1);
     }
 
-    /// The row has been through `depth` entries, and may have spent its whole life in each.
+    /// The row has been through `depth` entries, and may have spent its whole life in each, unless
+    /// that carries over.
     fn judge(&self, item: Item, before: &Before, script: Script, row: Row, depth: u32) {
         let world = &self.world;
         let verdict = match &row {
@@ -244,8 +258,9 @@ impl Table {
                 } else {
                     world.setup.absence
                 };
+                let carries_over = self.ttl.is_some() || world.setup.propagates_expiry;
                 let life = Life {
-                    fresh: fresh * depth,
+                    fresh: self.ttl.unwrap_or(fresh) * if carries_over { 1 } else { depth },
                     stale: stale * depth,
                 };
                 let is_allowed = |version: &Version| {

@@ -23,6 +23,7 @@ pub struct Setup {
     pub absence: Life,
     /// Whether a limit is so low that a healthy origin may run into it.
     pub is_tight: bool,
+    pub propagates_expiry: bool,
 }
 
 impl Setup {
@@ -63,6 +64,7 @@ impl Setup {
         };
         let (if_error, null_ttl) = (rng.maybe(3, &[500, 5000]), rng.maybe(3, &[0, 100, 2000]));
         let fill_timeout = rng.maybe(8, &[800]);
+        let propagates_expiry = rng.one_in(3);
         let policy = (policy.jitter(rng.pick(&[0.0, 0.1, 1.0])))
             .with(if_error, Policy::stale_if_error)
             .with(if_error.and(rng.maybe(2, &[0, 100])), Policy::stale_after)
@@ -72,6 +74,7 @@ impl Setup {
                 (!rng.one_in(3)).then(|| rng.span(&[1000, 60_000, 60_000])),
                 Policy::revalidate_for,
             )
+            .when(propagates_expiry, Policy::propagate_expiry)
             .when(rng.one_in(6), Policy::stale_if_unverified)
             .when(rng.one_in(6), |policy| policy.early_refresh(3.0))
             .when(rng.one_in(6), |policy| policy.audit(0.5));
@@ -86,6 +89,7 @@ impl Setup {
                 fresh: null_ttl.unwrap_or(ttl),
                 stale: Duration::ZERO,
             },
+            propagates_expiry,
             caches,
             settings,
             policy,

@@ -88,7 +88,7 @@ impl World {
         let world = Self {
             setup: Setup::draw(&mut rng),
             tally: Mutex::default(),
-            tenants: 1,
+            tenants: rng.pick(&[1, 1, 1, 2]),
             seed,
             tells,
             began: Instant::now(),
@@ -138,6 +138,12 @@ impl World {
         self.setup.is_tight || self.fails_once_in != u32::MAX
     }
 
+    /// One of the caches, as the item's tenant sees it.
+    pub fn view(&self, cache: usize, item: Item) -> Cache {
+        let cache = self.setup.caches[cache].clone();
+        cache.when(self.tenants > 1, |it| it.tenant(item.tenant.to_string()))
+    }
+
     /// Draws whether a step changes something.
     pub fn changes(&self, rng: &mut Rng) -> bool {
         rng.one_in(self.changes_once_in)
@@ -147,7 +153,7 @@ impl World {
     pub fn item(&self, rng: &mut Rng) -> Item {
         Item {
             tenant: rng.usize(..self.tenants),
-            id: rng.pick(&[0, 0, 0, 1]),
+            id: rng.pick(&[0, 0, 0, 0, 1]),
         }
     }
 
@@ -250,7 +256,11 @@ impl World {
     pub async fn change(&self, rng: &mut Rng, item: Item, cache: usize, ways: &[Invalidation]) {
         let (is_silent, is_soft) = (rng.one_in(4), rng.one_in(6));
         let version = self.commit(item, !is_silent && !is_soft && rng.bool());
-        let (cache, way) = (&self.setup.caches[cache], rng.usize(..=ways.len()));
+        let cache = match rng.one_in(4) {
+            true => self.setup.caches[cache].clone(),
+            false => self.view(cache, item),
+        };
+        let way = rng.usize(..=ways.len());
         self.tell(format_args!("silent: {is_silent}, way {way}"));
         match ways.get(way) {
             _ if is_silent => return,

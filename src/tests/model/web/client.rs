@@ -204,7 +204,9 @@ impl Client {
         let request = Request::builder()
             .method(method)
             .uri(page::path(item) + self.query)
-            .header("x-tenant", item.tenant)
+            .when(item.tenant > 0 || !rng.one_in(10), |it| {
+                it.header("x-tenant", item.tenant)
+            })
             .extension(self.world.script(rng))
             .when(rng.one_in(12), |it| it.header("cache-control", "no-cache"));
         let request = self

@@ -8,7 +8,7 @@ mod page;
 
 use std::sync::Arc;
 
-pub use self::page::field;
+pub use self::page::{field, tenant};
 use self::{client::Client, options::Options};
 use super::world::World;
 use crate::Invalidation;

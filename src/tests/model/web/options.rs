@@ -48,6 +48,7 @@ pub enum Neighbour {
 #[derive(Debug)]
 pub struct Options {
     pub scope: Scope,
+    tenant: bool,
     pub queries: bool,
     pub credential_header: bool,
     pub key_header: bool,
@@ -77,7 +78,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn draw(rng: &mut Rng, _: &World) -> Self {
+    pub fn draw(rng: &mut Rng, world: &World) -> Self {
         use Neighbour::*;
         let mut some = |odds: &[(Neighbour, u32)]| {
             let drawn = odds.iter().filter(|(_, count)| rng.one_in(*count));
@@ -96,6 +97,7 @@ impl Options {
         let (inside, outside) = (some(&[&either[..], &inner].concat()), some(&either));
         Self {
             scope: rng.pick(&[Scope::Anonymous, Scope::Public, Scope::PerUser]),
+            tenant: world.tenants > 1,
             queries: rng.one_in(4),
             credential_header: rng.one_in(3),
             key_header: rng.one_in(4),
@@ -177,6 +179,7 @@ impl Options {
             .when(self.scope == Scope::PerUser, |it| {
                 it.per_user(|it| Some(page::user(it).into()))
             })
+            .when(self.tenant, |it| it.tenant(page::tenant))
             .when(self.credential_header, |it| {
                 it.credential_header(name("x-session"))
             })

@@ -96,6 +96,10 @@ pub fn tag(item: Item) -> String {
     format!("page:{}", item.id)
 }
 
+pub fn tenant(request: &Parts) -> Option<String> {
+    Some(request.headers.get("x-tenant")?.to_str().unwrap().into())
+}
+
 pub fn item(request: &Parts) -> Item {
     Item {
         tenant: field(&request.headers, "x-tenant").parse().unwrap_or(0),
