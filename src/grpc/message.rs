@@ -7,10 +7,7 @@ use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use tonic::body::Body;
 
-use crate::{
-    http::{BodyReader, RequestBody, WholeBody},
-    observe::Reason,
-};
+use crate::{http::request::body::BodyReader, observe::Reason};
 
 const PREFIX: usize = 5;
 
@@ -40,15 +37,7 @@ pub(super) fn reader(
     })
 }
 
-/// Gives the request's one message with its prefix; or why not, and the body as it was.
-pub(super) fn only(read: WholeBody) -> WholeBody {
-    match read? {
-        framed if is_one_message(&framed) => Ok(framed),
-        partial => Err((Reason::Streaming, RequestBody::whole(partial))),
-    }
-}
-
-/// The protobuf bytes of a message that [`only`] gave, inflated to at most `max_len`.
+/// The protobuf bytes of one framed message, inflated to at most `max_len`.
 pub(super) fn plain(framed: &Bytes, headers: &HeaderMap, max_len: usize) -> Result<Bytes, Reason> {
     let (&[compressed, ..], message) = framed.split_first_chunk::<PREFIX>().ok_or(Reason::NoKey)?;
     let encoding = headers.get("grpc-encoding").map(|name| name.as_bytes());
@@ -59,13 +48,10 @@ pub(super) fn plain(framed: &Bytes, headers: &HeaderMap, max_len: usize) -> Resu
         _ => return Err(Reason::NoKey),
     };
     let mut plain = Vec::new();
-    inflater
-        .take((max_len as u64).saturating_add(1))
-        .read_to_end(&mut plain)
-        .map_err(|_| Reason::NoKey)?;
-    if plain.len() > max_len {
-        Err(Reason::RequestTooBig)
-    } else {
-        Ok(plain.into())
+    let mut inflater = inflater.take((max_len as u64).saturating_add(1));
+    match inflater.read_to_end(&mut plain) {
+        Ok(len) if len <= max_len => Ok(plain.into()),
+        Ok(_) => Err(Reason::RequestTooBig),
+        Err(_) => Err(Reason::NoKey),
     }
 }

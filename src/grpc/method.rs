@@ -99,10 +99,6 @@ impl GrpcMethod {
         self.guard = Some((guard.clone(), Arc::new(id)));
         self
     }
-
-    pub(super) fn has_hooks(&self) -> bool {
-        self.key.is_some() || self.tags.is_some() || self.guard.is_some()
-    }
 }
 
 fn decoding<M: Message + Default + 'static, T>(

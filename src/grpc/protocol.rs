@@ -6,7 +6,7 @@ use tonic::Code;
 use super::{Grpc, message};
 use crate::{
     directive::{Class, Directive},
-    http::{self as plain, CommonOptions, Protocol},
+    http::{CommonOptions, Protocol, response::storable},
     observe::Reason,
 };
 
@@ -28,7 +28,7 @@ impl Protocol for Grpc {
             (StatusCode::OK, Some(code)) => class(code, directive),
             (StatusCode::OK, None) if directive.class == Some(Class::Skipped) => Class::Skipped,
             (StatusCode::OK, None) => Class::Value,
-            (status, _) => match plain::class(status) {
+            (status, _) => match storable::class(status) {
                 failure @ (Class::Failed | Class::Refused) => failure,
                 _ => Class::Particular,
             },

@@ -3,23 +3,24 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{
-    HeaderValue, Method, Request, Response, StatusCode, header::CONTENT_TYPE, request::Parts,
-};
+use http::{Method, Request, Response, StatusCode, header::CONTENT_TYPE, request::Parts};
 use tonic::{Status, body::Body};
 
 use super::{Grpc, GrpcMethod, message};
 use crate::{
-    engine::{Buffers, Comparer, Key, Lookup, Origin, Selector, Served, Tags, key_tag},
-    error::Overloaded,
+    engine::{Key, Tags, key_tag},
     future::ResponseFuture,
     http::{
-        self as plain, Answer, Exchange, InnerService, RequestBody, RequestHead, ResponseBody,
-        WholeBody, add_field, explain, pass,
-        stored::{Stored, compare},
+        Answer, InnerService, RequestBody, RequestHead, ResponseBody, explain,
+        request::{
+            body::WholeBody,
+            options::add_field,
+            read::{Notes, ReadRequest, Wants},
+        },
+        serve::pass,
     },
-    observe::{Explanation, Meter, Reason},
-    pipeline::{Audience, Binding, Bound, Pipeline, Query},
+    observe::{Meter, Reason},
+    pipeline::{Binding, Bound, Pipeline},
     spelling,
     store::bitmap::Fingerprint,
 };
@@ -40,120 +41,9 @@ pub(crate) fn call<S: InnerService<Body>>(
         Err(reader) => {
             let (bound, method) = (bound.clone(), method.clone());
             ResponseFuture::running(async move {
-                let read = reader
-                    .within(bound.binding.engine.settings.body_timeout)
-                    .await;
-                serve(&bound, &method, &mut key, parts, read).await
+                let read = reader.within(bound.binding.engine.settings.body_timeout);
+                serve(&bound, &method, &mut key, parts, read.await).await
             })
-        }
-    }
-}
-
-#[inline]
-fn serve<S: InnerService<Body>>(
-    bound: &Arc<Bound<S, Grpc>>,
-    method: &Arc<GrpcMethod>,
-    key: &mut Key,
-    parts: Parts,
-    read: WholeBody,
-) -> Answer<S::Error> {
-    let max_len = bound.binding.protocol.max_request;
-    let unary =
-        message::only(read).and_then(|framed| Unary::new(method, key, &parts, framed, max_len));
-    let call = match unary {
-        Ok(unary) => UnaryCall {
-            audience: explain::audience(bound.binding.protocol.common.explains.as_ref(), &parts),
-            head: RequestHead(parts),
-            unary,
-        },
-        Err((reason, body)) => return pass(bound, parts, Body::new(body), reason),
-    };
-    let pipeline = Pipeline {
-        policy: method.policy.as_ref().unwrap_or(&bound.binding.policy),
-        ..bound.binding.pipeline()
-    };
-    pipeline.call(key, call, bound)
-}
-
-struct UnaryCall {
-    head: RequestHead,
-    unary: Unary,
-    audience: Audience,
-}
-
-impl<S: InnerService<Body>> Query<Arc<Bound<S, Grpc>>> for UnaryCall {
-    type Stored = Stored;
-    type Output = Result<Response<ResponseBody>, S::Error>;
-
-    fn selector(&self) -> &(impl Selector + Clone + 'static) {
-        &self.head
-    }
-
-    fn tags(&self) -> Tags {
-        self.unary.tags()
-    }
-
-    fn responder(&self) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + 'static + use<S> {
-        |stored, served| Ok(stored.response(served))
-    }
-
-    #[inline]
-    fn lend(
-        &self,
-        answer: &mut Self::Output,
-        stored: &Stored,
-        buffers: &Buffers,
-        lookup: impl FnOnce() -> Arc<Lookup>,
-    ) {
-        if let Ok(response) = answer
-            && stored.is_large()
-        {
-            stored.lend(response, buffers, lookup, Stored::response);
-        }
-    }
-
-    fn rejection(&self, _: &Arc<Bound<S, Grpc>>, meter: &Meter) -> Option<Self::Output> {
-        let (guard, id) = (self.unary.method.guard.as_ref()?, self.unary.id?);
-        let not_found = || Ok(own_response(&Status::not_found(""), plain::REJECTED));
-        (!guard.0.admits_for(id, meter)).then(not_found)
-    }
-
-    fn overloaded() -> Self::Output {
-        let status = Status::unavailable("the origin is overloaded or keeps failing");
-        let mut response = own_response(&status, plain::SHED);
-        response.extensions_mut().insert(Overloaded);
-        Ok(response)
-    }
-
-    fn into_origin(
-        self,
-        bound: &Arc<Bound<S, Grpc>>,
-    ) -> impl Origin<Output = Self::Output> + use<S> {
-        Exchange {
-            bound: bound.clone(),
-            request: Request::from_parts(self.head.0, replay(self.unary.framed)),
-        }
-    }
-
-    fn comparer(&self, bound: &Arc<Bound<S, Grpc>>) -> Comparer {
-        compare::comparer(
-            Some(&self.unary.method.path),
-            bound.binding.protocol.common.unaudited.clone(),
-        )
-    }
-
-    fn route(&self) -> Option<&str> {
-        Some(&self.unary.method.path)
-    }
-
-    #[inline]
-    fn audience(&self) -> Audience {
-        self.audience
-    }
-
-    fn explain(answer: &mut Self::Output, explanation: Explanation, audience: Audience) {
-        if let Ok(response) = answer {
-            explain::attach(response, explanation, audience);
         }
     }
 }
@@ -164,33 +54,19 @@ fn listed<'a>(
     key: &mut Key,
     parts: &Parts,
 ) -> Result<&'a Arc<GrpcMethod>, Reason> {
-    let Grpc {
-        common, methods, ..
-    } = &binding.protocol;
-    let is_grpc = |value: &HeaderValue| {
-        let essence = value
-            .as_bytes()
-            .split(|byte| b"+;".contains(byte))
-            .next()
-            .unwrap_or_default();
-        essence
-            .trim_ascii()
-            .eq_ignore_ascii_case(b"application/grpc")
+    let (grpc, headers) = (&binding.protocol, &parts.headers);
+    let kind = (headers.get(CONTENT_TYPE))
+        .and_then(|it| it.as_bytes().split(|byte| b"+;".contains(byte)).next());
+    let is_grpc = kind.is_some_and(|it| it.trim_ascii().eq_ignore_ascii_case(b"application/grpc"));
+    let method = match grpc.methods.get(parts.uri.path()) {
+        Some(method) if is_grpc && parts.method == Method::POST => method,
+        _ => return Err(Reason::Method),
     };
-    let is_call =
-        parts.method == Method::POST && parts.headers.get(CONTENT_TYPE).is_some_and(is_grpc);
-    let method = methods
-        .get(parts.uri.path())
-        .filter(|_| is_call)
-        .ok_or(Reason::Method)?;
     if !binding.engine.is_enabled() {
         return Err(Reason::Disabled);
     }
-    let has_credentials = parts
-        .headers
-        .iter()
-        .any(|(name, value)| common.is_credential(name, value));
-    common.start_key(key, parts, has_credentials)?;
+    let has_credentials = (headers.iter()).any(|it| grpc.common.is_credential(it.0, it.1));
+    grpc.common.start_key(key, parts, has_credentials)?;
     key.mark(b'/');
     key.text(&method.path);
     for name in ["content-type", "grpc-encoding", "grpc-accept-encoding"] {
@@ -199,81 +75,96 @@ fn listed<'a>(
     Ok(method)
 }
 
-/// A request whose one message has been read.
+/// Ends the key with the request's one message, and goes on with it.
+#[inline]
+fn serve<S: InnerService<Body>>(
+    bound: &Arc<Bound<S, Grpc>>,
+    method: &Arc<GrpcMethod>,
+    key: &mut Key,
+    parts: Parts,
+    read: WholeBody,
+) -> Answer<S::Error> {
+    let (binding, grpc) = (&bound.binding, &bound.binding.protocol);
+    let framed = match read {
+        Ok(framed) => framed,
+        Err((reason, body)) => return pass(bound, parts, Body::new(body), reason),
+    };
+    let replay = |framed| Body::new(RequestBody::whole(framed));
+    let notes = match Unary::new(method, &parts, &framed, grpc.max_request) {
+        Ok(notes) => notes,
+        Err(reason) => return pass(bound, parts, replay(framed), reason),
+    };
+    key.mark(if notes.key.is_some() { b'k' } else { b'm' });
+    key.extend(notes.key.as_ref().map_or(&framed, |key| key.as_bytes()));
+    key.end();
+    let read = ReadRequest {
+        audience: explain::audience(grpc.common.explains.as_ref(), &parts),
+        head: RequestHead(parts),
+        body: move || replay(framed),
+        wants: Wants::Whole,
+        notes,
+    };
+    let pipeline = Pipeline {
+        policy: method.policy.as_ref().unwrap_or(&binding.policy),
+        ..binding.pipeline()
+    };
+    pipeline.call(key, read, bound)
+}
+
+/// What a method's hooks say about a request.
+#[derive(Default)]
 struct Unary {
-    method: Arc<GrpcMethod>,
-    framed: Bytes,
+    key: Option<String>,
+    tags: Vec<String>,
     /// What the guard is asked about.
     id: Option<Fingerprint>,
-    hook_key: Option<String>,
-    hook_tags: Vec<String>,
 }
 
 impl Unary {
-    /// Ends the key with the message.
     #[inline]
-    fn new(
-        method: &Arc<GrpcMethod>,
-        key: &mut Key,
-        parts: &Parts,
-        framed: Bytes,
-        max_len: usize,
-    ) -> Result<Self, (Reason, RequestBody)> {
-        let mut unary = Self {
-            method: method.clone(),
-            framed,
-            id: None,
-            hook_key: None,
-            hook_tags: Vec::new(),
-        };
-        if method.has_hooks()
-            && let Err(reason) = unary.run_hooks(parts, max_len)
-        {
-            return Err((reason, RequestBody::whole(unary.framed)));
+    fn new(method: &GrpcMethod, parts: &Parts, framed: &Bytes, max: usize) -> Result<Self, Reason> {
+        let mut unary = Self::default();
+        if !message::is_one_message(framed) {
+            return Err(Reason::Streaming);
         }
-        key.mark(if unary.hook_key.is_some() { b'k' } else { b'm' });
-        key.extend(
-            unary
-                .hook_key
-                .as_ref()
-                .map_or(&unary.framed, |key| key.as_bytes()),
-        );
-        key.end();
+        if method.key.is_none() && method.tags.is_none() && method.guard.is_none() {
+            return Ok(unary);
+        }
+        let plain = message::plain(framed, &parts.headers, max)?;
+        if let Some(hook) = &method.key {
+            unary.key = Some(hook(&plain).ok_or(Reason::NoKey)?);
+        }
+        if let Some(hook) = &method.tags {
+            unary.tags = hook(&plain).ok_or(Reason::NoKey)?;
+        }
+        if let Some((_, hook)) = &method.guard {
+            unary.id = hook(&plain).ok_or(Reason::NoKey)?;
+        }
         Ok(unary)
     }
+}
 
-    fn run_hooks(&mut self, parts: &Parts, max_len: usize) -> Result<(), Reason> {
-        let plain = message::plain(&self.framed, &parts.headers, max_len)?;
-        if let Some(hook) = &self.method.key {
-            self.hook_key = Some(hook(&plain).ok_or(Reason::NoKey)?);
-        }
-        if let Some(hook) = &self.method.tags {
-            self.hook_tags = hook(&plain).ok_or(Reason::NoKey)?;
-        }
-        if let Some((_, hook)) = &self.method.guard {
-            self.id = hook(&plain).ok_or(Reason::NoKey)?;
-        }
-        Ok(())
-    }
-
-    fn tags(&self) -> Tags {
-        let path = spelling::stored_path(&self.method.path).into_iter();
-        let mut tags = Tags::implicit(path.chain(self.hook_key.as_deref().map(key_tag)));
-        tags.extend(&self.hook_tags);
+impl Notes<Grpc> for Unary {
+    fn tags(&self, request: &Parts) -> Tags {
+        let path = spelling::stored_path(request.uri.path()).into_iter();
+        let mut tags = Tags::implicit(path.chain(self.key.as_deref().map(key_tag)));
+        tags.extend(&self.tags);
         tags
     }
-}
 
-fn replay(framed: Bytes) -> Body {
-    Body::new(RequestBody::whole(framed))
-}
+    fn is_rejected(&self, request: &Parts, grpc: &Grpc, meter: &Meter) -> bool {
+        let guard = || Some(&grpc.methods.get(request.uri.path())?.guard.as_ref()?.0);
+        (self.id).is_some_and(|id| guard().is_some_and(|guard| !guard.admits_for(id, meter)))
+    }
 
-fn own_response(status: &Status, cache_status: HeaderValue) -> Response<ResponseBody> {
-    let mut response = plain::own_response(StatusCode::OK, cache_status);
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    // It fails only on details or metadata, and these statuses have none.
-    let _ = status.add_header(response.headers_mut());
-    response
+    fn route(request: &Parts) -> Option<&str> {
+        Some(request.uri.path())
+    }
+
+    fn refusal(status: StatusCode) -> Response<ResponseBody> {
+        match status {
+            StatusCode::NOT_FOUND => Status::not_found("").into_http(),
+            _ => Status::unavailable("the origin is overloaded or keeps failing").into_http(),
+        }
+    }
 }

@@ -57,19 +57,14 @@ pub(super) fn extend(headers: &mut HeaderMap, explanation: &Explanation) {
 
 pub(super) fn bypassed(reason: Reason) -> HeaderValue {
     static VALUES: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| {
-        Reason::ALL
-            .iter()
-            .map(|&reason| forwarded(Miss::Passed(reason), None, false))
-            .collect()
+        let value = |&reason| forwarded(Miss::Passed(reason), None, false);
+        Reason::ALL.iter().map(value).collect()
     });
     VALUES[reason as usize].clone()
 }
 
 /// `unstored` is why the response will not be stored, if that is known at its head.
 pub(super) fn forwarded(miss: Miss, unstored: Option<Reason>, revalidated: bool) -> HeaderValue {
-    if (miss, unstored, revalidated) == (Miss::Cold, None, false) {
-        return const { status!("fwd=uri-miss") };
-    }
     let (forward, detail) = match miss {
         Miss::Cold => ("uri-miss", None),
         Miss::Variant => ("vary-miss", None),

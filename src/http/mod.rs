@@ -7,8 +7,8 @@ mod cache_status;
 mod date;
 pub(crate) mod explain;
 pub(crate) mod request;
-mod response;
-mod serve;
+pub(crate) mod response;
+pub(crate) mod serve;
 pub(crate) mod stored;
 
 use std::{fmt, sync::Arc};
@@ -25,23 +25,12 @@ pub(crate) use self::{
         ignored::Pattern,
         options::{CommonOptions, FromParts, RequestHead, Scope},
     },
-    response::{protocol::Protocol, rules::Rules},
+    response::protocol::Protocol,
     serve::{Answer, call},
 };
 pub use self::{
     body::ResponseBody,
     request::{body::RequestBody, queries::Queries},
-};
-#[cfg(feature = "tonic")]
-pub(crate) use self::{
-    cache_status::{REJECTED, SHED},
-    request::{
-        body::{BodyReader, WholeBody},
-        options::add_field,
-        read::own_response,
-    },
-    response::{exchange::Exchange, storable::class},
-    serve::pass,
 };
 use crate::{directive::Directive, guard::Check};
 
@@ -72,37 +61,18 @@ where
 type Classifier = Arc<dyn Fn(&http::response::Parts, &[u8]) -> Directive + Send + Sync>;
 
 /// The protocol of [`CacheLayer::new`](crate::CacheLayer::new): axum, hyper and other HTTP services.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Http {
     pub(crate) common: CommonOptions,
     pub(crate) ignored: Ignored,
     pub(crate) negotiation: Negotiation,
-    pub(crate) rules: Rules,
     pub(crate) key_fn: Option<FromParts>,
     pub(crate) query_params: Option<Vec<Pattern>>,
     pub(crate) ignores_host: bool,
     pub(crate) honors_no_cache: bool,
-    pub(crate) invalidates_on_write: bool,
+    pub(crate) ignores_writes: bool,
     pub(crate) classifier: Option<Classifier>,
     pub(crate) guard: Option<Check<http::request::Parts>>,
-}
-
-impl Http {
-    pub(crate) fn new() -> Self {
-        Self {
-            common: CommonOptions::default(),
-            ignored: Ignored::default(),
-            negotiation: Negotiation::default(),
-            rules: Rules::DEFAULT,
-            key_fn: None,
-            query_params: None,
-            ignores_host: false,
-            honors_no_cache: false,
-            invalidates_on_write: true,
-            classifier: None,
-            guard: None,
-        }
-    }
 }
 
 /// The protocols that have the HTTP layer's options. It cannot be named outside the crate.

@@ -8,13 +8,13 @@ use http_body::Body;
 use super::{
     BoxError, HttpProtocol, InnerService, Protocol, RequestHead, ResponseBody, cache_status,
     explain,
-    request::{key::Cacheable, read::ReadRequest, write},
+    request::{read::ReadRequest, write},
 };
 use crate::{
     engine::{Key, Miss},
     future::ResponseFuture,
     observe::{Explanation, Reason},
-    pipeline::{Audience, Binding, Bound},
+    pipeline::{Binding, Bound},
 };
 
 pub(crate) type Answer<E> = ResponseFuture<Response<ResponseBody>, E>;
@@ -22,51 +22,48 @@ pub(crate) type Answer<E> = ResponseFuture<Response<ResponseBody>, E>;
 #[inline]
 pub(crate) fn call<S: InnerService<B>, B: Body + Send + 'static>(
     bound: &Arc<Bound<S, impl HttpProtocol>>,
-    mut request: Request<B>,
+    request: Request<B>,
 ) -> Answer<S::Error> {
-    (bound.binding.protocol.http().negotiation).choose(request.headers_mut());
-    if matches!(*request.method(), Method::GET | Method::HEAD) {
-        return read(bound, request, None);
+    let (mut parts, body) = request.into_parts();
+    (bound.binding.protocol.http().negotiation).choose(&mut parts.headers);
+    match parts.method {
+        Method::GET | Method::HEAD => read(bound, parts, body, None),
+        _ => forward(bound, parts, body),
     }
-    let (parts, body) = request.into_parts();
-    forward(bound, parts, body)
 }
 
 /// `content` is the body of a POST or QUERY that was found to be a read.
 #[inline]
 pub(super) fn read<S: InnerService<B>, B: Body + Send + 'static>(
     bound: &Arc<Bound<S, impl HttpProtocol>>,
-    request: Request<B>,
+    mut parts: Parts,
+    body: B,
     content: Option<&[u8]>,
 ) -> Answer<S::Error> {
     let (binding, http) = (&*bound.binding, bound.binding.protocol.http());
-    // Made at once and filled in below, so that the request's head is moved only once.
-    let (parts, body) = request.into_parts();
-    let mut read = ReadRequest {
-        head: RequestHead(parts),
-        body,
-        cacheable: Cacheable::default(),
-        audience: Audience::Nobody,
-    };
     if !binding.engine.is_enabled() {
-        return pass(bound, read.head.0, read.body, Reason::Disabled);
+        return pass(bound, parts, body, Reason::Disabled);
     }
-    let (mut key, parts) = (Key::new(b'h'), &mut read.head.0);
+    let mut key = Key::new(b'h');
     binding.add_partition(&mut key);
-    read.audience = explain::audience(http.common.explains.as_ref(), parts);
-    let removed = http.ignored.remove(parts);
-    let cacheable = http.key(&mut key, parts, &read.body, content);
+    let audience = explain::audience(http.common.explains.as_ref(), &parts);
+    let removed = http.ignored.remove(&mut parts);
+    let keyed = http.key(&mut key, &parts, &body, content);
     // In a dry run the origin gets the request as it came, so that an answer which does depend on
     // what is ignored shows as a mismatch.
-    if let Some(removed) = removed
-        && (cacheable.is_err() || binding.dry_run)
-    {
-        removed.restore(parts);
+    if let Some(removed) = removed.filter(|_| keyed.is_err() || binding.dry_run) {
+        removed.restore(&mut parts);
     }
-    match cacheable {
-        Ok(cacheable) => read.cacheable = cacheable,
-        Err(reason) => return pass(bound, read.head.0, read.body, reason),
-    }
+    let read = match keyed {
+        Err(reason) => return pass(bound, parts, body, reason),
+        Ok((wants, notes)) => ReadRequest {
+            head: RequestHead(parts),
+            body: || body,
+            wants,
+            notes,
+            audience,
+        },
+    };
     binding.pipeline().call(&mut key, read, bound)
 }
 
@@ -76,23 +73,20 @@ pub(super) fn forward<S: InnerService<B>, B: Body + Send + 'static>(
     parts: Parts,
     body: B,
 ) -> Answer<S::Error> {
-    if !(bound.binding.protocol.http().invalidates_on_write && write::is_write(&parts.method)) {
+    if bound.binding.protocol.http().ignores_writes || !write::is_write(&parts.method) {
         return pass(bound, parts, body, Reason::Method);
     }
     let bound = bound.clone();
     ResponseFuture::running(async move {
-        let written = bound
-            .binding
-            .protocol
-            .http()
-            .written(&parts, bound.binding.tenant);
-        let _running = bound.binding.engine.begin_write();
-        note_bypass(&bound.binding, &parts, Reason::Method);
+        let binding = &bound.binding;
+        let written = binding.protocol.http().written(&parts, binding.tenant);
+        let _running = binding.engine.begin_write();
+        note_bypass(binding, &parts, Reason::Method);
         let mut service = bound.ready().await?;
         // `call` is part of the write: it may commit, and then panic.
         let write = async move { service.call(Request::from_parts(parts, body)).await };
-        let response = write::invalidating(&bound.binding.engine, written, write).await?;
-        Ok(passed(&bound.binding, response, Reason::Method))
+        let response = write::invalidating(&binding.engine, written, write).await?;
+        Ok(passed(binding, response, Reason::Method))
     })
 }
 
@@ -115,9 +109,8 @@ pub(crate) fn pass<S: InnerService<B>, B: Send + 'static>(
 fn note_bypass<P>(binding: &Binding<P>, request: &Parts, reason: Reason) {
     binding.meter.bypass(reason);
     if Explanation::is_logged() {
-        Miss::Passed(reason)
-            .explanation()
-            .log(&binding.meter, explain::route(request));
+        let explanation = Miss::Passed(reason).explanation();
+        explanation.log(&binding.meter, explain::route(request));
     }
 }
 
@@ -129,11 +122,8 @@ fn passed(
     binding.protocol.add_vary(response.headers_mut());
     cache_status::append(response.headers_mut(), cache_status::bypassed(reason));
     if binding.protocol.common().explains.is_some() {
-        explain::attach(
-            &mut response,
-            Miss::Passed(reason).explanation(),
-            Audience::Program,
-        );
+        let explanation = Miss::Passed(reason).explanation();
+        response.extensions_mut().insert(explanation);
     }
     response.map(ResponseBody::stream)
 }

@@ -102,29 +102,19 @@ where
         self,
         engine: &Arc<Engine>,
     ) -> impl Origin<Output = Self::Output> + use<'a, T, E, F, L, C> {
-        Loading::new((self.load)(), self.classify, Storing::new(engine))
+        Loading {
+            future: Box::pin((self.load)()),
+            classify: Box::new(self.classify),
+            storing: Storing::new(engine),
+        }
     }
 }
 
 /// Boxed, so that the engine is compiled once per value type and not once per loader.
 pub(super) struct Loading<T, E> {
-    future: BoxFuture<'static, Result<T, E>>,
-    classify: Box<dyn FnOnce(&T) -> Directive + Send>,
-    storing: Storing,
-}
-
-impl<T, E> Loading<T, E> {
-    pub fn new(
-        future: impl Future<Output = Result<T, E>> + Send + 'static,
-        classify: impl FnOnce(&T) -> Directive + Send + 'static,
-        storing: Storing,
-    ) -> Self {
-        Self {
-            future: Box::pin(future),
-            classify: Box::new(classify),
-            storing,
-        }
-    }
+    pub future: BoxFuture<'static, Result<T, E>>,
+    pub classify: Box<dyn FnOnce(&T) -> Directive + Send>,
+    pub storing: Storing,
 }
 
 impl<T: CacheValue, E: Send + 'static> Origin for Loading<T, E> {

@@ -74,9 +74,7 @@ where
     }
     let mut stored_as = text_key(&key);
     binding.add_partition(&mut stored_as);
-    binding
-        .pipeline()
-        .call(&mut stored_as, KeyedCall { key, request }, bound)
+    (binding.pipeline()).call(&mut stored_as, KeyedCall { key, request }, bound)
 }
 
 struct KeyedCall<Req> {
@@ -124,17 +122,14 @@ where
         self,
         bound: &Arc<Bound<S, Keyed<Req, Res>>>,
     ) -> impl Origin<Output = Self::Output> + use<S, Req, Res> {
-        let (bound, request) = (bound.clone(), self.request);
-        let Keyed {
-            tags, classifier, ..
-        } = bound.binding.protocol.clone();
-        let by_request = Directive::new().tags(tags.map(|tags| tags(&request)).unwrap_or_default());
-        let classify = move |value: &Res| {
-            by_request.or(classifier
-                .map(|classify| classify(value))
-                .unwrap_or_default())
-        };
-        let storing = Storing::new(&bound.binding.engine);
-        Loading::new(async move { bound.call(request).await }, classify, storing)
+        let (bound, keyed) = (bound.clone(), &bound.binding.protocol);
+        let tags = keyed.tags.iter().flat_map(|tags| tags(&self.request));
+        let (by_request, classifier) = (Directive::new().tags(tags), keyed.classifier.clone());
+        let by_value = move |value: &Res| classifier.map(|it| it(value)).unwrap_or_default();
+        Loading {
+            classify: Box::new(move |value| by_request.or(by_value(value))),
+            storing: Storing::new(&bound.binding.engine),
+            future: Box::pin(async move { bound.call(self.request).await }),
+        }
     }
 }

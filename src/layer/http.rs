@@ -31,7 +31,7 @@ impl CacheLayer<Http> {
     ///     .route_layer(CacheLayer::new(&cache, Policy::mutex(Duration::from_secs(60))));
     /// ```
     pub fn new(cache: &Cache, policy: Policy) -> Self {
-        Self::bind(cache, policy, "http", Http::new())
+        Self::bind(cache, policy, "http", Http::default())
     }
 }
 
@@ -89,7 +89,7 @@ impl<P: HttpProtocol> CacheLayer<P> {
     /// The request that fills waits for the whole body if its length is known. Otherwise it may
     /// get the response without an ETag.
     pub fn etag(self) -> Self {
-        self.with_http(|http| http.rules.generates_etag = true)
+        self.with_http(|http| http.common.rules.generates_etag = true)
     }
 
     /// Names a response header, such as `CDN-Cache-Control`, whose directives take the place of
@@ -98,7 +98,7 @@ impl<P: HttpProtocol> CacheLayer<P> {
     ///
     /// Of several, the one that was named first counts.
     pub fn targeted_header(self, name: HeaderName) -> Self {
-        self.with_http(|http| http.rules.targeted.push(name))
+        self.with_http(|http| http.common.rules.targeted.push(name))
     }
 
     /// Follows RFC 9111's rules for a shared cache, for a proxy or a client whose origin states its
@@ -108,7 +108,7 @@ impl<P: HttpProtocol> CacheLayer<P> {
     ///
     /// Credentials, `Set-Cookie` and `private` are treated as without it.
     pub fn rfc9111(self) -> Self {
-        self.with_http(|http| http.rules.rfc9111 = true)
+        self.with_http(|http| http.common.rules.rfc9111 = true)
     }
 
     /// Keys by these query parameters only, in whatever order they come; with none, the query is
@@ -178,7 +178,7 @@ impl<P: HttpProtocol> CacheLayer<P> {
     /// Its response waits at most 100 ms for the fleet. If its caller hangs up, it runs on for up
     /// to the fill timeout, so that the path is invalidated after its commit as well.
     pub fn invalidate_on_write(self, invalidate: bool) -> Self {
-        self.with_http(|http| http.invalidates_on_write = invalidate)
+        self.with_http(|http| http.ignores_writes = !invalidate)
     }
 
     fn with_http(self, change: impl FnOnce(&mut Http)) -> Self {

@@ -40,7 +40,7 @@ impl CacheLayer<Queries> {
         is_read: impl Fn(&request::Parts, &[u8]) -> R + Send + Sync + 'static,
     ) -> Self {
         let queries = Queries {
-            http: Http::new(),
+            http: Http::default(),
             is_read: Arc::new(move |head, body| is_read(head, body).into()),
             max_request: MAX_REQUEST,
         };

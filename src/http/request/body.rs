@@ -1,7 +1,6 @@
 //! Reads a request's body for its key, and gives the service the same body again.
 
 use std::{
-    fmt,
     future::poll_fn,
     pin::Pin,
     task::{Context, Poll, ready},
@@ -20,7 +19,7 @@ pub(crate) const MAX_REQUEST: usize = 64 << 10;
 
 /// The body that a service behind [`CacheLayer::queries`](crate::CacheLayer::queries) gets. It
 /// yields the data, trailers and error of the one that the client sent.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct RequestBody(ResponseBody);
 
 impl RequestBody {
@@ -117,11 +116,5 @@ impl Body for RequestBody {
 
     fn size_hint(&self) -> SizeHint {
         self.0.size_hint()
-    }
-}
-
-impl fmt::Debug for RequestBody {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RequestBody").finish_non_exhaustive()
     }
 }

@@ -1,36 +1,55 @@
 //! From a request to its key, or to the reason that it goes past the cache.
 
 use http::{
-    HeaderValue, Method, Uri,
+    HeaderValue, Method, Response, StatusCode, Uri,
     header::{self, CONTENT_ENCODING, CONTENT_TYPE},
     request::Parts,
     uri::Scheme,
 };
 use http_body::Body;
 
-use super::{location::Base, options::add_field, write::Written};
+use super::{
+    location::Base,
+    options::add_field,
+    read::{Notes, Wants},
+    write::Written,
+};
 use crate::{
     engine::{Key, Tags, key_tag, path_tag},
     fields,
-    http::{Http, response::cache_control::CacheControl, stored::range},
-    observe::Reason,
+    http::{
+        Http, HttpProtocol, ResponseBody, explain, response::cache_control::CacheControl,
+        stored::range,
+    },
+    observe::{Meter, Reason},
     spelling,
     tenant::Tenant,
 };
 
-/// What a cacheable request has besides its key.
-#[derive(Default)]
-pub(crate) struct Cacheable {
-    pub conditional: bool,
-    pub ranged: bool,
-    /// What the key function gave.
-    custom_key: Option<String>,
-}
+/// What the key function gave for a read, if the layer has one.
+pub(crate) struct CustomKey(Option<String>);
 
-impl Cacheable {
-    pub fn tags(&self, parts: &Parts) -> Tags {
-        let paths = paths(parts).flat_map(spelling::stored_path);
-        Tags::implicit(paths.chain(self.custom_key.as_deref().map(key_tag)))
+impl<P: HttpProtocol> Notes<P> for CustomKey {
+    fn tags(&self, request: &Parts) -> Tags {
+        let paths = paths(request).flat_map(spelling::stored_path);
+        Tags::implicit(paths.chain(self.0.as_deref().map(key_tag)))
+    }
+
+    fn is_rejected(&self, request: &Parts, protocol: &P, meter: &Meter) -> bool {
+        (protocol.http().guard.as_ref()).is_some_and(|rejects| rejects(request, meter))
+    }
+
+    fn route(request: &Parts) -> Option<&str> {
+        explain::route(request)
+    }
+
+    fn refusal(status: StatusCode) -> Response<ResponseBody> {
+        let mut response = Response::default();
+        *response.status_mut() = status;
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert(header::RETRY_AFTER, 1.into());
+        }
+        response
     }
 }
 
@@ -76,9 +95,9 @@ impl Http {
         parts: &Parts,
         body: &impl Body,
         content: Option<&[u8]>,
-    ) -> Result<Cacheable, Reason> {
+    ) -> Result<(Wants, CustomKey), Reason> {
         let (mut host, mut credentials, mut has_body) = (None, false, false);
-        let (mut conditional, mut ranged) = (false, false);
+        let mut wants = Wants::Whole;
         for (name, value) in &parts.headers {
             credentials |= self.common.is_credential(name, value);
             match *name {
@@ -86,13 +105,15 @@ impl Http {
                 header::HOST if host.replace(value).is_some_and(|first| first != value) => {
                     return Err(Reason::NoKey);
                 }
-                header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => conditional = true,
+                header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => {
+                    wants = wants.max(Wants::IfChanged)
+                }
                 header::IF_MATCH | header::IF_UNMODIFIED_SINCE => return Err(Reason::Precondition),
                 // A proxy inside would drop a header that the key counts, and fill it wrongly.
                 header::CONNECTION if value != "keep-alive" && names_a_header(value) => {
                     return Err(Reason::NoKey);
                 }
-                header::RANGE if range::is_of_bytes(value) => ranged = true,
+                header::RANGE if range::is_of_bytes(value) => wants = Wants::Range,
                 header::RANGE => return Err(Reason::Range),
                 // Some clients offer h2c with every request, and servers of today ignore it.
                 header::UPGRADE if !value.as_bytes().trim_ascii().eq_ignore_ascii_case(b"h2c") => {
@@ -105,7 +126,7 @@ impl Http {
         }
         match content {
             // To a POST, a condition means "fail if it matches", which only the origin can judge.
-            Some(_) if parts.method == Method::POST && (conditional || ranged) => {
+            Some(_) if parts.method == Method::POST && wants != Wants::Whole => {
                 return Err(Reason::Precondition);
             }
             Some(content) => add_content(key, parts, content),
@@ -118,43 +139,29 @@ impl Http {
             return Err(Reason::ClientNoCache);
         }
         self.common.start_key(key, parts, credentials)?;
-        let custom_key = match &self.key_fn {
-            Some(key_fn) => Some(key_fn(parts).ok_or(Reason::NoKey)?),
-            None => None,
-        };
-        match &custom_key {
-            Some(custom) => {
-                key.mark(b'k');
-                key.text(custom);
-            }
-            None => {
-                let (sent, rewritten) = uris(parts);
-                self.add_target(key, sent, host);
-                if let Some(rewritten) = rewritten {
-                    key.mark(b'>');
-                    key.text(
-                        rewritten
-                            .authority()
-                            .map_or("", |authority| authority.as_str()),
-                    );
-                    self.add_target(key, rewritten, None);
-                } else if parts.uri.path().len() != sent.path().len() {
-                    // A rewrite may look like a nest, and strip more for some requests than for others.
-                    key.mark(b'<');
-                    key.text(parts.uri.path());
-                }
-            }
+        if let Some(key_fn) = &self.key_fn {
+            let custom = key_fn(parts).ok_or(Reason::NoKey)?;
+            key.mark(b'k');
+            key.text(&custom);
+            return Ok((wants, CustomKey(Some(custom))));
         }
-        Ok(Cacheable {
-            conditional,
-            ranged,
-            custom_key,
-        })
+        let (sent, rewritten) = uris(parts);
+        self.add_target(key, sent, host);
+        if let Some(rewritten) = rewritten {
+            key.mark(b'>');
+            key.text(rewritten.authority().map_or("", |it| it.as_str()));
+            self.add_target(key, rewritten, None);
+        } else if parts.uri.path().len() != sent.path().len() {
+            // A rewrite may look like a nest, and strip more for some requests than for others.
+            key.mark(b'<');
+            key.text(parts.uri.path());
+        }
+        Ok((wants, CustomKey(None)))
     }
 
     #[inline]
     fn add_target(&self, key: &mut Key, uri: &Uri, host: Option<&HeaderValue>) {
-        if self.rules.rfc9111 && uri.scheme() == Some(&Scheme::HTTPS) {
+        if self.common.rules.rfc9111 && uri.scheme() == Some(&Scheme::HTTPS) {
             key.mark(b's');
         }
         if !self.ignores_host {
@@ -218,15 +225,9 @@ fn add_host(key: &mut Key, name: &[u8]) {
 }
 
 fn names_a_header(connection: &HeaderValue) -> bool {
-    const USUAL: [&[u8]; 5] = [
-        b"keep-alive",
-        b"close",
-        b"upgrade",
-        b"http2-settings",
-        b"te",
-    ];
-    fields::members(connection.as_bytes())
-        .any(|name| !USUAL.iter().any(|usual| usual.eq_ignore_ascii_case(name)))
+    let usual = ["keep-alive", "close", "upgrade", "http2-settings", "te"].map(str::as_bytes);
+    let mut names = fields::members(connection.as_bytes());
+    names.any(|name| !usual.iter().any(|usual| usual.eq_ignore_ascii_case(name)))
 }
 
 fn wants_origin(parts: &Parts) -> bool {

@@ -1,11 +1,11 @@
 //! The first step: whether a request is a read or a write, and what its key is.
 
-pub(super) mod body;
+pub(crate) mod body;
 pub(super) mod ignored;
 pub(super) mod key;
 mod location;
 pub(super) mod negotiation;
-pub(super) mod options;
+pub(crate) mod options;
 pub(crate) mod queries;
-pub(super) mod read;
+pub(crate) mod read;
 pub(super) mod write;

@@ -11,7 +11,7 @@ use http::{
 use crate::{
     engine::{Key, Selector},
     fields,
-    http::explain::Authorizer,
+    http::{explain::Authorizer, response::rules::Rules},
     observe::Reason,
     tenant::Tenant,
 };
@@ -21,6 +21,7 @@ pub(crate) type FromParts = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
 #[derive(Clone, Default)]
 pub(crate) struct CommonOptions {
     pub scope: Scope,
+    pub rules: Rules,
     pub tenant: Option<FromParts>,
     pub credential_headers: Vec<HeaderName>,
     pub key_headers: Vec<HeaderName>,
@@ -102,10 +103,7 @@ pub(crate) fn add_field(key: &mut Key, request: &Parts, name: &str) {
     // HTTP/2 has the host in the URI. Where both are given, the service may go by either.
     if name == "host"
         && let Some(authority) = request.uri.authority().map(|it| it.as_str())
-        && request
-            .headers
-            .get(HOST)
-            .is_none_or(|host| host != authority)
+        && (request.headers.get(HOST)).is_none_or(|host| host != authority)
     {
         add_member(key, authority.as_bytes());
     }
@@ -113,16 +111,10 @@ pub(crate) fn add_field(key: &mut Key, request: &Parts, name: &str) {
 }
 
 fn add_line(key: &mut Key, line: &[u8]) {
-    // Without a branch, so that it is checked many bytes at a time.
-    let has = |wanted| line.iter().fold(false, |any, &byte| any | (byte == wanted));
-    if has(b'"') {
+    match line.contains(&b'"') {
         // Inside quotes, commas and spaces count.
-        fields::members(line).for_each(|member| add_member(key, member));
-    } else if has(b',') {
-        line.split(|&byte| byte == b',')
-            .for_each(|member| add_member(key, member.trim_ascii()));
-    } else {
-        add_member(key, line.trim_ascii());
+        true => fields::members(line).for_each(|member| add_member(key, member)),
+        false => (line.split(|&it| it == b',')).for_each(|it| add_member(key, it.trim_ascii())),
     }
 }
 

@@ -55,31 +55,23 @@ pub(crate) fn call<S: InnerService<RequestBody>>(
             true => Ok(()),
             false => Err(Reason::RequestTooBig),
         };
-        let read = match fits(body.size_hint().lower()) {
-            Ok(()) => {
-                BodyReader::new(body, |read: &[u8]| fits(read.len() as u64))
-                    .within(settings.body_timeout)
-                    .await
-            }
-            Err(reason) => Err((reason, body)),
-        };
-        let (is_read, body) = match read {
-            Ok(content) => match (queries.is_read)(&parts, &content) {
-                Some(true) => {
-                    let request = Request::from_parts(parts, RequestBody::whole(content.clone()));
-                    return serve::read(&bound, request, Some(&content)).await;
-                }
-                is_read => (is_read, RequestBody::whole(content)),
-            },
-            Err((reason @ Reason::RequestTooBig, body)) => {
-                return serve::pass(&bound, parts, body, reason).await;
-            }
-            // Slow or torn, so nobody can say that it is no write.
-            Err((_, body)) => (Some(false), body),
-        };
-        match is_read {
-            Some(_) => serve::forward(&bound, parts, body).await,
-            None => serve::pass(&bound, parts, body, Reason::Method).await,
+        if let Err(reason) = fits(body.size_hint().lower()) {
+            return serve::pass(&bound, parts, body, reason).await;
         }
+        let reader = BodyReader::new(body, |read: &[u8]| fits(read.len() as u64));
+        let answer = match reader.within(settings.body_timeout).await {
+            Ok(content) => {
+                let body = RequestBody::whole(content.clone());
+                match (queries.is_read)(&parts, &content) {
+                    Some(true) => serve::read(&bound, parts, body, Some(&content)),
+                    Some(false) => serve::forward(&bound, parts, body),
+                    None => serve::pass(&bound, parts, body, Reason::Method),
+                }
+            }
+            Err((reason @ Reason::RequestTooBig, body)) => serve::pass(&bound, parts, body, reason),
+            // Slow or torn, so nobody can say that it is no write.
+            Err((_, body)) => serve::forward(&bound, parts, body),
+        };
+        answer.await
     })
 }

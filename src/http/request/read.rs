@@ -1,15 +1,15 @@
-//! A read as the pipeline sees it, and the answer that it gets from an entry.
+//! A read as the pipeline sees it, for HTTP and gRPC, and the answer that it gets from an entry.
 
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header::RETRY_AFTER};
+use http::{HeaderMap, Method, Request, Response, StatusCode, request::Parts};
 
-use super::{key::Cacheable, options::RequestHead};
+use super::options::RequestHead;
 use crate::{
     engine::{Buffers, Comparer, Lookup, Origin, Role, Selector, Served, Tags},
     error::Overloaded,
     http::{
-        HttpProtocol, InnerService, ResponseBody, cache_status, explain,
+        InnerService, Protocol, ResponseBody, cache_status, explain,
         response::exchange::Exchange,
         stored::{Stored, compare, conditional, range},
     },
@@ -18,42 +18,54 @@ use crate::{
 };
 
 /// A request that may use the cache.
-pub(crate) struct ReadRequest<B> {
+pub(crate) struct ReadRequest<F, N> {
     pub head: RequestHead,
-    pub body: B,
-    pub cacheable: Cacheable,
+    /// Makes its body, which only a miss needs.
+    pub body: F,
+    pub wants: Wants,
+    pub notes: N,
     pub audience: Audience,
 }
 
-impl<B> ReadRequest<B> {
-    fn is_head(&self) -> bool {
-        self.head.0.method == Method::HEAD
-    }
+/// What the protocol `P` has found out about a read while it made its key.
+pub(crate) trait Notes<P>: Send + 'static {
+    fn tags(&self, request: &Parts) -> Tags;
 
-    /// Its headers, if they ask for less than the whole response.
-    fn conditions(&self) -> Option<&HeaderMap> {
-        (self.cacheable.conditional || self.cacheable.ranged).then_some(&self.head.0.headers)
-    }
+    /// Whether a guard says that what it asks for does not exist.
+    fn is_rejected(&self, request: &Parts, protocol: &P, meter: &Meter) -> bool;
+
+    fn route(request: &Parts) -> Option<&str>;
+
+    /// An empty response that means the same as `status`, which is 404 or 503.
+    fn refusal(status: StatusCode) -> Response<ResponseBody>;
 }
 
-impl<S, P, B> Query<Arc<Bound<S, P>>> for ReadRequest<B>
+/// How much of a response a request asks for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Wants {
+    Whole,
+    IfChanged,
+    Range,
+}
+
+impl<S, P, B, F, N> Query<Arc<Bound<S, P>>> for ReadRequest<F, N>
 where
     S: InnerService<B>,
-    P: HttpProtocol,
+    P: Protocol,
     B: Send + 'static,
+    F: FnOnce() -> B,
+    N: Notes<P>,
 {
     type Stored = Stored;
     type Output = Result<Response<ResponseBody>, S::Error>;
 
     #[inline]
     fn role(&self) -> Role {
-        if self.is_head() {
-            Role::ReadOnly(Reason::Head)
-        } else if self.cacheable.ranged {
+        match self.wants {
+            _ if self.is_head() => Role::ReadOnly(Reason::Head),
             // A client that seeks in a large file must not have all of it fetched.
-            Role::ReadOnly(Reason::Range)
-        } else {
-            Role::Read
+            Wants::Range => Role::ReadOnly(Reason::Range),
+            _ => Role::Read,
         }
     }
 
@@ -67,12 +79,12 @@ where
     }
 
     fn tags(&self) -> Tags {
-        self.cacheable.tags(&self.head.0)
+        self.notes.tags(&self.head.0)
     }
 
     fn responder(
         &self,
-    ) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + 'static + use<S, P, B> {
+    ) -> impl FnOnce(&Stored, Served) -> Self::Output + Send + 'static + use<S, P, B, F, N> {
         let (head_only, conditions) = (self.is_head(), self.conditions().cloned());
         move |stored, served| Ok(respond(stored, served, head_only, conditions.as_ref()))
     }
@@ -90,27 +102,23 @@ where
         buffers: &Buffers,
         lookup: impl FnOnce() -> Arc<Lookup>,
     ) {
-        if let Ok(response) = answer
-            && stored.is_large()
-        {
-            let (head_only, conditions) = (self.is_head(), self.conditions().cloned());
-            let again =
-                move |it: &Stored, served| respond(it, served, head_only, conditions.as_ref());
+        if let (Ok(response), true) = (answer, stored.is_large()) {
+            let conditions = self.conditions().cloned();
+            let again = move |it: &Stored, served| respond(it, served, false, conditions.as_ref());
             stored.lend(response, buffers, lookup, again);
         }
     }
 
     fn rejection(&self, bound: &Arc<Bound<S, P>>, meter: &Meter) -> Option<Self::Output> {
-        let guard = bound.binding.protocol.http().guard.as_ref()?;
-        let not_found = || Ok(own_response(StatusCode::NOT_FOUND, cache_status::REJECTED));
-        guard(&self.head.0, meter).then(not_found)
+        let is_rejected = (self.notes).is_rejected(&self.head.0, &bound.binding.protocol, meter);
+        let mut response = is_rejected.then(|| N::refusal(StatusCode::NOT_FOUND))?;
+        cache_status::append(response.headers_mut(), cache_status::REJECTED);
+        Some(Ok(response))
     }
 
     fn overloaded() -> Self::Output {
-        let mut response = own_response(StatusCode::SERVICE_UNAVAILABLE, cache_status::SHED);
-        response
-            .headers_mut()
-            .insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        let mut response = N::refusal(StatusCode::SERVICE_UNAVAILABLE);
+        cache_status::append(response.headers_mut(), cache_status::SHED);
         response.extensions_mut().insert(Overloaded);
         Ok(response)
     }
@@ -118,27 +126,24 @@ where
     fn into_origin(
         self,
         bound: &Arc<Bound<S, P>>,
-    ) -> impl Origin<Output = Self::Output> + use<S, P, B> {
+    ) -> impl Origin<Output = Self::Output> + use<S, P, B, F, N> {
         Exchange {
             bound: bound.clone(),
-            request: Request::from_parts(self.head.0, self.body),
+            request: Request::from_parts(self.head.0, (self.body)()),
         }
     }
 
     fn comparer(&self, bound: &Arc<Bound<S, P>>) -> Comparer {
-        compare::comparer(
-            explain::route(&self.head.0),
-            bound.binding.protocol.http().common.unaudited.clone(),
-        )
+        let ignored = bound.binding.protocol.common().unaudited.clone();
+        compare::comparer(N::route(&self.head.0), ignored)
     }
 
     fn route(&self) -> Option<&str> {
-        explain::route(&self.head.0)
+        N::route(&self.head.0)
     }
 
     fn share<'a>(&'a self, _: &'a Meter) -> &'a str {
-        let request = &self.head.0;
-        explain::route(request).unwrap_or_else(|| first_segment(request.uri.path(), "/"))
+        N::route(&self.head.0).unwrap_or_else(|| first_segment(self.head.0.uri.path(), "/"))
     }
 
     #[inline]
@@ -153,6 +158,17 @@ where
     }
 }
 
+impl<F, N> ReadRequest<F, N> {
+    fn is_head(&self) -> bool {
+        self.head.0.method == Method::HEAD
+    }
+
+    /// Its headers, if they ask for less than the whole response.
+    fn conditions(&self) -> Option<&HeaderMap> {
+        (self.wants != Wants::Whole).then_some(&self.head.0.headers)
+    }
+}
+
 #[inline]
 fn respond(
     stored: &Stored,
@@ -160,10 +176,9 @@ fn respond(
     head_only: bool,
     conditions: Option<&HeaderMap>,
 ) -> Response<ResponseBody> {
-    let mut response = if head_only {
-        stored.head(served)
-    } else {
-        stored.response(served)
+    let mut response = match head_only {
+        true => stored.head(served),
+        false => stored.response(served),
     };
     if let Some(conditions) = conditions {
         conditional::apply(conditions, &mut response);
@@ -172,16 +187,5 @@ fn respond(
             range::apply(conditions, &stored.body, generated_etag, &mut response);
         }
     }
-    response
-}
-
-/// An empty response of the cache's own.
-pub(crate) fn own_response(
-    status: StatusCode,
-    cache_status: HeaderValue,
-) -> Response<ResponseBody> {
-    let mut response = Response::default();
-    *response.status_mut() = status;
-    cache_status::append(response.headers_mut(), cache_status);
     response
 }

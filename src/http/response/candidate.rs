@@ -50,7 +50,7 @@ impl<'a, P: Protocol> Candidate<'a, P> {
         let can_revalidate = !renewal.retention.is_zero();
         let mut candidate = Self {
             protocol,
-            control: protocol.rules().control(&head, can_revalidate),
+            control: protocol.common().rules.control(&head, can_revalidate),
             class: protocol.class_at_head(&head, &directive),
             head,
             directive,
@@ -91,7 +91,7 @@ impl<'a, P: Protocol> Candidate<'a, P> {
     }
 
     pub fn wants_etag(&self) -> bool {
-        self.protocol.rules().generates_etag
+        self.protocol.common().rules.generates_etag
             && self.head.status.is_success()
             && !self.head.headers.contains_key(ETAG)
     }

@@ -43,7 +43,7 @@ where
         let (binding, protocol) = (&self.bound.binding, &self.bound.binding.protocol);
         let mut renewal = Renewal {
             retention: match revalidation::can_be_conditional(self.request.method()) {
-                true => protocol.rules().retention(&binding.policy),
+                true => protocol.common().rules.retention(&binding.policy),
                 false => Duration::ZERO,
             },
             directed_ttl: None,
@@ -82,7 +82,7 @@ where
             let failed = Ending::unshared(candidate.class, Reason::Status).is_failure();
             return caller.answer(Response::from_parts(candidate.head, body), None, failed);
         }
-        (protocol.rules()).correct_age(&mut head.headers, began.elapsed());
+        (protocol.common().rules).correct_age(&mut head.headers, began.elapsed());
         let candidate = Candidate::new(head, protocol, renewal, &mut ticket);
         keep(candidate, body, &binding.engine, ticket, caller).await;
     }

@@ -6,5 +6,5 @@ pub(super) mod exchange;
 pub(super) mod protocol;
 mod revalidation;
 pub(super) mod rules;
-pub(super) mod storable;
+pub(crate) mod storable;
 mod tee;

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, response::Parts};
 
-use super::{rules::Rules, storable};
+use super::storable;
 use crate::{
     directive::{Class, Directive},
     http::{CommonOptions, HttpProtocol, stored::conditional},
@@ -15,10 +15,6 @@ pub(crate) trait Protocol: Send + Sync + 'static {
     const SHOWS_AGE: bool;
 
     fn common(&self) -> &CommonOptions;
-
-    fn rules(&self) -> &Rules {
-        const { &Rules::DEFAULT }
-    }
 
     /// Takes off a request what must not shape a response that others wait for. Gives the headers
     /// to check the leader's own response against, if it is conditional.
@@ -49,10 +45,6 @@ impl<P: HttpProtocol> Protocol for P {
         &self.http().common
     }
 
-    fn rules(&self) -> &Rules {
-        &self.http().rules
-    }
-
     fn detach(&self, request: &mut HeaderMap) -> Option<HeaderMap> {
         conditional::take_conditions(request)
     }
@@ -66,7 +58,9 @@ impl<P: HttpProtocol> Protocol for P {
     fn class_at_head(&self, head: &Parts, directive: &Directive) -> Class {
         match storable::is_partial(head.status) {
             true => Class::Particular,
-            false => directive.verdict(self.rules().class(head, self.common().is_per_user())),
+            false => {
+                directive.verdict(self.common().rules.class(head, self.common().is_per_user()))
+            }
         }
     }
 

@@ -18,7 +18,7 @@ use crate::{directive::Class, http::date, policy::Policy};
 /// Under RFC 9111, `no-cache` needs an expired entry to be kept, whatever the policy.
 const RFC_RETENTION: Duration = Duration::from_secs(3600);
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Rules {
     /// Headers that take the place of `Cache-Control`. The first that a response has counts.
     pub targeted: Vec<HeaderName>,
@@ -27,12 +27,6 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    pub const DEFAULT: Self = Self {
-        targeted: Vec::new(),
-        rfc9111: false,
-        generates_etag: false,
-    };
-
     /// How long an expired entry is kept for asking the origin whether it changed.
     pub(crate) fn retention(&self, policy: &Policy) -> Duration {
         let usual = self.rfc9111.then_some(RFC_RETENTION);
