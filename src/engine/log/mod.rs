@@ -99,7 +99,6 @@ impl Log {
     }
 
     /// Asks the store at once about all that the mirror lacks for these entries.
-    #[cfg(feature = "serde")]
     pub fn examine_all<'a>(
         &self,
         entries: impl Iterator<Item = (&'a Option<Arc<Entry>>, &'a Policy)>,

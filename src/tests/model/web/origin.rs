@@ -136,8 +136,10 @@ async fn read(
         head = head.header("vary", *name);
     }
     let mut directive = Directive::new();
-    // `Age` is about the message, and not about the page.
-    for field in (page.control.fields.iter()).filter(|(name, _)| control || *name == "age") {
+    // `Age` and `Date` are about the message, and not about the page.
+    for field in
+        (page.control.fields.iter()).filter(|(name, _)| control || ["age", "date"].contains(name))
+    {
         match *field {
             ("x-directive", "skip") => directive = directive.skip(),
             ("x-directive", _) => directive = directive.ttl(ms(300)),
