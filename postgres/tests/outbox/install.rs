@@ -1,8 +1,8 @@
 //! An install is stored data: it is made once, and every later release works with it.
 
-use std::process::Command;
+use std::{convert::Infallible, process::Command};
 
-use futures_util::future::join_all;
+use futures_util::{future::join_all, stream};
 use tower_cache_aside::Cache;
 
 use crate::harness::*;
@@ -106,9 +106,35 @@ async fn a_database_of_version_1_works_with_its_watch_and_its_waiting_rows() {
     psql(&url, "tests/fixtures/version-1.sql");
     let shop = Shop::at(url, "").await;
     let entries = ["key a b", "tag menu", "path /menu", "key product:1"];
+    let [t1, t2] = ["t1", "t2"].map(|name| shop.reader.tenant(name));
+    let [products, shelves] = ["products", "shelves"].map(|it| shop.reader.guard(it, 100, 1e-6));
+    let [products, shelves] = [products.unwrap(), shelves.unwrap()];
+    for guard in [&products, &shelves] {
+        let ids = stream::iter([Ok::<_, Infallible>(1)]);
+        guard.rebuild(ids).await.unwrap();
+        eventually("the guard rejects", async || !guard.admits(7)).await;
+    }
+    for tenant in [&t1, &t2] {
+        fills(tenant, "key own").await;
+    }
     shop.fill(&entries).await;
+
     assert_eq!(shop.ended(&entries).await, entries[..3]);
+    assert!(!fills(&t1, "key own").await && fills(&t2, "key own").await);
+    assert!(products.admits(7) && shelves.admits(7));
     assert_eq!(shop.ended_by(UPDATE, &entries).await, entries[3..]);
+}
+
+/// Databases hold it as it was released, and the test above stands for them only while it is that.
+#[tokio::test]
+async fn the_file_of_version_1_is_never_edited() {
+    let digest = sqlx::query_scalar("SELECT encode(sha256($1), 'hex')");
+    let digest = digest.bind(&include_bytes!("../../sql/v1.sql")[..]);
+    let digest: String = digest.fetch_one(&pool(&database("").await)).await.unwrap();
+    assert_eq!(
+        digest,
+        "1577cf92e0dbf6bb64c97199b7a02ee41566ad4076dc1079c4afab2e516a4dd8"
+    );
 }
 
 #[tokio::test]

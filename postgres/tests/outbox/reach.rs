@@ -8,6 +8,52 @@ use crate::harness::*;
 
 const ORDERS: &str = "CREATE TABLE orders (id int, org text);";
 
+/// The tenants whose entry for order 1 `sql` invalidates.
+async fn tenants_reached(shop: &Shop, sql: &str) -> Vec<&'static str> {
+    let refilled = async || {
+        let mut tenants = Vec::new();
+        for name in ["a", "b", "c"] {
+            if fills(&shop.reader.tenant(name), "key order:1").await {
+                tenants.push(name);
+            }
+        }
+        tenants
+    };
+    refilled().await;
+    shop.run(sql).await;
+    shop.outbox.catch_up().await.unwrap();
+    refilled().await
+}
+
+#[tokio::test]
+async fn a_row_reaches_its_old_and_new_tenant_or_all_if_it_has_none() {
+    let watch = "SELECT cache_aside.watch('orders', ARRAY['order:{id}'], tenant => '{org}')";
+    let shop = Shop::new(&format!("{ORDERS} {watch}")).await;
+    for (sql, expected) in [
+        ("INSERT INTO orders VALUES (1, 'a'), (2, 'c')", &["a"][..]),
+        ("UPDATE orders SET org = 'b' WHERE id = 1", &["a", "b"]),
+        ("INSERT INTO orders VALUES (1, NULL)", &["a", "b", "c"]),
+        ("TRUNCATE orders", &["a", "b", "c"]),
+        (
+            "SELECT cache_aside.invalidate(ARRAY['order:1'], tenant => 'c')",
+            &["c"],
+        ),
+        (
+            "SELECT cache_aside.invalidate(everything => true, tenant => 'b')",
+            &["b"],
+        ),
+    ] {
+        assert_eq!(tenants_reached(&shop, sql).await, expected, "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn a_table_of_one_tenant_clears_only_that_tenant() {
+    let watch = "SELECT cache_aside.watch('orders', ARRAY['order:{id}'], tenant => 'b')";
+    let shop = Shop::new(&format!("{ORDERS} {watch}")).await;
+    assert_eq!(tenants_reached(&shop, "TRUNCATE orders").await, ["b"]);
+}
+
 #[tokio::test]
 async fn a_prefix_reaches_the_pages_below_it() {
     let watch = "SELECT cache_aside.watch('orders', prefixes => ARRAY['/orders/{id}'])";
