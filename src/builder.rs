@@ -53,12 +53,10 @@ impl CacheBuilder {
         self
     }
 
-    /// Asks `provider` for a user name and password, for credentials that expire or rotate. They
-    /// replace those in the URL; sentinels keep their own. An empty name is the default user.
-    ///
-    /// It is asked for the first connection, once a minute, and whenever Redis refuses its last
-    /// answer. It gets 10 s, and calls wait for it for eight times `redis_timeout`. An error is
-    /// logged, and the provider is asked again.
+    /// Asks `provider` for a user name and password, for
+    /// [credentials that rotate](crate::manual::redis#credentials-that-rotate). They replace those in
+    /// the URL; sentinels keep their own. An empty name is the default user. An error is logged, and
+    /// the provider is asked again.
     ///
     /// Needs the feature `redis`.
     ///
@@ -127,19 +125,14 @@ impl CacheBuilder {
     pub fn build(mut self) -> Result<Cache, ConfigError> {
         self.settings.check()?;
         self.settings.outage_ttl = self.settings.outage_ttl.min(FOREVER);
+        let meter = Meter::new(&self.settings.namespace);
         #[cfg(feature = "redis")]
         if let Some(url) = self.url {
-            let meter = Meter::new(&self.settings.namespace);
             let store = RedisStore::new(&url, self.dial, &self.settings, meter.clone())?;
             return Ok(assemble(self.settings, store, meter));
         }
-        Ok(self.build_in_memory())
-    }
-
-    pub(crate) fn build_in_memory(self) -> Cache {
         let store = MemoryStore::unshared(&self.settings);
-        let meter = Meter::new(&self.settings.namespace);
-        assemble(self.settings, store, meter)
+        Ok(assemble(self.settings, store, meter))
     }
 }
 

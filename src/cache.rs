@@ -34,7 +34,7 @@ impl Cache {
 
     /// A cache in this process's memory, with the default settings.
     pub fn memory() -> Self {
-        CacheBuilder::default().build_in_memory()
+        Self::builder().build().expect("the defaults are valid")
     }
 
     /// A cache shared through Redis, with the default settings. Redis need not be up yet.

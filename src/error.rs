@@ -79,12 +79,10 @@ impl StoreErrorKind {
     }
 }
 
-/// Says that the cache refused a call to protect the origin: too many fills were
-/// [running](crate::CacheBuilder::max_origin_calls), or those of this key kept failing.
+/// Says that the cache [refused a call](crate::manual::policies#who-is-shed) to protect the origin.
 ///
 /// A layer then answers 503 or `UNAVAILABLE` with this as an extension, so that an outer layer can
-/// [put a fallback in its place](crate::manual::policies#avalanche). `Values` converts it into your
-/// own error type.
+/// put a fallback in its place. `Values` converts it into your own error type.
 #[derive(Debug, Clone, Copy, Error)]
 #[error("the origin is overloaded or keeps failing")]
 #[non_exhaustive]
@@ -99,8 +97,7 @@ pub struct Overloaded;
 pub enum LoadError<E> {
     /// This caller's own call to the origin failed. Errors are never shared or stored.
     Origin(E),
-    /// The call was shed, and no stale value was allowed: the origin cap was full, or the loads
-    /// before it kept failing.
+    /// The call was [shed](crate::manual::policies#who-is-shed), and no stale value was allowed.
     Overloaded,
 }
 

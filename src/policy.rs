@@ -112,12 +112,9 @@ impl Policy {
         self
     }
 
-    /// Makes whatever is built from an entry under this policy expire with it, as a page does with
-    /// a row that has a [`Directive::ttl`](crate::Directive::ttl). A fill that finds the entry stale
-    /// waits for the fresh one.
-    ///
-    /// Without this, a page may show a row for the row's TTL and then for its own. With it, a page of
-    /// 200 rows lives only as long as its oldest.
+    /// Makes [whatever is built from an entry](crate::manual::invalidation#entries-built-from-other-entries)
+    /// expire with it, so a page of 200 rows lives only as long as its oldest. A fill that finds the
+    /// entry stale waits for the fresh one.
     pub const fn propagate_expiry(mut self) -> Self {
         self.propagate_expiry = true;
         self
@@ -162,13 +159,9 @@ impl Policy {
         self
     }
 
-    /// Also sends this share of fresh hits to the origin, in the background, and compares the two.
-    /// A difference that no invalidation explains within a [window](crate::CacheBuilder::window) is
-    /// counted in [`Stats::mismatches`](crate::Stats::mismatches), and logged without its contents.
-    ///
-    /// An audit changes no entry, and runs only if the refresh pool has room. A process audits a key
-    /// at most once a window. The loader of a `Values` cannot run in the background, so the caller
-    /// of an audited row waits for it. Clamped to 0 to 1.
+    /// Also sends this share of fresh hits to the origin, and [compares the two](crate::manual::audits).
+    /// A difference that no invalidation explains counts in [`Stats::mismatches`](crate::Stats::mismatches).
+    /// The audit runs in the background, except for a row of a `Values`. Clamped to 0 to 1.
     pub const fn audit(mut self, fraction: f64) -> Self {
         self.audit = fraction.max(0.0).min(1.0);
         self

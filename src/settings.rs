@@ -100,9 +100,8 @@ settings! {
     /// entry that this process fills within that time of its invalidation is kept only until the time
     /// is over. Set it in every process that reads.
     replica_lag: Duration = Duration::ZERO, time;
-    /// How long a process goes without a request before it stops sending Redis anything, for hosts
-    /// that bill each command; at least the window. The next request then waits for one more round
-    /// trip. If Redis is down by then, the outage counts from when the process went quiet.
+    /// How long a process goes without a request before it
+    /// [stops sending Redis anything](crate::manual::redis#idle-processes); at least the window.
     quiet_after: Duration = Duration::MAX, time;
 }
 
