@@ -66,8 +66,10 @@ impl Cache {
         E: Send + 'static,
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        self.get_or_load_with(key, policy, load, |_| Directive::new())
-            .await
+        self.load(key.as_ref(), Role::Read, &policy, load, |_| {
+            Directive::new()
+        })
+        .await
     }
 
     /// [`get_or_load`](Self::get_or_load), with a [`Directive`] for the loaded value: tags, say.

@@ -143,8 +143,9 @@ impl<'a> Pipeline<'a> {
 /// The route of a path or a key that has no other: its first segment, or `separator` if it has only
 /// one.
 pub(crate) fn first_segment<'a>(text: &'a str, separator: &'a str) -> &'a str {
-    let rest = text.trim_start_matches(separator);
-    match rest.trim_end_matches(separator).split_once(separator) {
+    let is_separator = |it| separator.chars().eq([it]);
+    let rest = text.trim_start_matches(is_separator);
+    match rest.trim_end_matches(is_separator).split_once(is_separator) {
         Some((first, _)) => &text[..text.len() - rest.len() + first.len()],
         None => separator,
     }

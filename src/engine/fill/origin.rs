@@ -2,12 +2,15 @@
 
 use std::{
     convert::Infallible,
-    future::{pending, ready},
+    future::ready,
     panic,
     sync::{Arc, Weak},
 };
 
-use futures_util::future::OptionFuture;
+use futures_util::{
+    FutureExt,
+    future::{OptionFuture, select},
+};
 use tokio::{sync::oneshot, time::sleep};
 use tracing::{Instrument, Span};
 
@@ -126,16 +129,9 @@ impl Ticket {
         left: impl Future,
         span: Span,
     ) -> impl Future<Output = ()> {
-        let (unwanted, context) = (self.unwanted(left), self.context.clone());
-        // Boxed at once, since each future around it would otherwise copy its several kilobytes.
-        let fill = Box::pin(origin.call(self, responder));
-        let call = async move {
-            tokio::select! {
-                biased;
-                () = fill => {}
-                () = unwanted => {}
-            }
-        };
+        // Boxed at once, since each future around them would otherwise copy their kilobytes.
+        let (unwanted, context) = (Box::pin(self.unwanted(left)), self.context.clone());
+        let call = select(Box::pin(origin.call(self, responder)), unwanted).map(drop);
         FillContext::scope(Some(context), call).instrument(span.or_current())
     }
 
@@ -151,21 +147,14 @@ impl Ticket {
         let clock = self.lookup().engine.clock;
         let useful_until = self.is_awaited().then_some(self.deadline);
         async move {
-            let deserted = async {
-                left.await;
-                signals.iter().for_each(|it| it.deserted.raise());
-                OptionFuture::from(useful_until.map(|it| sleep(it.since(clock.now())))).await;
-            };
-            let one_too_many = async {
-                let overdue = OptionFuture::from(watch).await;
-                if !matches!(overdue, Some(None)) {
-                    pending::<()>().await;
-                }
-            };
             tokio::select! {
                 biased;
-                () = one_too_many => {}
-                () = deserted => {}
+                Some(()) = OptionFuture::from(watch) => {}
+                () = async {
+                    left.await;
+                    signals.iter().for_each(|it| it.deserted.raise());
+                    OptionFuture::from(useful_until.map(|it| sleep(it.since(clock.now())))).await;
+                } => {}
                 Some(()) = OptionFuture::from(signals.as_ref().map(|it| it.stopped.raised())) => {}
             }
         }

@@ -1,6 +1,6 @@
 //! A fill that a flight's waiters are waiting for.
 
-use std::{mem, sync::Arc, thread};
+use std::{future::pending, mem, sync::Arc, thread};
 
 use tokio::time::timeout;
 
@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     engine::{
+        Engine,
         clock::Time,
         fill::{decide::Ending, outcome::Report},
         hit::Source,
@@ -33,7 +34,7 @@ pub(in crate::engine) struct Lead {
 }
 
 /// Counts a fill among those of its key that have timed out and still run.
-pub(in crate::engine) struct Overdue(Arc<Flight>);
+struct Overdue<'a>(&'a Flight);
 
 impl Lead {
     pub(super) fn new(
@@ -102,9 +103,9 @@ impl Lead {
         }
     }
 
-    /// To be polled beside the fill. Times it out at its deadline, and then says whether it may run
-    /// on for its own caller: a key that hangs gets an eighth of the origin cap for that.
-    pub fn watch(&self) -> impl Future<Output = Option<Overdue>> + Send + use<> {
+    /// To be polled beside the fill, which it times out at its deadline. Ends if the fill may not
+    /// then run on for its own caller: a key that hangs gets an eighth of the origin cap for that.
+    pub fn watch(&self) -> impl Future<Output = ()> + Send + use<> {
         let (number, deadline) = (self.number, self.deadline);
         let is_leased = matches!(self.claim, Some(Claim::Lease(_)));
         let mut heard = self.flight.state.lock().rings;
@@ -115,41 +116,45 @@ impl Lead {
             source: Source::Coalesced,
         };
         async move {
-            let (flight, engine) = (reading.flight.clone(), reading.lookup.engine.clone());
-            let is_filling = || {
-                let state = flight.state.lock();
-                state.is_led_by(number) && matches!(state.phase(), Some(Phase::Filling(_)))
-            };
-            let follow_lease = async {
-                if !is_leased {
-                    return std::future::pending().await;
+            let (flight, engine) = (&reading.flight, &reading.lookup.engine);
+            let time_left = || deadline.since(engine.clock.now());
+            while let left = time_left()
+                && !left.is_zero()
+            {
+                let pause = left.min(engine.renewal_period());
+                let Ok(rings) = timeout(pause, flight.next_ring(heard)).await else {
+                    engine.keep_renewing();
+                    continue;
+                };
+                heard = rings;
+                // Another has taken the lease, such as a `set`, and its value will do.
+                if is_leased
+                    && flight.state.lock().awaits_origin(number)
+                    && let Ok(Some(Ok(name))) =
+                        Box::pin(timeout(time_left(), reading.read(None))).await
+                {
+                    reading.rejected = Some(name);
                 }
-                loop {
-                    match timeout(engine.renewal_period(), flight.next_ring(heard)).await {
-                        Ok(rings) => heard = rings,
-                        Err(_) => {
-                            engine.keep_renewing();
-                            continue;
-                        }
-                    }
-                    // Another has taken the lease, such as a `set`, and its value will do.
-                    if is_filling()
-                        && let Some(Ok(name)) = Box::pin(reading.read(None)).await
-                    {
-                        reading.rejected = Some(name);
-                    }
-                }
-            };
-            let _: Result<(), _> = timeout(deadline.since(engine.clock.now()), follow_lease).await;
-            let mut state = flight.state.lock();
-            if state.is_led_by(number) && matches!(state.phase(), Some(Phase::Filling(_))) {
-                state.depose(Ending::Failure, engine.clock.now());
-                flight.changed.notify_waiters();
             }
-            let has_room = state.overdue < (engine.settings.max_origin_calls / 8).max(1);
-            state.overdue += usize::from(has_room);
-            has_room.then(|| Overdue(flight.clone()))
+            if let Some(_overdue) = flight.time_out(number, engine) {
+                pending().await
+            }
         }
+    }
+}
+
+impl Flight {
+    /// Times out a leader's fill, and counts it as overdue if there is room for that.
+    fn time_out(&self, number: u64, engine: &Engine) -> Option<Overdue<'_>> {
+        let mut state = self.state.lock();
+        if state.awaits_origin(number) {
+            state.depose(Ending::Failure, engine.clock.now());
+            self.changed.notify_waiters();
+        }
+        (state.overdue < (engine.settings.max_origin_calls / 8).max(1)).then(|| {
+            state.overdue += 1;
+            Overdue(self)
+        })
     }
 }
 
@@ -169,7 +174,7 @@ impl Drop for Lead {
     }
 }
 
-impl Drop for Overdue {
+impl Drop for Overdue<'_> {
     fn drop(&mut self) {
         self.0.state.lock().overdue -= 1;
     }

@@ -117,6 +117,11 @@ impl State {
         }
     }
 
+    /// Whether this request leads, and its call to the origin has not ended.
+    pub fn awaits_origin(&self, number: u64) -> bool {
+        self.is_led_by(number) && matches!(self.phase(), Some(Phase::Filling(_)))
+    }
+
     pub fn announce(&mut self, verdict: Verdict) {
         self.verdict = (self.verdict.0 + 1, Some(verdict));
     }
