@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 
 use crate::{
-    engine::{decoded_path_tag, first_bytes, path_tag, user_tag},
+    engine::{decoded_path_tag, path_tag, prefix_tag, user_tag},
     fields,
     store::Tag,
 };
@@ -73,10 +73,12 @@ fn of_path(path: &[u8]) -> impl Iterator<Item = Tag> + use<> {
 
 /// The tags of the path's prefixes, from that of no segment to that of all.
 fn prefixes(path: &[u8]) -> impl Iterator<Item = Tag> {
-    let mut hasher = blake3::Hasher::new();
-    hasher.update(b"d");
-    let segments = [&[][..]].into_iter().chain(segments(path).take(MAX_DEPTH));
-    segments.map(move |segment| Tag(first_bytes(hasher.update(segment).update(b"/").finalize())))
+    const ROOT: Tag = Tag(*b"prefix of a path");
+    let longer = segments(path).take(MAX_DEPTH).scan(ROOT, |tag, segment| {
+        *tag = prefix_tag(*tag, segment);
+        Some(*tag)
+    });
+    [ROOT].into_iter().chain(longer)
 }
 
 fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -115,7 +117,7 @@ fn with_and_without_slash(decoded: &[u8]) -> Vec<Tag> {
     let own = decoded.strip_prefix(b"/").unwrap_or(decoded);
     let slashes = own.iter().rev().take_while(|&&byte| byte == b'/').count();
     let bare = &own[..own.len() - slashes];
-    let mut tags = Vec::with_capacity(3);
+    let mut tags = Vec::with_capacity(8);
     tags.push(decoded_path_tag(&[bare]));
     if !bare.is_empty() {
         tags.push(decoded_path_tag(&[bare, b"/"]));

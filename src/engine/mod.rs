@@ -63,7 +63,7 @@ pub(crate) use self::{
         format::counted,
         key::{Key, Selector, first_bytes},
         lifetime::{Declared, Lifetime},
-        tags::{Tags, decoded_path_tag, key_tag, kind_tag, path_tag, user_tag},
+        tags::{Tags, decoded_path_tag, key_tag, kind_tag, path_tag, prefix_tag, user_tag},
     },
     fill::{
         Acquired, Miss, acquire,

@@ -84,7 +84,11 @@ fn a_path_of_any_depth_has_few_tags_and_is_reached_from_every_level() {
 /// Processes of different releases have to agree on them.
 #[test]
 fn the_tags_of_prefixes_never_change() {
-    let hash = |text: &[u8]| Tag(first_bytes(blake3::hash(text)));
+    let hash = |text: &[u8]| Tag(crate::engine::first_bytes(blake3::hash(text)));
     let tags = Vec::from_iter(prefixes(b"/teas/7"));
-    assert_eq!(tags, [hash(b"d/"), hash(b"d/teas/"), hash(b"d/teas/7/")]);
+    let (root, teas) = (Tag(*b"prefix of a path"), hash(b"dprefix of a pathteas"));
+    assert_eq!(
+        tags,
+        [root, teas, hash(&[b"d", &teas.0[..], b"7"].concat())]
+    );
 }

@@ -34,6 +34,11 @@ pub(crate) fn decoded_path_tag(parts: &[&[u8]]) -> Tag {
     tag(b'p', parts)
 }
 
+/// The tag of the prefix that has one more segment than `parent`.
+pub(crate) fn prefix_tag(parent: Tag, segment: &[u8]) -> Tag {
+    tag(b'd', &[&parent.0, segment])
+}
+
 /// The tag of a path, or of the path in a whole URL.
 pub(crate) fn path_tag(path: &str) -> Tag {
     let path = path

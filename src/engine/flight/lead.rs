@@ -134,6 +134,7 @@ impl Lead {
                         Box::pin(timeout(time_left(), reading.read(None))).await
                 {
                     reading.rejected = Some(name);
+                    flight.changed.notify_waiters();
                 }
             }
             if let Some(_overdue) = flight.time_out(number, engine) {

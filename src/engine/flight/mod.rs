@@ -87,7 +87,8 @@ impl Flights {
     /// Shows the waiters of its key an entry that was stored without their flight.
     pub fn offer(&self, entry: &Arc<Entry>) {
         if let Some(flight) = self.get(entry.key) {
-            flight.offer(entry.clone(), Source::Coalesced);
+            flight.state.lock().known = Some((entry.clone(), Source::Coalesced));
+            flight.changed.notify_waiters();
         }
     }
 
@@ -114,11 +115,6 @@ impl Flights {
 }
 
 impl Flight {
-    fn offer(&self, entry: Arc<Entry>, source: Source) {
-        self.state.lock().known = Some((entry, source));
-        self.changed.notify_waiters();
-    }
-
     /// `failed` is `None` if it is not known whether the lease has ended.
     fn ring(&self, failed: Option<bool>) {
         let mut state = self.state.lock();

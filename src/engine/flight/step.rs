@@ -63,7 +63,7 @@ impl Reading {
     }
 
     /// Shows the flight what the store has and gives its name, or else gives the store's answer.
-    /// `None` if the store fails.
+    /// `None` if the store fails. It wakes no waiter, since that would wake the reader's task too.
     pub async fn read(&self, lease: Option<store::Lease>) -> Option<Result<Name, Read>> {
         let lookup @ Lookup { engine, .. } = &*self.lookup;
         let asked = engine.clock.now();
@@ -79,7 +79,7 @@ impl Reading {
         match engine.decode(lookup, Fetched { bytes, left, asked }) {
             Some(entry) => {
                 engine.adopt(lookup, &entry).await;
-                self.flight.offer(entry, self.source);
+                self.flight.state.lock().known = Some((entry, self.source));
             }
             None => {
                 let layer = lookup.meter.name();

@@ -241,6 +241,8 @@ impl<'a> Waiter<'a> {
             Step::Done => return self.begin(state, now),
             Step::Found(name) => {
                 self.rejected = Some(name);
+                // It may do for another request.
+                self.flight.changed.notify_waiters();
                 match self.patience.reads_on() {
                     true => Step::Done,
                     false => without_lease(self.rejected),
