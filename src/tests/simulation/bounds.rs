@@ -145,7 +145,8 @@ impl Run<'_> {
         {
             Some("waiters at a failing origin are shed in time")
         } else if all(|it| it.outcome == Outcome::Redirect)
-            && fills.len() > 3
+            // Those that began in the same instant as its own went side by side with it.
+            && fills.iter().filter(|it| it.began.at < until.at).count() > 3
             && plan.failed_fills == 0.0
             && !plan.menu.contains(&Step::Invalidate)
         {
