@@ -1,5 +1,6 @@
 //! Redis behind a name, a proxy or a socket, and with limits that a host sets.
 
+use tokio::task::{JoinSet, yield_now};
 use tower_cache_aside::{Directive, Policy};
 
 use crate::{batches::ask_all, harness::*};
@@ -44,6 +45,25 @@ async fn a_sharded_server_behind_a_plain_url_stores_every_key() {
     assert!(redis.info("errorstat_CROSSSLOT").await.is_some());
     assert_eq!(a.stats().redis_errors + b.stats().redis_errors, 0);
     assert_eq!(logs.lines_with("WARN"), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_call_that_was_refused_for_its_slots_is_not_merged_again() {
+    let redis = RedisServer::start_with(&["--cluster-enabled", "yes"]).await;
+    redis.take_all_slots().await;
+    let [a, b] = fleet(settings(redis.url()));
+    until_in_touch(&a, &b).await;
+    // Two new keys in each turn of the runtime, so that a batch is open when the refusal comes.
+    let mut asks = JoinSet::new();
+    for _ in 0..200 {
+        for (a, key) in [(); 2].map(|()| (a.clone(), new_key())) {
+            asks.spawn(async move { get(&a, &key, 1).await });
+        }
+        yield_now().await;
+    }
+    asks.join_all().await;
+    assert!(redis.info("errorstat_CROSSSLOT").await.is_some());
+    assert_eq!(a.stats().redis_errors, 0);
 }
 
 #[tokio::test]

@@ -16,15 +16,19 @@ use tokio::{
     task::yield_now,
 };
 
-use super::{call::Call, fault::Fault, node::Node};
+use super::{
+    call::Call,
+    fault::{Cause, Fault},
+    node::Node,
+};
 
-/// The calls that are not sent yet. Each runtime has its own, so that none depends on another's
-/// timers.
+/// The calls not sent yet. Each runtime has its own, so that none depends on another's timers.
 #[derive(Default)]
 pub(super) struct Batches(Mutex<HashMap<runtime::Id, Batch>>);
 
 struct Batch {
     calls: Vec<(Arc<Call>, oneshot::Sender<Value>)>,
+    merges: bool,
     sent: Shared<BoxFuture<'static, Result<(), Fault>>>,
 }
 
@@ -34,12 +38,14 @@ impl Node {
         let (runtime, (caller, mut reply)) = (Handle::current().id(), oneshot::channel());
         let new = || Batch {
             calls: Vec::new(),
-            sent: send(Arc::downgrade(self), runtime, merges).boxed().shared(),
+            merges,
+            sent: send(Arc::downgrade(self), runtime).boxed().shared(),
         };
         let sent = {
             let mut batches = self.batches.0.lock();
             let batch = batches.entry(runtime).or_insert_with(new);
             batch.calls.push((call, caller));
+            batch.merges &= merges;
             batch.sent.clone()
         };
         yield_now().await;
@@ -48,16 +54,13 @@ impl Node {
     }
 }
 
-async fn send(node: Weak<Node>, runtime: runtime::Id, merges: bool) -> Result<(), Fault> {
-    let Some(node) = node.upgrade() else {
-        return Ok(());
-    };
-    let batch = node.batches.0.lock().remove(&runtime);
-    let mut calls = batch.map(|it| it.calls).unwrap_or_default();
-    calls.retain(|(_, caller)| !caller.is_closed());
-    calls.sort_by_key(|(call, _)| call.shape());
-    let (calls, callers): (Vec<_>, Vec<_>) = calls.into_iter().unzip();
-    let replies = node.round_trip(&calls, merges).await?;
+async fn send(node: Weak<Node>, runtime: runtime::Id) -> Result<(), Fault> {
+    let node = node.upgrade().ok_or(Cause::Down)?;
+    let mut batch = node.batches.0.lock().remove(&runtime).ok_or(Cause::Down)?;
+    batch.calls.retain(|(_, caller)| !caller.is_closed());
+    batch.calls.sort_by_key(|(call, _)| call.shape());
+    let (calls, callers): (Vec<_>, Vec<_>) = batch.calls.into_iter().unzip();
+    let replies = node.round_trip(&calls, batch.merges).await?;
     for (caller, reply) in callers.into_iter().zip(replies) {
         let _ = caller.send(reply);
     }
