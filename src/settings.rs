@@ -60,7 +60,8 @@ settings! {
     /// layer for gRPC or queries waits for a request's body.
     body_timeout: Duration = Duration::from_secs(2), time;
     /// The bytes that all running fills may buffer together, beyond 16 KiB each. Half as much again
-    /// may be read ahead of slow clients.
+    /// may be read ahead of [slow clients](crate::manual::http#slow-clients), and as much again is for
+    /// the large entries that clients are reading.
     fill_buffers: usize = 64 * MIB, size;
     /// After a response that cannot be shared, how long the requests for its key go to the origin
     /// without waiting for each other.
