@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::{
-    history::{Answer, Fill, History, Outcome, Read},
+    history::{Answer, Fill, FillEnd, History, Read},
     plan::{Plan, Route, Step},
     promises::Violation,
 };
@@ -131,8 +131,10 @@ impl Run<'_> {
         let fills: Vec<_> = self.fills_in(read.process).filter(meanwhile).collect();
         let all = |is: fn(&Fill) -> bool| fills.len() >= 2 && fills.iter().all(|it| is(it));
         // It is shed by the first failure once it has waited for long enough.
-        let patience = fills.get(1)?.ended.at + plan.settings.queue_wait + plan.slack;
-        let last = fills.iter().find(|it| it.ended.at > patience);
+        // To its waiters, a fill that runs past its deadline has failed at that.
+        let failed_at = |it: &Fill| it.ended.at.min(self.deadline(it));
+        let patience = failed_at(fills.get(1)?) + plan.settings.queue_wait + plan.slack;
+        let last = fills.iter().find(|it| failed_at(it) > patience);
         let ended_well = |it: &Fill| {
             it.query.wants_same(read.query)
                 && !it.outcome.is_failure()
@@ -140,11 +142,11 @@ impl Run<'_> {
                 && it.began < until
         };
         if all(|it| it.outcome.is_failure())
-            && last.is_some_and(|it| until.at > it.ended.at + plan.slack)
+            && last.is_some_and(|it| until.at > failed_at(it) + plan.slack)
             && !self.history.fills.iter().any(ended_well)
         {
             Some("waiters at a failing origin are shed in time")
-        } else if all(|it| it.outcome == Outcome::Redirect)
+        } else if all(|it| it.outcome == FillEnd::Redirect)
             // Those that began in the same instant as its own went side by side with it.
             && fills.iter().filter(|it| it.began.at < until.at).count() > 3
             && plan.failed_fills == 0.0

@@ -13,7 +13,7 @@ use tower::{Layer, ServiceExt, service_fn};
 
 use super::{
     history::{
-        Answer, Cause, History, Invalidation, Moment, Outcome, Query, Read, Rejection, Target,
+        Answer, Cause, EventTime, FillEnd, History, Invalidation, Query, Read, Rejection, Target,
         Trouble,
     },
     link::Link,
@@ -81,14 +81,14 @@ impl World {
         }
     }
 
-    pub fn record<T>(&self, change: impl FnOnce(&mut History, Moment) -> T) -> T {
+    pub fn record<T>(&self, change: impl FnOnce(&mut History, EventTime) -> T) -> T {
         let mut history = self.history.lock();
         history.ticks += 1;
         let (tick, at) = (history.ticks, self.now());
-        change(&mut history, Moment { tick, at })
+        change(&mut history, EventTime { tick, at })
     }
 
-    pub fn moment(&self) -> Moment {
+    pub fn event_time(&self) -> EventTime {
         self.record(|_, now| now)
     }
 
@@ -172,7 +172,7 @@ impl Process {
     pub async fn invalidate_as(&self, target: Target, tenant: Option<u8>, is_soft: bool) {
         let view = tenant.map(|it| self.cache.tenant(it.to_string()));
         let (world, cache) = (&self.link.world, view.as_ref().unwrap_or(&self.cache));
-        let called = world.moment();
+        let called = world.event_time();
         let what = match is_soft {
             true => crate::Invalidation::new().soft(),
             false => crate::Invalidation::new(),
@@ -269,7 +269,7 @@ impl Process {
         let body =
             body.map(|body| body.slice(body.len().saturating_sub(origin::body(fill).len())..));
         let whole = match world.record(|history, _| history.fills[fill].outcome) {
-            Outcome::Torn => None,
+            FillEnd::Torn => None,
             _ if query.head => Some(Bytes::new()),
             _ => Some(origin::body(fill).into()),
         };

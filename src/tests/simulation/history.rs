@@ -10,12 +10,12 @@ use crate::store::KeyHash;
 
 /// `tick` orders what happens at the same time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Moment {
+pub(super) struct EventTime {
     pub tick: u64,
     pub at: Duration,
 }
 
-impl fmt::Debug for Moment {
+impl fmt::Debug for EventTime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}ms#{}", self.at.as_millis(), self.tick)
     }
@@ -45,8 +45,8 @@ impl Query {
 pub(super) struct Read {
     pub process: usize,
     pub query: Query,
-    pub began: Moment,
-    pub ended: Option<Moment>,
+    pub began: EventTime,
+    pub ended: Option<EventTime>,
     pub answer: Option<Answer>,
     /// Its `Cache-Status`.
     pub status: String,
@@ -69,14 +69,14 @@ pub(super) struct Fill {
     pub read: usize,
     pub query: Query,
     pub tag: u8,
-    pub outcome: Outcome,
+    pub outcome: FillEnd,
     pub pace: Pace,
     /// The fills whose results a page was built from.
     pub parts: Vec<usize>,
-    pub began: Moment,
-    pub ended: Moment,
+    pub began: EventTime,
+    pub ended: EventTime,
     /// When the store took its result.
-    pub written: Option<Moment>,
+    pub written: Option<EventTime>,
     /// The key whose lease it was written under.
     pub leased: Option<Leased>,
 }
@@ -97,7 +97,7 @@ impl Fill {
     }
 
     pub fn may_leave_a_marker(&self) -> bool {
-        matches!(self.outcome, Outcome::Private | Outcome::Redirect)
+        matches!(self.outcome, FillEnd::Private | FillEnd::Redirect)
             || self.pace == Pace::SlowWithoutLength
     }
 }
@@ -111,7 +111,7 @@ pub(super) enum Pace {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Outcome {
+pub(super) enum FillEnd {
     Value,
     Absent,
     Private,
@@ -127,9 +127,9 @@ pub(super) enum Outcome {
     Dropped,
 }
 
-impl Outcome {
+impl FillEnd {
     pub fn is_failure(self) -> bool {
-        use Outcome::*;
+        use FillEnd::*;
         matches!(
             self,
             ServerError | PrivateError | TooManyRequests | Error | Panic | Torn
@@ -165,10 +165,10 @@ pub(super) struct Invalidation {
     /// The user through whose view it was made.
     pub tenant: Option<u8>,
     pub is_soft: bool,
-    pub called: Moment,
-    pub returned: Moment,
+    pub called: EventTime,
+    pub returned: EventTime,
     /// From when it binds the whole fleet: its return with `Ok`, or else its replay.
-    pub settled: Option<Moment>,
+    pub settled: Option<EventTime>,
 }
 
 impl Invalidation {
@@ -183,23 +183,23 @@ impl Invalidation {
 #[derive(Debug)]
 pub(super) struct Rejection {
     pub id: usize,
-    pub asked: Moment,
+    pub asked: EventTime,
 }
 
 #[derive(Debug)]
 pub(super) struct Row {
     pub id: usize,
     /// When the guard was asked to add it.
-    pub added: Moment,
-    pub visible: Moment,
+    pub added: EventTime,
+    pub visible: EventTime,
 }
 
 /// A sync, as its process saw it.
 #[derive(Debug)]
 pub(super) struct Contact {
     pub process: usize,
-    pub sent: Moment,
-    pub ended: Moment,
+    pub sent: EventTime,
+    pub ended: EventTime,
     pub failed: bool,
 }
 
@@ -226,11 +226,11 @@ pub(super) struct History {
     pub fills: Vec<Fill>,
     /// Leases that ended in neither an entry nor a failure: the fill was shed or gave way,
     /// its status was particular to its request, or all who could lead it had hung up.
-    pub given_back: Vec<(Moment, Leased)>,
+    pub given_back: Vec<(EventTime, Leased)>,
     pub invalidations: Vec<Invalidation>,
     pub rows: Vec<Row>,
     /// When rebuilds read the rows.
-    pub scans: Vec<Moment>,
+    pub scans: Vec<EventTime>,
     pub rejections: Vec<Rejection>,
     pub contacts: Vec<Contact>,
     pub troubles: Vec<Trouble>,

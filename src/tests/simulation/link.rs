@@ -255,7 +255,7 @@ impl EntryStore for Link {
 impl LogStore for Link {
     fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page> {
         Box::pin(async move {
-            let (world, sent) = (&self.world, self.world.moment());
+            let (world, sent) = (&self.world, self.world.event_time());
             let mut page = self
                 .call_as(Call::Sync, async move |store| {
                     store.sync(view, follow).await

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    history::{Fill, History, Outcome, Pace},
+    history::{Fill, FillEnd, History, Pace},
     plan::{Plan, Route},
     promises::Violation,
 };
@@ -64,7 +64,7 @@ impl Pair<'_> {
     }
 
     fn is_good(&self, fill: &Fill) -> bool {
-        matches!(fill.outcome, Outcome::Value | Outcome::Absent) && self.is_in_time(fill)
+        matches!(fill.outcome, FillEnd::Value | FillEnd::Absent) && self.is_in_time(fill)
     }
 
     fn is_in_time(&self, fill: &Fill) -> bool {
@@ -147,10 +147,10 @@ impl Pair<'_> {
     /// Under a pass marker, callers go to the origin side by side.
     fn follows_pass_marker(&self) -> bool {
         let pass_ttl = self.plan.settings.pass_ttl;
-        let redirects = self.earlier().filter(|it| it.outcome == Outcome::Redirect);
+        let redirects = self.earlier().filter(|it| it.outcome == FillEnd::Redirect);
         let marked_until = |it: &Fill| match (it.outcome, it.pace) {
             (_, Pace::SlowWithoutLength) => Some(it.began.at + self.plan.settings.fill_timeout),
-            (Outcome::Private, _) => Some(it.ended.at),
+            (FillEnd::Private, _) => Some(it.ended.at),
             _ => None,
         };
         let mut ends = self
@@ -166,7 +166,7 @@ impl Pair<'_> {
     fn may_have_lost_its_signpost(&self) -> bool {
         let mut troubles = self.history.troubles.iter();
         let may_mark = |it: &Fill| {
-            matches!(it.outcome, Outcome::Private | Outcome::Redirect)
+            matches!(it.outcome, FillEnd::Private | FillEnd::Redirect)
                 || it.pace == Pace::SlowWithoutLength
         };
         self.first.query.resource.route == Route::Varied

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::{
     fleet::{Process, World},
-    history::{Answer, Fill, Outcome, Pace, Query},
+    history::{Answer, Fill, FillEnd, Pace, Query},
     plan::{Route, ms, pick},
 };
 
@@ -45,7 +45,7 @@ pub(super) fn fill_in(bytes: &[u8]) -> Option<usize> {
 pub(super) struct Running {
     world: Arc<World>,
     pub fill: usize,
-    pub outcome: Outcome,
+    pub outcome: FillEnd,
 }
 
 impl Running {
@@ -58,7 +58,7 @@ impl Running {
                 read,
                 query,
                 tag,
-                outcome: Outcome::Dropped,
+                outcome: FillEnd::Dropped,
                 pace: Pace::Prompt,
                 parts: Vec::new(),
                 began: now,
@@ -68,7 +68,7 @@ impl Running {
             });
             history.fills.len() - 1
         });
-        let outcome = Outcome::Dropped;
+        let outcome = FillEnd::Dropped;
         Self {
             world,
             fill,
@@ -146,7 +146,7 @@ async fn fill(process: Arc<Process>, read: usize, query: Query) -> Result<Respon
     } else {
         0
     };
-    if outcome == Outcome::Value && !query.head && world.chance(world.plan.slow_bodies) {
+    if outcome == FillEnd::Value && !query.head && world.chance(world.plan.slow_bodies) {
         let pace = pick(
             &mut world.rng(),
             &[Pace::SlowWithLength, Pace::SlowWithoutLength],
@@ -166,17 +166,17 @@ async fn fill(process: Arc<Process>, read: usize, query: Query) -> Result<Respon
 
     running.outcome = outcome;
     response = match outcome {
-        Outcome::Value | Outcome::Dropped => response,
-        Outcome::Absent => response.status(StatusCode::NOT_FOUND),
-        Outcome::Private => response.header("set-cookie", "session=1"),
-        Outcome::Redirect => response.status(StatusCode::SEE_OTHER),
-        Outcome::ServerError => response.status(StatusCode::BAD_GATEWAY),
-        Outcome::PrivateError => response.status(503).header("cache-control", "no-store"),
-        Outcome::TooManyRequests => response.status(StatusCode::TOO_MANY_REQUESTS),
-        Outcome::Error => return Err(Failed(fill)),
+        FillEnd::Value | FillEnd::Dropped => response,
+        FillEnd::Absent => response.status(StatusCode::NOT_FOUND),
+        FillEnd::Private => response.header("set-cookie", "session=1"),
+        FillEnd::Redirect => response.status(StatusCode::SEE_OTHER),
+        FillEnd::ServerError => response.status(StatusCode::BAD_GATEWAY),
+        FillEnd::PrivateError => response.status(503).header("cache-control", "no-store"),
+        FillEnd::TooManyRequests => response.status(StatusCode::TOO_MANY_REQUESTS),
+        FillEnd::Error => return Err(Failed(fill)),
         // Unlike `panic!`, this prints nothing.
-        Outcome::Panic => panic::resume_unwind(Box::new(Failed(fill))),
-        Outcome::Torn => {
+        FillEnd::Panic => panic::resume_unwind(Box::new(Failed(fill))),
+        FillEnd::Torn => {
             let torn = frames(1, None, async { Err(io::Error::other("torn")) });
             return Ok(response.body(torn).unwrap());
         }
@@ -188,8 +188,8 @@ async fn fill(process: Arc<Process>, read: usize, query: Query) -> Result<Respon
     Ok(response.body(body).unwrap())
 }
 
-fn draw_outcome(world: &World) -> Outcome {
-    use Outcome::*;
+fn draw_outcome(world: &World) -> FillEnd {
+    use FillEnd::*;
     if world.chance(world.plan.failed_fills) {
         let failures = [
             ServerError,
@@ -236,7 +236,7 @@ async fn read_parts(process: &Arc<Process>, page: usize) {
             world.record(|history, _| {
                 if matches!(
                     history.fills[part].outcome,
-                    Outcome::Value | Outcome::Absent
+                    FillEnd::Value | FillEnd::Absent
                 ) {
                     history.fills[page].parts.push(part);
                 }

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use super::{
     bounds,
     fleet::Part,
-    history::{Cause, Contact, Fill, History, Invalidation, Outcome, Read, Row},
+    history::{Cause, Contact, Fill, FillEnd, History, Invalidation, Read, Row},
     one_fill,
     plan::{Plan, Step},
     stale,
@@ -66,14 +66,21 @@ fn is_known_to_nobody(history: &History, row: &Row) -> bool {
 /// Whether `read` may have the result of another request's fill.
 fn may_share(plan: &Plan, read: &Read, fill: &Fill) -> bool {
     let shareable = match fill.outcome {
-        Outcome::Value | Outcome::Absent => true,
+        FillEnd::Value | FillEnd::Absent => true,
         // Only for those in its own process who waited for it.
-        Outcome::ServerError => {
+        FillEnd::ServerError => {
             read.process == fill.process && read.began.at <= fill.ended.at + plan.slack
         }
         _ => false,
     };
     shareable && fill.query.fills() && fill.query.wants_same(read.query)
+}
+
+/// The invalidations that forbid an old value for `read`. After a soft one it may be served, but not
+/// as fresh. A page that goes past the cache reads its parts as any client does.
+fn binding<'a>(history: &'a History, read: &Read) -> impl Iterator<Item = &'a Invalidation> {
+    let is_stale = read.status.ends_with("detail=stale") || read.status.contains("fwd=bypass");
+    (history.invalidations.iter()).filter(move |it| !(it.is_soft && is_stale))
 }
 
 fn missed_invalidation(
@@ -82,11 +89,7 @@ fn missed_invalidation(
     read: &Read,
     fill: &Fill,
 ) -> Option<Violation> {
-    // After a soft one, the old value may be served, but not as fresh. A page that goes past the
-    // cache reads its parts as any client does.
-    let is_stale = read.status.ends_with("detail=stale") || read.status.contains("fwd=bypass");
-    let invalidations = (history.invalidations.iter()).filter(|it| !(it.is_soft && is_stale));
-    let mut later = invalidations.filter(|it| {
+    let mut later = binding(history, read).filter(|it| {
         let mut sources = history.sources(fill);
         sources.any(|source| source.began < it.called && it.covers(source))
     });
@@ -113,8 +116,7 @@ fn outlived_the_lag(plan: &Plan, history: &History, read: &Read, fill: &Fill) ->
     if lag.is_zero() || plan.trims_log() || fill.outcome.is_failure() {
         return None;
     }
-    let mut invalidations = history.invalidations.iter();
-    let outlived = invalidations.find(|it| {
+    let outlived = binding(history, read).find(|it| {
         // The log keeps only a tag's last invalidation, so the time runs from that.
         let mut others = history.invalidations.iter();
         if others.any(|other| {

@@ -1,7 +1,7 @@
 //! Under logical expiry, nothing but a better answer or an invalidation takes a value away.
 
 use super::{
-    history::{Answer, Fill, History, Outcome, Read},
+    history::{Answer, Fill, FillEnd, History, Read},
     plan::{Plan, Route, Step, Terms, ms},
     play,
     promises::Violation,
@@ -41,9 +41,9 @@ fn should_serve(plan: &Plan, history: &History, value: &Fill, read: &Read) -> bo
             && it.began.at < read.began.at + plan.slack
             && (may_leave_a_marker
                 || is_running
-                || matches!(it.outcome, Outcome::Absent | Outcome::Private))
+                || matches!(it.outcome, FillEnd::Absent | FillEnd::Private))
     };
-    value.outcome == Outcome::Value
+    value.outcome == FillEnd::Value
         && route != Route::Varied
         && read.query.fills()
         && value.query.wants_same(read.query)

@@ -242,7 +242,7 @@ async fn read(process: Arc<Process>, resource: Resource) {
 /// Holds a response unread for longer than the run's steps take.
 async fn download(process: Arc<Process>) {
     let world = &process.link.world;
-    let (route, id) = (Route::Plain, 1000 + world.moment().tick as usize);
+    let (route, id) = (Route::Plain, 1000 + world.event_time().tick as usize);
     let response = process
         .send(Resource { route, id }, Request::builder())
         .await;
@@ -283,7 +283,7 @@ async fn invalidate(process: Arc<Process>, fleet: Fleet, resource: Resource) {
 /// A write's response does not say whether the fleet was reached, so it counts as unsettled.
 async fn put(process: Arc<Process>, resource: Resource) {
     let world = process.link.world.clone();
-    let called = world.moment();
+    let called = world.event_time();
     let (mut request, tenant) = (
         Request::builder().method(Method::PUT),
         tenant(&world, resource),
@@ -308,7 +308,7 @@ async fn put(process: Arc<Process>, resource: Resource) {
 
 async fn create_row(process: Arc<Process>, fleet: Fleet, id: usize) {
     let world = &process.link.world;
-    let added = world.moment();
+    let added = world.event_time();
     if process.guard.add(id).await.is_ok() {
         let commit = pick(&mut world.rng(), &[0, 0, 500]);
         world.idle(commit).await;
