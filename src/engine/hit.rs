@@ -71,7 +71,11 @@ impl Hit {
     }
 
     pub fn explanation(&self) -> Explanation {
-        let (until, now) = (self.entry.fresh_until, self.now);
+        let (mut until, now) = (self.entry.fresh_until, self.now);
+        if matches!(self.source, Source::Stale | Source::Fallback) {
+            // A soft invalidation may have made it expire early.
+            until = until.min(now);
+        }
         let overdue = now.since(until).as_secs_f64().ceil() as i64;
         Explanation {
             key: Some(self.entry.key),

@@ -145,3 +145,20 @@ async fn a_hit_skips_the_interceptors_inside_the_layer_and_no_others() {
         }
     }
 }
+
+#[tokio::test]
+async fn each_tenant_has_calls_and_invalidations_of_its_own() {
+    let cache = new_cache();
+    let name = |it: &http::request::Parts| Some(it.headers.get("x-shop")?.to_str().ok()?.into());
+    let (client, _) = start(layer(&cache).tenant(name)).await;
+    let get = async |shop| client.call(GET, request(7, &[("x-shop", shop)])).await;
+    for via in [MISS, HIT] {
+        assert_eq!(get("a").await.source(), (via, 1));
+        assert_eq!(get("b").await.source(), (via, 2));
+    }
+    cache.tenant("a").invalidate_path(GET).await.unwrap();
+    assert_eq!(get("a").await.source().1, 3);
+    assert_eq!(get("b").await.source(), (HIT, 2));
+    let passed = client.get(7).await;
+    assert_eq!(passed.source(), ("fwd=bypass; detail=no-tenant", 4));
+}

@@ -118,3 +118,35 @@ async fn a_page_inherits_the_tags_of_a_part_that_it_fetched_side_by_side_with_ot
         assert_ne!(*before, after);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_page_ends_with_the_directive_of_a_part_though_a_304_renews_it_meanwhile() {
+    let own = Arc::new(OnceLock::<Client>::new());
+    let page = {
+        let own = own.clone();
+        async move |request: Request| {
+            if request.headers().contains_key("if-none-match") {
+                return (StatusCode::NOT_MODIFIED, [("etag", "\"1\"")]);
+            }
+            own.get().unwrap().ask("/price").await;
+            (StatusCode::OK, [("etag", "\"1\"")])
+        }
+    };
+    let price = async || Directive::new().ttl(secs(90)).apply();
+    let router = Router::new()
+        .route("/", get(page))
+        .route("/price", get(price));
+    let layer = CacheLayer::new(&Cache::memory(), MUTEX.revalidate_for(TTL));
+    let client = own.get_or_init(|| Client::new(router.layer(layer)));
+    client.ask("/").await;
+    sleep(secs(61)).await;
+    assert!(client.ask("/").await.cache_status().contains("304"));
+    sleep(secs(28)).await;
+    assert_eq!(client.ask("/").await, "200 hit");
+    sleep(secs(2)).await;
+    let status = client.ask("/").await.cache_status().to_owned();
+    assert!(
+        status.starts_with("fwd") && !status.contains("304"),
+        "{status}"
+    );
+}

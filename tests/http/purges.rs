@@ -101,3 +101,16 @@ async fn a_fill_that_began_before_a_soft_purge_is_stale_at_once() {
     first.await.unwrap().unwrap();
     assert_eq!(app.ask("/").await, "200 #1 hit; detail=stale");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_softly_purged_entry_is_shown_with_no_time_left() {
+    let app = App::build(
+        Cache::builder(),
+        LOGICAL,
+        |it| it.explain(|_| true),
+        [shops()],
+    );
+    app.ask("/").await;
+    app.cache.invalidate(soft()).await.unwrap();
+    assert!(app.ask("/").await.cache_status().contains("ttl=0"));
+}

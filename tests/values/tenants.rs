@@ -183,3 +183,24 @@ async fn a_soft_invalidation_of_a_row_makes_its_page_stale_and_the_next_page_wai
     sleep(2 * LATENCY).await;
     assert_eq!((page().await, shops.table.calls()), (Ok(Some(2)), 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_a_soft_invalidation_each_policy_says_what_a_waiting_batch_gets() {
+    let lenient = MUTEX.stale_if_error(HOUR);
+    for (policy, row) in [
+        (MUTEX, 2),
+        (lenient, 2),
+        (lenient.stale_after(LATENCY / 2), 1),
+        (MUTEX.never_expire(), 1),
+        (MUTEX.early_refresh(1.0).stale_if_unverified(), 2),
+    ] {
+        let shops = Shops::new(policy);
+        shops.many([7, 8]).await.unwrap();
+        let keys = [7, 8].map(|id| shops.rows.key(id));
+        let what = keys.iter().fold(Invalidation::new(), Invalidation::key);
+        shops.cache.invalidate(what.soft()).await.unwrap();
+        let (loader, waiter) = join!(shops.sorted([7, 8]), later(shops.sorted([7, 8])));
+        assert_eq!((loader, waiter), (vec![2; 2], vec![row; 2]), "{policy:?}");
+        assert_eq!(shops.table.calls(), 2);
+    }
+}
