@@ -228,8 +228,10 @@ impl Appender {
         records.pending.note_sent(serial, head);
         records.confirm_applied();
         if !self.follower.is_following() {
-            // The process's first sync will find the batch in the log.
+            // The process's first sync will find the batch in the log. Until then nothing would end
+            // the result of a fill that outlived a shutdown, so all such results end now.
             records.pending.confirm(serial);
+            records.forget_log();
         } else if !self.follower.store.hears_rings() {
             self.follower.hear(None);
         }

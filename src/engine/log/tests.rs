@@ -30,6 +30,29 @@ async fn a_wait_goes_on_for_as_long_as_the_background_task_is_run() {
     assert_eq!(log.task.until(&signal, outcome).await, Some(()));
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_invalidation_ends_a_fill_of_a_process_that_does_not_follow_the_log() {
+    use crate::engine::{Entry, Kind, Lifetime, entry::Head, key_tag};
+
+    let [cache, _] = pair();
+    let (mirror, tag) = (&cache.engine.mirror, key_tag("k"));
+    let began = mirror.now();
+    let head = Head {
+        id: 1,
+        kind: Kind::Value,
+        stamp: began.stamp,
+        life: Lifetime::fixed(Duration::from_secs(60)),
+        cost: Duration::ZERO,
+        variant: None,
+        tags: [tag].into(),
+    };
+    let key = crate::store::KeyHash([0; 24]);
+    let entry = Entry::new(head, key, None, began.time, began.serial);
+    assert!(mirror.is_valid(&entry));
+    cache.invalidate_key("k").await.unwrap();
+    assert!(!mirror.is_valid(&entry));
+}
+
 #[cfg(feature = "serde")]
 mod with_values {
     use std::{
