@@ -7,7 +7,7 @@ use crate::{
     directive::Directive,
     engine::{Role, acquire},
     error::LoadError,
-    keyed::{CacheValue, Loader, text_key, uncached},
+    keyed::{CacheValue, Loader, empty_key, uncached},
     pipeline::{Begun, Pipeline, finish},
     policy::Policy,
     values::Values,
@@ -173,16 +173,15 @@ impl Cache {
             return Box::pin(load).await.map_err(LoadError::Origin);
         }
         let (mut lookup, loader) = {
-            let (mut stored_as, loader) = (
-                text_key(key),
-                Loader {
-                    key,
-                    role,
-                    load,
-                    classify,
-                },
-            );
+            let mut stored_as = empty_key();
+            stored_as.text(key);
             stored_as.confine(&self.tenant);
+            let loader = Loader {
+                key,
+                role,
+                load,
+                classify,
+            };
             match pipeline.begin(&mut stored_as, loader, engine) {
                 Begun::Answered(answer) => return answer,
                 Begun::Missed(lookup, loader) => (lookup, loader),

@@ -1,6 +1,6 @@
 //! The fill of a serde value, for the keyed layer and `get_or_load`.
 
-use std::{fmt::Write, sync::Arc};
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
@@ -17,18 +17,11 @@ use crate::{
     tenant::Tenant,
 };
 
-/// The key of the text that `write` adds.
+/// A key that has yet to get its text. That is added in place: moving a key that was only just
+/// written stalls the CPU for a tenth of a hit.
 #[inline]
-pub(crate) fn engine_key(write: impl FnOnce(&mut Key)) -> Key {
-    let mut key = Key::new(b'k');
-    write(&mut key);
-    key.end();
-    key
-}
-
-#[inline]
-pub(crate) fn text_key(text: &str) -> Key {
-    engine_key(|key| _ = key.write_str(text))
+pub(crate) fn empty_key() -> Key {
+    Key::new(b'k')
 }
 
 /// The tags of a key, with those of the kinds of row that it may be one of.

@@ -10,7 +10,7 @@ use std::{fmt, sync::Arc};
 use tower_service::Service;
 
 pub(crate) use self::compare::comparer;
-pub(crate) use self::load::{Loader, Storing, engine_key, text_key, uncached};
+pub(crate) use self::load::{Loader, Storing, empty_key, uncached};
 use self::load::{Loading, key_tags};
 pub use self::value::CacheValue;
 pub(crate) use self::value::Value;
@@ -72,7 +72,8 @@ where
         let call = async move { bound.call(request).await.map_err(LoadError::Origin) };
         return ResponseFuture::running(uncached(binding.pipeline(), &key, binding.tenant, call));
     }
-    let mut stored_as = text_key(&key);
+    let mut stored_as = empty_key();
+    stored_as.text(&key);
     binding.add_partition(&mut stored_as);
     (binding.pipeline()).call(&mut stored_as, KeyedCall { key, request }, bound)
 }

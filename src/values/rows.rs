@@ -9,7 +9,7 @@ use crate::{
     cache::Cache,
     engine::{Codec, FollowUp, Hit, Key, Lookup, Role, Tags, key_tag, kind_tag},
     guard::{Guard, fingerprint},
-    keyed::{CacheValue, Value, engine_key},
+    keyed::{CacheValue, Value, empty_key},
     observe::Meter,
     pipeline::Pipeline,
     policy::Policy,
@@ -34,16 +34,14 @@ impl Rows {
         text
     }
 
-    /// The key of [`text`](Self::text), made without allocating.
+    /// Makes an empty key that of [`text`](Self::text), without allocating.
     #[inline]
-    pub fn key(&self, id: &impl Display) -> Key {
-        let mut key = engine_key(|key| {
-            let _ = key.write_str(&self.name);
-            key.mark(b':');
-            let _ = write!(key, "{id}");
-        });
+    fn add_id(&self, key: &mut Key, id: &impl Display) {
+        let _ = key.write_str(&self.name);
+        key.mark(b':');
+        let _ = write!(key, "{id}");
+        key.end();
         key.confine(&self.cache.tenant);
-        key
     }
 
     pub fn tags(&self, id: &impl Display) -> Tags {
@@ -51,13 +49,9 @@ impl Rows {
     }
 
     pub fn lookup(&self, id: &impl Display, role: Role) -> Arc<Lookup> {
-        (self.pipeline()).lookup(
-            self.key(id),
-            self.codec.clone(),
-            role,
-            &self.name,
-            self.tags(id),
-        )
+        let (mut key, codec) = (empty_key(), self.codec.clone());
+        self.add_id(&mut key, id);
+        (self.pipeline()).lookup(key, codec, role, &self.name, self.tags(id))
     }
 
     #[inline]
@@ -74,7 +68,8 @@ impl Rows {
     /// may be answered with in the end.
     #[inline]
     pub fn begin<V: CacheValue>(&self, id: &impl Display) -> Result<Option<V>, Held> {
-        let (pipeline, mut key) = (self.pipeline(), self.key(id));
+        let (pipeline, mut key) = (self.pipeline(), empty_key());
+        self.add_id(&mut key, id);
         if pipeline.engine.is_enabled()
             && let Some(hit) = pipeline.hit(&mut key, &())
         {

@@ -3,7 +3,7 @@ use std::{convert::Infallible, time::Duration};
 use crate::{
     Cache, Policy,
     engine::{Codec, Role},
-    keyed::{Value, text_key},
+    keyed::{Value, empty_key},
     pipeline::Pipeline,
 };
 
@@ -18,7 +18,7 @@ async fn a_slow_read_of_the_store_replaces_no_newer_local_entry() {
         dry_run: false,
     };
     let lookup = pipeline.lookup(
-        text_key("k"),
+        empty_key(),
         Codec::of::<Value<u8>>(),
         Role::Read,
         "",
