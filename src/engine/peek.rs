@@ -1,6 +1,6 @@
 //! Reading entries without a flight, for callers that wait for no fill.
 
-use std::sync::Arc;
+use std::{iter::zip, sync::Arc};
 
 use super::{
     Engine,
@@ -18,23 +18,15 @@ impl Engine {
         let local = Vec::from_iter(lookups.iter().map(|it| self.local.get(&it.key)));
         self.examine_all(lookups, &local).await;
         let now = self.clock.now();
-        let hits = lookups
-            .iter()
-            .zip(stored)
-            .zip(local)
-            .map(|((lookup, stored), local)| {
-                let request = Request::new(lookup.clone(), came);
-                let hit = |entry: Option<Arc<Entry>>, source| {
-                    let entry = entry.filter(|it| lookup.suits(it, &()))?;
-                    let source = request.takes(&entry, source)?;
-                    FillContext::takes(self, &entry, &lookup.policy, now).then_some(Hit {
-                        entry,
-                        source,
-                        now,
-                    })
-                };
-                hit(stored, Source::Shared).or_else(|| hit(local, Source::Local))
-            });
-        hits.collect()
+        let hit = |lookup: &Arc<Lookup>, entry: Option<Arc<Entry>>, source| {
+            let entry = entry.filter(|it| lookup.suits(it, &()))?;
+            let source = Request::new(lookup.clone(), came).takes(&entry, source)?;
+            let is_allowed = FillContext::takes(self, &entry, &lookup.policy, now);
+            is_allowed.then_some(Hit { entry, source, now })
+        };
+        let either = |(lookup, (stored, local))| {
+            hit(lookup, stored, Source::Shared).or_else(|| hit(lookup, local, Source::Local))
+        };
+        zip(lookups, zip(stored, local)).map(either).collect()
     }
 }

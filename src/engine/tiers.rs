@@ -48,10 +48,8 @@ impl Engine {
         if self.store.is_private() || self.mirror.stamp().epoch == Epoch::NONE {
             return vec![None; lookups.len()];
         }
-        let (keys, asked) = (
-            Vec::from_iter(lookups.iter().map(|it| it.hash)),
-            self.clock.now(),
-        );
+        let keys = Vec::from_iter(lookups.iter().map(|it| it.hash));
+        let asked = self.clock.now();
         let reads = lookups.iter().zip(self.store.peek(&keys).await);
         let entries = Vec::from_iter(reads.map(|(lookup, read)| match read {
             Read::Entry { bytes, left } => self.decode(lookup, Fetched { bytes, left, asked }),
@@ -95,11 +93,8 @@ impl Engine {
         let mut is_latest = matches!(claim, Some(Claim::Lease(_)));
         if let Some(claim) = claim.filter(|_| !self.store.is_private()) {
             let bytes = format::encode(entry.key, &entry.head, payload);
-            match self
-                .store
-                .write(entry.key, claim, bytes, entry.head.life.total)
-                .await
-            {
+            let ttl = entry.head.life.total;
+            match self.store.write(entry.key, claim, bytes, ttl).await {
                 Ok(false) => return false,
                 written => is_latest &= written.is_ok(),
             }

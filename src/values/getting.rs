@@ -127,10 +127,8 @@ where
                 .try_for_each(|(pass, stale)| self.answer(&pass, stale));
         };
         let Values { rows, errors, .. } = self.values;
-        let (storing, mut own) = (
-            Storing::for_every_process(&rows.cache.engine),
-            HashMap::new(),
-        );
+        let storing = Storing::for_every_process(&rows.cache.engine);
+        let mut own = HashMap::new();
         let completed = load.complete(loaded.is_err(), |number, directive, ticket| {
             let id = &self.open[number];
             match (&mut loaded, Ending::of_error(&directive), errors) {

@@ -83,20 +83,15 @@ impl Queued {
 
     /// `None` if the call is shed, which a nested fill never is.
     pub async fn wait(self) -> Option<Arc<Permit>> {
-        let (
-            Place {
-                gate, id, signals, ..
-            },
-            lender,
-        ) = (&self.place, &self.lender);
+        let (gate, id, signals) = (&self.place.gate, self.place.id, &self.place.signals);
         let borrowed = async {
-            let lender = lender.as_ref()?;
+            let lender = self.lender.as_ref()?;
             let loan = lender.loan.clone().acquire_owned().await.ok();
             Some(Permit::new(Source::Loan(lender.clone(), loan.into())))
         };
         let started = async {
             while !signals.started.is_raised() {
-                let again = gate.apply(*id, |cap, now| cap.review(*id, now))?;
+                let again = gate.apply(id, |cap, now| cap.review(id, now))?;
                 let _ = timeout(again.since(gate.clock.now()), signals.started.raised()).await;
             }
             Some(())
@@ -143,10 +138,8 @@ impl Permit {
         if let Source::Own(place) = &self.source
             && !place.is_reported.swap(true, Relaxed)
         {
-            let gate = &place.gate;
-            gate.cap
-                .lock()
-                .report(place.id, reply, took, gate.clock.now());
+            let now = place.gate.clock.now();
+            place.gate.cap.lock().report(place.id, reply, took, now);
         }
     }
 

@@ -87,16 +87,14 @@ impl Batch {
         let chunk = |from: &mut VecDeque<_>| {
             (!from.is_empty()).then(|| Vec::from_iter(from.drain(..size.min(from.len()))))
         };
-        Some(match chunk(&mut self.unread) {
-            Some(passes) => self.peek(passes).await,
-            None => match chunk(&mut self.missing) {
-                Some(passes) => self.round(passes, Mode::AtOnce).await,
-                None => {
-                    let passes = chunk(&mut self.waiting)?;
-                    self.round(passes, self.waits_as).await
-                }
-            },
-        })
+        if let Some(passes) = chunk(&mut self.unread) {
+            return Some(self.peek(passes).await);
+        }
+        let (passes, mode) = match chunk(&mut self.missing) {
+            Some(passes) => (passes, Mode::AtOnce),
+            None => (chunk(&mut self.waiting)?, self.waits_as),
+        };
+        Some(self.round(passes, mode).await)
     }
 
     /// Answers what the store has, with one read and no lease.

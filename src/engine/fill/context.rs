@@ -1,7 +1,7 @@
 //! What a fill shares with the code that runs inside it, such as a handler that uses the cache.
 //!
-//! A fill depends on every entry that such code asks for, so it gets their tags and limits. It was stamped
-//! before those reads, so whatever invalidates one of them later invalidates it too.
+//! A fill depends on every entry that such code asks for, so it gets their tags and limits. It was
+//! stamped before those reads, so whatever invalidates one of them later invalidates it too.
 
 use std::sync::{
     Arc, OnceLock, Weak,
@@ -88,9 +88,8 @@ impl FillContext {
 
     /// Sets the permit that nested fills borrow.
     pub(in crate::engine) fn lend(&self, permit: Option<&Arc<Permit>>) {
-        let _ = self
-            .permit
-            .set(permit.map(Arc::downgrade).unwrap_or_default());
+        let permit = permit.map(Arc::downgrade).unwrap_or_default();
+        let _ = self.permit.set(permit);
     }
 
     /// Whether the current task runs inside the fill of `key`.
@@ -143,19 +142,14 @@ impl FillContext {
         limit: Option<Limit<Time>>,
     ) {
         if let Some(outer) = &self.outer {
-            outer.add(
-                self.cache,
-                with_confined(Vec::from_iter(tags()), self.tenant),
-                limit,
-            );
+            let tags = with_confined(Vec::from_iter(tags()), self.tenant);
+            outer.add(self.cache, tags, limit);
         }
     }
 
     pub fn apply(&self, directive: Directive) {
-        self.hand_up(
-            || directive.tags.iter().map(|tag| user_tag(tag.as_bytes())),
-            None,
-        );
+        let tags = || directive.tags.iter().map(|tag| user_tag(tag.as_bytes()));
+        self.hand_up(tags, None);
         if !self.closed.load(Relaxed) {
             self.applied.lock().merge(directive);
         }
@@ -167,10 +161,8 @@ impl FillContext {
 
     /// All the tags of this fill's entry, which has its `own` and `replaces` one with those.
     pub(in crate::engine) fn tags(&self, own: &Tags, replaces: &[Tag]) -> Vec<Tag> {
-        with_confined(
-            self.inherited.lock().clone().joined(own, replaces),
-            self.tenant,
-        )
+        let inherited = self.inherited.lock().clone();
+        with_confined(inherited.joined(own, replaces), self.tenant)
     }
 
     /// The earliest limit of the entries that this fill was given.

@@ -59,18 +59,13 @@ pub(in crate::engine) enum MarkerLife {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::engine) enum Waiters {
-    GetResult,
+    /// They get the result if there is one to share, or after a failure a stale value if their policy
+    /// allows one. Else the next of them fills.
+    Stay,
     /// Each calls the origin itself, at once.
     GoSideBySide(Reason),
     /// Each calls the origin itself, under the origin cap.
     GoUnderCap,
-    /// The next waiter fills.
-    ElectAgain,
-    /// They get a stale value if their policy allows one, and else the failure.
-    StaleOrResult,
-    /// They get a stale value if their policy allows one. Else they fill one after another, and are
-    /// shed if that goes on failing.
-    StaleOrTakeTurns,
 }
 
 pub(in crate::engine) fn decide(ending: Ending, before: Before) -> (Keep, Waiters) {
@@ -80,7 +75,7 @@ pub(in crate::engine) fn decide(ending: Ending, before: Before) -> (Keep, Waiter
         (keep, Waiters::GoSideBySide(reason))
     };
     match ending {
-        Ending::Value => (Keep::Result, Waiters::GetResult),
+        Ending::Value => (Keep::Result, Waiters::Stay),
         // The origin now says that the result is not to be shared, so a stale value has to go too.
         Ending::Private(reason) => side_by_side(reason, MarkerLife::Usual, true),
         Ending::Slow => side_by_side(Reason::Streaming, MarkerLife::WholeFill, !before.has_value),
@@ -88,11 +83,7 @@ pub(in crate::engine) fn decide(ending: Ending, before: Before) -> (Keep, Waiter
             side_by_side(Reason::Status, MarkerLife::Short, !before.has_value)
         }
         Ending::NoRoom if before.inconclusive => (Keep::Nothing, Waiters::GoUnderCap),
-        Ending::Ordinary | Ending::NoRoom | Ending::Abandoned => {
-            (Keep::Nothing, Waiters::ElectAgain)
-        }
-        Ending::SharedFailure => (Keep::Nothing, Waiters::StaleOrResult),
-        Ending::Failure => (Keep::Nothing, Waiters::StaleOrTakeTurns),
+        _ => (Keep::Nothing, Waiters::Stay),
     }
 }
 

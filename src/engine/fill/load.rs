@@ -75,10 +75,7 @@ impl Load {
 
     /// Makes `loader` run as this load.
     pub fn scope<F: Future>(&self, loader: F) -> impl Future<Output = F::Output> + use<F> {
-        let layer = self
-            .passes
-            .first()
-            .map(|(pass, _)| pass.lookup.meter.name());
+        let layer = self.passes.first().map(|it| it.0.lookup.meter.name());
         let span = tracing::info_span!("cache.fill", layer, ids = self.passes.len());
         FillContext::scope(Some(self.context.clone()), loader).instrument(span.or_current())
     }

@@ -8,6 +8,7 @@
 pub(super) mod audit;
 #[cfg(feature = "serde")]
 pub(super) mod batch;
+mod conclude;
 pub(super) mod context;
 pub(super) mod decide;
 #[cfg(feature = "serde")]
@@ -141,36 +142,27 @@ async fn alone(request: Request, selector: &dyn Selector, earlier: Option<Arc<En
         let stale = fallback.and_then(|it| it.serve(&request.lookup));
         return stale.map_or(Acquired::Shed(Shed::Cap), Acquired::Entry);
     }
-    let (miss, purpose) = (Miss::Alone, Purpose::Pass(None));
-    Acquired::Grant(Box::new(Grant {
-        request,
-        miss,
-        purpose,
-        permit,
-        earlier,
-    }))
+    let mut grant = Grant::new(request, Miss::Alone, Purpose::Pass(None), earlier);
+    grant.permit = permit;
+    Acquired::Grant(grant)
 }
 
 impl Acquired {
     fn new(request: Request, turn: Turn, earlier: Option<Arc<Entry>>) -> Self {
-        let Lookup {
-            engine,
-            key,
-            policy,
-            role,
-            ..
-        } = &*request.lookup;
+        let (lookup, engine) = (&*request.lookup, &request.lookup.engine);
         let pass = |reason, marker| (Miss::Passed(reason), Purpose::Pass(marker), None);
         let (miss, purpose, permit) = match turn {
             Turn::Serve(entry, source) => match entry.head.kind {
-                Kind::Pass(reason) => pass(reason, role.fills().then_some(entry)),
-                _ => return Self::Entry(request.lookup.hand_out(entry, source)),
+                Kind::Pass(reason) => pass(reason, lookup.role.fills().then_some(entry)),
+                _ => return Self::Entry(lookup.hand_out(entry, source)),
             },
             Turn::Fill(lead, permit) => {
-                let miss = match earlier.clone().or_else(|| engine.local.get(key)) {
-                    Some(entry) if engine.mirror.rules_out(&entry, policy) => Miss::Invalidated,
+                let miss = match earlier.clone().or_else(|| engine.local.get(&lookup.key)) {
+                    Some(entry) if engine.mirror.rules_out(&entry, &lookup.policy) => {
+                        Miss::Invalidated
+                    }
                     Some(_) => Miss::Expired,
-                    None if key.is_selected() => Miss::Variant,
+                    None if lookup.key.is_selected() => Miss::Variant,
                     None => Miss::Cold,
                 };
                 (miss, Purpose::Lead(lead), permit)
@@ -181,17 +173,29 @@ impl Acquired {
             Turn::Shed(why) => return Self::Shed(why),
             Turn::Busy => return Self::Busy,
         };
-        Self::Grant(Box::new(Grant {
-            request,
-            miss,
-            purpose,
-            permit,
-            earlier,
-        }))
+        let mut grant = Grant::new(request, miss, purpose, earlier);
+        grant.permit = permit;
+        Self::Grant(grant)
     }
 }
 
 impl Grant {
+    /// A grant that has no permit yet.
+    fn new(
+        request: Request,
+        miss: Miss,
+        purpose: Purpose,
+        earlier: Option<Arc<Entry>>,
+    ) -> Box<Self> {
+        Box::new(Self {
+            request,
+            miss,
+            purpose,
+            permit: None,
+            earlier,
+        })
+    }
+
     /// The key for which others wait on this call, if they do.
     fn awaited_key(&self) -> Option<KeyHash> {
         matches!(self.purpose, Purpose::Lead(_)).then_some(self.request.lookup.hash)

@@ -126,7 +126,7 @@ impl Drop for Attempt {
 
 /// The right to refresh an entry in the background.
 pub(crate) struct Refresh {
-    attempt: Attempt,
+    pub(super) attempt: Attempt,
     _slot: Slot,
 }
 
@@ -135,11 +135,8 @@ impl Refresh {
     /// then tries again.
     #[cold]
     pub fn new(engine: &Arc<Engine>, hit: &Hit) -> Option<Self> {
-        let _slot = Slot::take(engine)?;
-        Some(Self {
-            attempt: Attempt::new(engine, hit)?,
-            _slot,
-        })
+        let (_slot, attempt) = (Slot::take(engine)?, Attempt::new(engine, hit)?);
+        Some(Self { attempt, _slot })
     }
 
     /// `None` if another process has refreshed the entry, or this one gives up.
@@ -156,10 +153,6 @@ impl Refresh {
         Some(grant)
     }
 
-    pub(super) fn request(&self, lookup: Arc<Lookup>, hit: &Hit) -> Request {
-        self.attempt.request(lookup, hit)
-    }
-
     /// Refreshes the entry of `hit`, or takes over the value from the process that does.
     pub fn spawn<O: Origin>(
         self,
@@ -173,7 +166,7 @@ impl Refresh {
         let start = lookup.engine.mirror.now();
         let context =
             FillContext::new(&lookup.engine, vec![lookup.hash], None, lookup.key.tenant());
-        let (request, origin) = (self.request(lookup, hit), context.enter(origin));
+        let (request, origin) = (self.attempt.request(lookup, hit), context.enter(origin));
         tokio::spawn(async move {
             if let Some(grant) = self.grant(request, &*selector).await {
                 let ticket = Ticket::new(grant, start, context, selector);

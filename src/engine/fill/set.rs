@@ -45,17 +45,12 @@ impl Lookup {
                     return Ok(None);
                 }
                 let held = Lease::new(engine.clone(), self.hash, lease.token);
-                engine
-                    .store
-                    .seize(self.hash, lease)
-                    .await
-                    .map(|()| Some(held))
+                let seized = engine.store.seize(self.hash, lease).await;
+                seized.map(|()| Some(held))
             };
             let (seized, mut stored) = join(seize, engine.fetch(std::slice::from_ref(&self))).await;
-            let earlier = stored
-                .pop()
-                .flatten()
-                .or_else(|| engine.local.get(&self.key));
+            let local = || engine.local.get(&self.key);
+            let earlier = stored.pop().flatten().or_else(local);
             if given.is_none() && !earlier.as_ref().is_some_and(|it| it.is_value()) {
                 tags.also([ANY_TAG]);
             }
@@ -65,13 +60,13 @@ impl Lookup {
             let (Some(start), Ok(held)) = (stamp, seized) else {
                 return Ok(());
             };
-            let grant = Box::new(Grant {
-                request: Request::new(self, came),
-                miss: Miss::Invalidated,
-                purpose: Purpose::Set(Claim::Lease(lease.token), held),
-                permit: None,
+            let purpose = Purpose::Set(Claim::Lease(lease.token), held);
+            let grant = Grant::new(
+                Request::new(self, came),
+                Miss::Invalidated,
+                purpose,
                 earlier,
-            });
+            );
             let (context, selector) = (grant.context(), Arc::new(()));
             let mut ticket = Ticket::new(grant, start, context, selector);
             *ticket.tags() = tags;

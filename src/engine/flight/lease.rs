@@ -2,7 +2,7 @@
 //!
 //! A fill cannot renew its own lease, since a handler may block its task for longer than that lasts.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -26,7 +26,7 @@ pub(in crate::engine) struct Leases {
 
 #[derive(Default)]
 struct Table {
-    held: std::collections::BTreeMap<Token, Renewal>,
+    held: BTreeMap<Token, Renewal>,
     /// The task that renews them, and when it should wake next.
     task: Option<(JoinHandle<()>, Time)>,
 }
@@ -68,14 +68,9 @@ impl Lease {
         let (engine, key) = (&self.engine, self.key);
         let due = engine.clock.now() + engine.renewal_period();
         let new = Renewal { key, due, until };
-        (engine
-            .leases
-            .table
-            .lock()
-            .held
-            .entry(self.token)
-            .or_insert(new))
-        .until = until;
+        let mut table = engine.leases.table.lock();
+        table.held.entry(self.token).or_insert(new).until = until;
+        drop(table);
         engine.keep_renewing();
     }
 
@@ -153,11 +148,8 @@ impl Engine {
                 sleep(pause).await;
             }
         };
-        if let Some((old, _)) =
-            std::mem::replace(&mut table.task, task::spawn(renew).zip(Some(now)))
-        {
-            old.abort();
-        }
+        table.task.iter().for_each(|(old, _)| old.abort());
+        table.task = task::spawn(renew).zip(Some(now));
     }
 
     /// Renews the leases that are due, and gives the time until more are; `None` if none is held.
@@ -168,11 +160,8 @@ impl Engine {
             let mut table = self.leases.table.lock();
             table.held.retain(|_, it| now < it.until);
             // Those that are nearly due go too, so that they share a round trip.
-            for (&token, it) in table
-                .held
-                .iter_mut()
-                .filter(|(_, it)| it.due <= now + period / 4)
-            {
+            let soon = now + period / 4;
+            for (&token, it) in table.held.iter_mut().filter(|(_, it)| it.due <= soon) {
                 it.due = now + period;
                 due.push((it.key, store::Lease { token, ttl }));
             }
@@ -180,11 +169,7 @@ impl Engine {
             table.task = table.task.take().map(|(task, _)| task).zip(wakes);
             wakes?
         };
-        join_all(
-            due.into_iter()
-                .map(|(key, lease)| self.store.renew(key, lease)),
-        )
-        .await;
+        join_all(due.iter().map(|&(key, lease)| self.store.renew(key, lease))).await;
         Some(wakes.since(self.clock.now()))
     }
 }

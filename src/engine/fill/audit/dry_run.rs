@@ -46,13 +46,7 @@ pub(crate) fn dry_run(
         tokio::spawn(async move { (follow.await, place).0 }.in_current_span());
     }
     let (request, miss) = (Request::new(lookup, start), Miss::Passed(Reason::DryRun));
-    Acquired::Grant(Box::new(Grant {
-        request,
-        miss,
-        purpose,
-        permit: None,
-        earlier: None,
-    }))
+    Acquired::Grant(Grant::new(request, miss, purpose, None))
 }
 
 /// Does what the cache would have done with the request.
@@ -69,20 +63,13 @@ async fn follow(
     if start.stamp.epoch == Epoch::NONE {
         start.stamp = engine.mirror.stamp_at(start.time);
     }
-    let observed = observed
-        .await
-        .ok()
-        .filter(|it| !it.outcome.ending().is_failure());
+    let observed = observed.await.ok();
+    let observed = observed.filter(|it| !it.outcome.ending().is_failure());
     let places = match observed.as_ref().map(|it| &it.outcome) {
         Some(Outcome::Shareable(draft)) => (draft.payload.len() / BYTES_PER_PLACE) as u32,
         _ => 0,
     };
-    let room = engine
-        .auditor
-        .dry_runs
-        .clone()
-        .try_acquire_many_owned(places)
-        .ok()?;
+    let room = engine.auditor.dry_runs.try_acquire_many(places).ok()?;
     if observed.is_none() {
         lookup = lookup.with_role(Role::ReadOnly(Reason::DryRun));
     }
@@ -107,10 +94,8 @@ async fn follow(
     let refresh = async {
         let (hit, observed, _room) = (hit, observed, room);
         let refresh = is_due.then(|| Refresh::new(&engine, &hit))??;
-        let grant = refresh
-            .grant(refresh.request(lookup.clone(), &hit), &*selector)
-            .await?;
-        replay(grant, observed).await;
+        let request = refresh.attempt.request(lookup.clone(), &hit);
+        replay(refresh.grant(request, &*selector).await?, observed).await;
         Some(())
     };
     let judge = suspicion.map(|it| it.judge(&lookup, comparer.route.as_deref()));

@@ -94,14 +94,7 @@ pub(super) fn grant(hit: &Hit, lookup: Arc<Lookup>, comparer: Comparer) -> Box<G
         Some(())
     };
     tokio::spawn(compare.in_current_span());
-    let (miss, purpose) = (Miss::Alone, Purpose::Audit(observer));
-    Box::new(Grant {
-        request,
-        miss,
-        purpose,
-        permit: None,
-        earlier: None,
-    })
+    Grant::new(request, Miss::Alone, Purpose::Audit(observer), None)
 }
 
 impl Audit {

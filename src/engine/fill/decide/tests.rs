@@ -21,7 +21,7 @@ fn always(ending: Ending, keep: Keep, waiters: Waiters) {
 
 #[test]
 fn a_value_is_stored_and_shared() {
-    always(Ending::Value, Keep::Result, Waiters::GetResult);
+    always(Ending::Value, Keep::Result, Waiters::Stay);
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn a_private_answer_leaves_a_marker_even_over_a_value() {
 fn an_ordinary_answer_leaves_a_short_marker_the_second_time_but_never_over_a_value() {
     let ending = Ending::unshared(Class::Particular, Reason::NoStore);
     for before in [FIRST, FIRST_OVER_A_VALUE] {
-        assert_eq!(decide(ending, before), (Keep::Nothing, Waiters::ElectAgain));
+        assert_eq!(decide(ending, before), (Keep::Nothing, Waiters::Stay));
     }
     let go = Waiters::GoSideBySide(Reason::Status);
     let marker = Keep::Marker(Reason::Status, MarkerLife::Short);
@@ -47,7 +47,7 @@ fn an_ordinary_answer_leaves_a_short_marker_the_second_time_but_never_over_a_val
 
 #[test]
 fn a_failure_that_can_be_shared_is_not_stored() {
-    always(Ending::SharedFailure, Keep::Nothing, Waiters::StaleOrResult);
+    always(Ending::SharedFailure, Keep::Nothing, Waiters::Stay);
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn after_any_other_failure_the_waiters_take_turns() {
     for class in [Class::Failed, Class::Refused] {
         for reason in [Reason::NoStore, Reason::SetCookie, Reason::BuffersFull] {
             let ending = Ending::unshared(class, reason);
-            always(ending, Keep::Nothing, Waiters::StaleOrTakeTurns);
+            always(ending, Keep::Nothing, Waiters::Stay);
         }
     }
 }
@@ -74,11 +74,11 @@ fn a_slow_body_frees_its_waiters_and_costs_no_value() {
 #[test]
 fn full_buffers_leave_no_marker() {
     let ending = Ending::unshared(Class::Value, Reason::BuffersFull);
-    assert_eq!(decide(ending, FIRST), (Keep::Nothing, Waiters::ElectAgain));
+    assert_eq!(decide(ending, FIRST), (Keep::Nothing, Waiters::Stay));
     assert_eq!(decide(ending, SECOND), (Keep::Nothing, Waiters::GoUnderCap));
 }
 
 #[test]
 fn a_dropped_ticket_goes_to_the_next_waiter() {
-    always(Ending::Abandoned, Keep::Nothing, Waiters::ElectAgain);
+    always(Ending::Abandoned, Keep::Nothing, Waiters::Stay);
 }
