@@ -51,7 +51,7 @@ pub struct Stats {
     pub failed_invalidations: u64,
     /// Calls sent to Redis, heartbeats included.
     pub redis_calls: u64,
-    /// Those of the calls that failed or ran out of time.
+    /// Calls that failed or ran out of time, and failures to find a cluster or a sentinel's primary.
     pub redis_errors: u64,
     /// The time that all calls to Redis took.
     pub redis_time: Duration,

@@ -142,5 +142,6 @@ async fn sentinels_and_the_primary_each_have_their_own_credentials() {
         assert_eq!(get(&refused, "k", 2).await, 2);
         assert_warns_once(&logs, cause).await;
         assert!(!logs.contains("secret"));
+        assert!(refused.stats().redis_errors > 0, "no alert would see it");
     }
 }

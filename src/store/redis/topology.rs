@@ -20,7 +20,7 @@ use super::{
     url::{Address, Mode, Url},
 };
 use crate::{
-    observe::{Level, Meter},
+    observe::{Count, Level, Meter},
     store::{Doorbell, Ring},
 };
 
@@ -191,17 +191,20 @@ impl Topology {
     }
 
     async fn refresh(&self) {
-        let found = self.discover().await;
-        match &found {
+        match self.discover().await {
             Ok(shards) => {
                 (self.nodes.lock()).retain(|node| shards.iter().any(|it| Arc::ptr_eq(&it.1, node)));
+                *self.shards.write() = Ok(shards);
             }
-            Err(_) => self.doubt(),
-        }
-        let mut shards = self.shards.write();
-        // A map stays in use while nobody can be asked for a newer one.
-        if found.is_ok() || shards.is_err() {
-            *shards = found;
+            Err(fault) => {
+                // A map stays in use while nobody can be asked for a newer one. Without one no call
+                // is sent, so only this count shows the outage.
+                if let Err(last) = &mut *self.shards.write() {
+                    *last = fault;
+                    self.monitor.meter.count(Count::RedisErrors);
+                }
+                self.doubt();
+            }
         }
     }
 
