@@ -42,13 +42,10 @@ impl BitmapStore for RedisStore {
         bits: &'a [u8],
     ) -> Reply<'a, bool> {
         let call = script::WRITE_PART.call(&[self.keys.draft(guard, header)]);
-        let call = match (offset, HEADER_LEN + offset) {
-            (0, _) => call.arg((
-                HEADER_LEN,
-                0,
-                [codec::header(header).as_bytes(), bits].concat(),
-            )),
-            (_, start) => call.arg((start, start, bits)),
+        let (start, header) = (HEADER_LEN + offset, codec::header(header));
+        let call = match offset {
+            0 => call.arg((start, 0, [header.as_bytes(), bits].concat())),
+            _ => call.arg((start, start, bits)),
         };
         self.reply(call.on(Lane::to_send(bits.len())))
     }

@@ -24,7 +24,7 @@ pub(super) struct Url {
     pub mode: Mode,
     pub tls: bool,
     /// Whether any certificate is accepted.
-    #[cfg_attr(not(feature = "tls"), allow(dead_code))]
+    #[cfg_attr(not(feature = "tls-no-provider"), allow(dead_code))]
     pub insecure: bool,
     /// Never empty.
     pub seeds: Vec<Address>,
