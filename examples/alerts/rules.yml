@@ -1,10 +1,13 @@
 # Prometheus rules for the feature `metrics`. docs/runbook.md says what to do about each.
-# The thresholds suit the default settings.
+# They suit the default settings, and a scrape every 30 s or more often.
 groups:
   - name: tower-cache-aside
     rules:
+      # A busy process nearly always has some that wait, so it counts only while none becomes final.
       - alert: CacheInvalidationsWait
-        expr: max by (namespace) (tower_cache_unsent_invalidations) > 0
+        expr: >
+          max by (namespace) (tower_cache_unsent_invalidations > 0
+          unless rate(tower_cache_invalidation_duration_seconds_count[1m]) > 0)
         for: 1m
         labels: { severity: page }
         annotations:
@@ -17,8 +20,11 @@ groups:
         annotations:
           summary: Requests are refused, because the origin is overloaded or keeps failing.
 
+      # A shard whose breaker is open gets no calls, and so has no errors.
       - alert: CacheRedisFails
-        expr: sum by (namespace) (rate(tower_cache_redis_errors_total[1m])) > 0
+        expr: >
+          sum by (namespace) (rate(tower_cache_redis_errors_total[1m])) > 0
+          or max by (namespace) (tower_cache_open_breakers) > 0
         for: 5m
         labels: { severity: ticket }
         annotations:
@@ -47,10 +53,11 @@ groups:
         annotations:
           summary: An audit found an entry that differs from the origin.
 
-      # From tower-cache-aside-postgres. The second part is for when no relay runs at all.
+      # From tower-cache-aside-postgres: a row is old, or every relay fails, or none runs any more.
       - alert: CacheOutboxStuck
         expr: >
           max by (namespace) (tower_cache_outbox_oldest_seconds) > 30
+          or min by (namespace) (rate(tower_cache_outbox_errors_total[1m])) > 0
           or max by (namespace) (max_over_time(tower_cache_outbox_oldest_seconds[1d]))
           unless max by (namespace) (tower_cache_outbox_oldest_seconds)
         for: 2m
