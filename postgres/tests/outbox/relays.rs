@@ -95,6 +95,21 @@ async fn another_relay_takes_over_from_one_that_is_killed_or_frozen_at_any_step(
 }
 
 #[tokio::test]
+async fn a_relay_that_stands_by_takes_over_within_a_lease_or_two() {
+    let shop = Shop::new(PRODUCTS).await;
+    let first = tokio::spawn(shop.outbox.clone().run());
+    shop.run(UPDATE).await;
+    shop.drained().await;
+    tokio::spawn(shop.outbox.clone().run());
+
+    first.abort();
+    shop.run(UPDATE).await;
+    let is_empty = async || shop.backlog().await == 0;
+    // The third second is for the invalidation itself, and for a loaded machine.
+    eventually_within(Duration::from_secs(3), "it takes over", is_empty).await;
+}
+
+#[tokio::test]
 async fn ten_relays_do_the_work_about_once() {
     let shop = Shop::new(PRODUCTS).await;
     let caches = [(); 10].map(|()| cache(&shop.redis, "default"));
