@@ -65,6 +65,17 @@ async fn a_language_also_matches_a_longer_or_a_shorter_tag() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_shortened_language_matches_no_sibling_and_undoes_no_refusal() {
+    let cases = [
+        ("en-GB", "en"),
+        ("en-GB, en-US;q=0.5", "en"),
+        ("de-AT, de;q=0, en;q=0.5", "en-US"),
+        ("de-AT;q=0.1, *", "fr"),
+    ];
+    assert_choices("accept-language", &["fr", "de", "en-US", "en"], &cases).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_media_type_has_the_weight_of_the_range_that_names_it_most_exactly() {
     let (json, second, html) = ("application/json", "application/json; v=2", "text/html");
     let cases = [

@@ -55,22 +55,20 @@ fn best<'a>(
     name: &HeaderName,
     offers: &'a [HeaderValue],
 ) -> Option<&'a HeaderValue> {
-    let mut preferences = Vec::from_iter(fields::list(request, name).filter_map(Preference::parse));
-    if name == ACCEPT_LANGUAGE {
-        // A wish for `de-AT` is one for `de`, if that is the nearest on offer.
-        for wish in preferences.iter_mut().filter(|it| it.weight > 0) {
-            let shorter =
-                (offers.iter().map(HeaderValue::as_bytes)).filter(|it| starts(it, wish.range));
-            wish.range = shorter.max_by_key(|it| it.len()).unwrap_or(wish.range);
-        }
-    }
+    let wishes = Vec::from_iter(fields::list(request, name).filter_map(Preference::parse));
+    // A wish for `de-AT` is one for `de`, if that is the nearest on offer, but none for `de-CH`.
+    let falls_back = |wish: &Preference, offer: &HeaderValue| {
+        let shorter = offers.iter().filter(|it| starts(it.as_bytes(), wish.range));
+        name == ACCEPT_LANGUAGE && shorter.max_by_key(|it| it.len()) == Some(offer)
+    };
     let weight = |offer: &HeaderValue| {
-        let rank = |it: &Preference| Some((it.closeness(name, offer.as_bytes())?, it.weight));
-        preferences
-            .iter()
-            .filter_map(rank)
-            .max()
-            .map_or(0, |(_, weight)| weight)
+        let rank = |wish: &Preference| {
+            let shortened = (wish.weight > 0 && falls_back(wish, offer)).then(|| (offer.len(), 0));
+            let closeness = wish.closeness(name, offer.as_bytes()).or(shortened)?;
+            // Of two wishes that are equally close, a refusal counts.
+            Some((closeness, wish.weight == 0, wish.weight))
+        };
+        wishes.iter().filter_map(rank).max().map_or(0, |it| it.2)
     };
     // Of equals, `max_by_key` takes the last.
     match (offers.iter().rev().map(|offer| (offer, weight(offer)))).max_by_key(|it| it.1)? {
