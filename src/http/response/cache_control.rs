@@ -50,21 +50,20 @@ impl CacheControl {
     }
 
     /// A field of RFC 9213; `None` unless it parses and has a directive that this cache knows.
-    /// Only if `strict` do stray spaces, semicolons and quotes around a number matter.
+    /// Only if `strict` do quotes around a number matter, and semicolons in place of commas.
     pub fn targeted(headers: &HeaderMap, name: &HeaderName, strict: bool) -> Option<Self> {
         let lines = headers.get_all(name).iter().map(HeaderValue::as_bytes);
-        let members: Vec<_> = match strict {
-            true => lines.collect(),
-            false => lines.flat_map(|line| fields::split(line, b",;")).collect(),
-        };
-        let mut text = members.join(&b',').to_ascii_lowercase();
-        text.retain(|byte| strict || !byte.is_ascii_whitespace());
+        let text = Vec::from_iter(lines).join(&b',').to_ascii_lowercase();
         let members: Dictionary = Parser::new(&text).parse().ok()?;
-        let control = Self::read(members.iter().filter_map(|(name, member)| {
-            let ListEntry::Item(item) = member else {
-                return None;
-            };
-            let seconds = match &item.bare_item {
+        let mut directives = Vec::new();
+        for (name, member) in &members {
+            if let ListEntry::Item(item) = member {
+                directives.push((name, &item.bare_item));
+                directives.extend(item.params.iter().filter(|_| !strict));
+            }
+        }
+        let control = Self::read(directives.into_iter().filter_map(|(name, value)| {
+            let seconds = match value {
                 BareItem::Boolean(false) => return None,
                 BareItem::Integer(number) => u64::try_from(*number).ok().map(Duration::from_secs),
                 BareItem::String(text) if !strict => fields::seconds(text.as_str().as_bytes()),
