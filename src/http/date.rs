@@ -54,7 +54,7 @@ fn loose(text: &str) -> Option<SystemTime> {
             }
         }
     }
-    let [day @ 1..=31, year] = numbers[..] else {
+    let [day @ 1.., year] = numbers[..] else {
         return None;
     };
     let year = match year {
@@ -62,7 +62,11 @@ fn loose(text: &str) -> Option<SystemTime> {
         70..100 => year + 1900,
         _ => year,
     };
-    let seconds = days_since_1970(year, month?, day) * 86_400 + time? - offset;
+    let (days, next_month) = (days_since_1970(year, month?, day), month? + 1);
+    if days >= days_since_1970(year, next_month, 1) {
+        return None;
+    }
+    let seconds = days * 86_400 + time? - offset;
     SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds.try_into().ok()?))
 }
 
@@ -89,7 +93,8 @@ fn time_of_day(word: &str) -> Option<i64> {
     }
 }
 
-/// `month` counts from 0. The year is taken to begin in March, which puts a leap day at its end.
+/// `month` counts from 0, and 12 is the next January. The year is taken to begin in March, which
+/// puts a leap day at its end.
 fn days_since_1970(year: i64, month: i64, day: i64) -> i64 {
     let (year, month) = (year - i64::from(month < 2), (month + 10) % 12);
     let leap_days = year / 4 - year / 100 + year / 400;

@@ -27,6 +27,9 @@ fn near_misses_are_the_same_date() {
         "Sun, 06 Nov 1994",
         "Sun, 06 Nov 1994 08:49:37 AEST",
         "Sun, 32 Nov 1994 08:49:37 GMT",
+        "Thu, 31 Nov 1994 08:49:37 GMT",
+        "Sun, 32 Dec 1994 08:49:37 GMT",
+        "Tue, 29 Feb 1994 08:49:37 GMT",
         "Sun, 06 Nov 1994 24:49:37 GMT",
         "Sun, 06 Nov 1969 08:49:37 GMT",
     ] {
