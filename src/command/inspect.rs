@@ -29,10 +29,8 @@ pub(super) async fn run(
     let mut entry = match inspect(store, key).await? {
         Inspected::Entry(entry) => entry,
         Inspected::Missing => {
-            let text = format!(
-                "the namespace {:?} has no such entry",
-                namespace.cache.namespace()
-            );
+            let name = namespace.cache.namespace();
+            let text = format!("the namespace {name:?} has no such entry");
             output.print(&json!({ "kind": "missing" }), text);
             return Ok(());
         }
@@ -59,13 +57,11 @@ pub(super) async fn run(
         Validity::Valid => (None, "yes".into()),
         Validity::Expired(at) => {
             entry.fresh_for = Duration::ZERO;
-            (
-                None,
-                format!(
-                    "yes, but a soft invalidation made it expire {} ago",
-                    ago(at)
-                ),
-            )
+            let verdict = format!(
+                "yes, but a soft invalidation made it expire {} ago",
+                ago(at)
+            );
+            (None, verdict)
         }
         Validity::Invalidated(at) => (
             Some("invalidated"),
@@ -81,10 +77,7 @@ pub(super) async fn run(
         ),
     };
 
-    let carries = |what: Invalidation| {
-        let records = what.records(namespace.cache.tenant);
-        records.iter().any(|it| entry.tags.contains(it))
-    };
+    let carries = |what: Invalidation| entry.is_reached_by(&what.records(namespace.cache.tenant));
     let mut asked =
         Vec::from_iter(tenant.map(|it| ("tenant".into(), it, carries(Invalidation::new().all()))));
     for target in targets.list() {

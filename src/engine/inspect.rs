@@ -64,6 +64,11 @@ pub(crate) async fn inspect(store: &dyn Store, key: KeyHash) -> Result<Inspected
 }
 
 impl Description {
+    /// Whether an invalidation with these records would reach the entry.
+    pub fn is_reached_by(&self, records: &[Tag]) -> bool {
+        (self.tags.iter()).any(|tag| *tag == ANY_TAG || records.contains(tag))
+    }
+
     /// How a newly started process would judge the entry, given the log's head and horizon.
     pub async fn validity(
         &self,

@@ -1,7 +1,7 @@
 //! `cache-aside inspect`.
 
 use serde_json::json;
-use tower_cache_aside::CacheLayer;
+use tower_cache_aside::{CacheLayer, Values};
 
 use crate::{
     fleet::*,
@@ -122,4 +122,19 @@ async fn it_knows_prefixes_kinds_tenants_and_soft_invalidations() {
         (true, true)
     );
     assert_eq!(state(&["--kind", "shop"]).await, (false, false));
+}
+
+#[tokio::test]
+async fn any_purge_would_reach_a_row_that_was_set_without_tags() {
+    let redis = RedisServer::start().await;
+    let cache = cache(redis.url());
+    let shops: Values<u64, u64> = cache.values("shop", MUTEX);
+    // So that the process follows the log already.
+    warm([&cache], "k").await;
+    let others = entries(&redis).await;
+    shops.set(7, 1).await.unwrap();
+    let mut keys = entries(&redis).await;
+    keys.retain(|key| !others.contains(key));
+    let entry = ask(&redis.url(), &["inspect", &only(keys), "--tag", "any"]).await;
+    assert_eq!(entry["asked"], json!([{ "tag": "any", "carried": true }]));
 }
