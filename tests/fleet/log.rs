@@ -1,6 +1,6 @@
 //! A log that is trimmed, lost, rolled back or out of reach revives nothing.
 
-use tower_cache_aside::{Cache, Invalidation};
+use tower_cache_aside::{Cache, Invalidation, Values};
 
 use crate::harness::*;
 
@@ -178,6 +178,36 @@ async fn an_invalidation_in_an_outage_is_reported_holds_locally_and_is_replayed(
     relay.heal();
     assert_eq!(get(&cut_off, "unread", 2).await, 2);
     until_refilled(&other, "k", 2).await;
+    assert_eq!(get(&other, "kept", 2).await, 1);
+}
+
+#[tokio::test]
+async fn an_outage_loses_no_purge_of_a_prefix_a_kind_or_a_tenant_and_no_soft_one() {
+    let redis = RedisServer::start().await;
+    let relay = Relay::to(redis.port()).await;
+    let (cut_off, other) = (cache(relay.url()), cache(redis.url()));
+    let (pages, tenant) = (Origin::new(Protocol::Http), other.tenant("a"));
+    for key in ["shop:7", "soft", "kept"] {
+        warm([&other, &cut_off], key).await;
+    }
+    warm([&tenant], "kept").await;
+    let old_page = pages.get(&other, 7).await;
+
+    relay.cut();
+    let shops: Values<u64, u64> = cut_off.values("shop", MUTEX);
+    shops.clear().await.unwrap_err();
+    cut_off.tenant("a").clear().await.unwrap_err();
+    let new = Invalidation::new;
+    for what in [new().prefix("/shops"), new().key("soft").soft()] {
+        cut_off.invalidate(what).await.unwrap_err();
+    }
+
+    relay.heal();
+    assert_eq!(get(&cut_off, "soft", 2).await, 2);
+    for (cache, key) in [(&other, "soft"), (&other, "shop:7"), (&tenant, "kept")] {
+        until_refilled(cache, key, 2).await;
+    }
+    assert_ne!(pages.get(&other, 7).await, old_page);
     assert_eq!(get(&other, "kept", 2).await, 1);
 }
 
