@@ -48,6 +48,8 @@ struct Options {
     partition: bool,
     explain: bool,
     dry_run: bool,
+    name: bool,
+    audit_ignore_header: bool,
 }
 
 impl Options {
@@ -81,6 +83,8 @@ pub async fn run(world: &Arc<World>) {
         partition: rng.one_in(4),
         explain: rng.one_in(4),
         dry_run: rng.one_in(20),
+        name: rng.one_in(6),
+        audit_ignore_header: rng.one_in(6),
     };
     world.tell(format_args!("{options:?}"));
     world
@@ -144,6 +148,10 @@ fn layer(
             it.key_header(HeaderName::from_static("x-team"))
         })
         .when(options.dry_run, CacheLayer::dry_run)
+        .when(options.name, |it| it.name("shops"))
+        .when(options.audit_ignore_header, |it| {
+            it.audit_ignore_header(HeaderName::from_static("x-reply"))
+        })
 }
 
 fn framed(message: &[u8]) -> Bytes {

@@ -203,6 +203,7 @@ impl Table {
                     .when(rng.bool(), |it| it.classify(classify))
                     .when(rng.one_in(4), |it| it.partition("other"))
                     .when(rng.one_in(8), CacheLayer::dry_run)
+                    .when(rng.one_in(4), |it| it.name("rows"))
                     .with(self.guards.get(at), |it, guard| {
                         it.guard(guard, |item: &Item| Some(item.id))
                     })
