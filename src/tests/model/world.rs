@@ -79,6 +79,8 @@ pub struct World {
     /// One step in so many is a change.
     changes_once_in: u32,
     versions: Mutex<[[Vec<Version>; MISSING + 1]; 2]>,
+    /// When the latest soft invalidation began or returned. Stale limits count from there.
+    softened: Mutex<Duration>,
 }
 
 impl World {
@@ -95,6 +97,7 @@ impl World {
             fails_once_in: rng.pick(&[3, 10, u32::MAX, u32::MAX, u32::MAX]),
             changes_once_in: rng.pick(&[4, 8, 16]),
             versions: Mutex::new([first(), first()]),
+            softened: Mutex::default(),
         };
         let Setup {
             caches,
@@ -262,17 +265,23 @@ impl World {
         };
         let way = rng.usize(..=ways.len());
         self.tell(format_args!("silent: {is_silent}, way {way}"));
-        match ways.get(way) {
-            _ if is_silent => return,
-            Some(way) => {
-                cache
-                    .invalidate(way.clone().when(is_soft, Invalidation::soft))
-                    .await
+        let is_soft = is_soft && way < ways.len();
+        let note_time = || {
+            if is_soft {
+                *self.softened.lock() = self.now();
             }
-            None => cache.clear().await,
+        };
+        if is_silent {
+            return;
         }
-        .unwrap();
-        self.settle(item, version, is_soft && way < ways.len());
+        note_time();
+        let what = |way: &Invalidation| way.clone().when(is_soft, Invalidation::soft);
+        match ways.get(way).map(what) {
+            Some(what) => cache.invalidate(what).await.unwrap(),
+            None => cache.clear().await.unwrap(),
+        }
+        note_time();
+        self.settle(item, version, is_soft);
     }
 
     pub fn before(&self, item: Item) -> Before {
@@ -305,6 +314,7 @@ impl World {
         before.is_latest(version)
             || (before.at <= version.confirmed + held + life.fresh + life.stale + ms(5)
                 && (before.versions[version.number].expired)
+                    .map(|at| at.max(*self.softened.lock()))
                     .is_none_or(|at| !life.stale.is_zero() && before.at <= at + life.stale))
     }
 
