@@ -11,7 +11,6 @@ use url::Url;
 const HERE: &str = "here.invalid";
 
 /// Where a write was sent, which its response's references are relative to.
-#[derive(Clone)]
 pub(crate) struct Base(Uri, Option<Authority>);
 
 impl Base {

@@ -59,11 +59,12 @@ fn best<'a>(
     // A wish for `de-AT` is one for `de`, if that is the nearest on offer, but none for `de-CH`.
     let falls_back = |wish: &Preference, offer: &HeaderValue| {
         let shorter = offers.iter().filter(|it| starts(it.as_bytes(), wish.range));
-        name == ACCEPT_LANGUAGE && shorter.max_by_key(|it| it.len()) == Some(offer)
+        let may = name == ACCEPT_LANGUAGE && wish.weight > 0;
+        may && shorter.max_by_key(|it| it.len()) == Some(offer)
     };
     let weight = |offer: &HeaderValue| {
         let rank = |wish: &Preference| {
-            let shortened = (wish.weight > 0 && falls_back(wish, offer)).then(|| (offer.len(), 0));
+            let shortened = falls_back(wish, offer).then_some((offer.len(), 0));
             let closeness = wish.closeness(name, offer.as_bytes()).or(shortened)?;
             // Of two wishes that are equally close, a refusal counts.
             Some((closeness, wish.weight == 0, wish.weight))

@@ -31,16 +31,6 @@ pub(crate) struct Written {
     pub tenant: Option<Tenant>,
 }
 
-/// What the write's result adds to that; `None` if the write was refused.
-fn located<B, E>(base: &Base, result: &Result<Response<B>, E>) -> Option<Vec<Tag>> {
-    let paths = match result {
-        Ok(response) if response.status().is_client_error() => return None,
-        Ok(response) => base.locations(response.headers()),
-        Err(_) => Vec::new(),
-    };
-    Some(paths.iter().map(|path| path_tag(path)).collect())
-}
-
 /// Runs a write that has reached the service, and invalidates unless it ends in 4xx.
 pub(crate) async fn invalidating<F, B: 'static, E: 'static>(
     engine: &Arc<Engine>,
@@ -50,13 +40,20 @@ pub(crate) async fn invalidating<F, B: 'static, E: 'static>(
 where
     F: Future<Output = Result<Response<B>, E>> + Send + 'static,
 {
-    let confined = move |tags: Vec<Tag>| Vec::from_iter(tags.into_iter().map(|it| it.of(tenant)));
-    let write = write.map(move |result| (located(&base, &result).map(confined), result));
+    // What the write's result adds to its tags; `None` if the write was refused.
+    let write = write.map(move |result| {
+        let paths = match &result {
+            Ok(response) if response.status().is_client_error() => return (None, result),
+            Ok(response) => base.locations(response.headers()),
+            Err(_) => Vec::new(),
+        };
+        let located = Vec::from_iter(paths.iter().map(|path| path_tag(path).of(tenant)));
+        (Some(located), result)
+    });
     let mut running = Running {
         engine,
-        tags: confined(tags),
+        tags: tags.into_iter().map(|tag| tag.of(tenant)).collect(),
         write: Some(Box::pin(write)),
-        ended: false,
     };
     let result = poll_fn(|cx| {
         // Taken out while it is polled, so that one which panics is not polled again.
@@ -68,29 +65,29 @@ where
         poll
     });
     let (located, result) = result.await;
-    running.ended = true;
+    let mut tags = mem::take(&mut running.tags);
     if let Some(located) = located {
-        running.tags.extend(located);
-        running.tags.dedup();
+        tags.extend(located);
+        tags.dedup();
         // Either way the invalidation holds in this process, and goes on to the others.
-        let _ = tokio::time::timeout(FLEET_WAIT, engine.log.invalidate(&running.tags)).await;
+        let _ = tokio::time::timeout(FLEET_WAIT, engine.log.invalidate(&tags)).await;
     }
     result
 }
 
 struct Running<'a, T: 'static> {
     engine: &'a Arc<Engine>,
+    /// Empty once the write has ended.
     tags: Vec<Tag>,
-    /// Gives what [`located`] found, and the write's own result.
+    /// Gives the tags that its response names, and its own result.
     write: Option<BoxFuture<'static, (Option<Vec<Tag>>, T)>>,
-    ended: bool,
 }
 
 impl<T> Drop for Running<'_, T> {
     /// After a hang-up the write may have been committed, or may be about to be. Dropping it would
     /// not call it back from the database, only hide when it is safe to fill again.
     fn drop(&mut self) {
-        if !self.ended {
+        if !self.tags.is_empty() {
             self.engine.log.begin(&self.tags);
         }
         if let Some(write) = self.write.take() {

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 use super::{
     candidate::{Candidate, Renewal},
     protocol::Protocol,
-    revalidation::{self, Revalidation},
+    revalidation::Revalidation,
     storable,
     tee::{Pause, Relayed, Stop, Tee},
 };
@@ -42,9 +42,10 @@ where
     async fn call(mut self, mut ticket: Box<Ticket>, responder: Responder<Self::Output>) {
         let (binding, protocol) = (&self.bound.binding, &self.bound.binding.protocol);
         let mut renewal = Renewal {
-            retention: match revalidation::can_be_conditional(self.request.method()) {
-                true => protocol.common().rules.retention(&binding.policy),
-                false => Duration::ZERO,
+            retention: match *self.request.method() {
+                // To a POST, `If-None-Match` means "fail if it matches".
+                Method::POST => Duration::ZERO,
+                _ => protocol.common().rules.retention(&binding.policy),
             },
             directed_ttl: None,
         };

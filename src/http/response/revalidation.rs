@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use http::{
-    HeaderMap, HeaderValue, Method, Response,
+    HeaderMap, HeaderValue, Response,
     header::{
         AGE, CACHE_CONTROL, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, VARY,
     },
@@ -21,11 +21,6 @@ use crate::{
         stored::{self, Stored, conditional},
     },
 };
-
-/// To a POST, `If-None-Match` means "fail if it matches".
-pub(crate) fn can_be_conditional(method: &Method) -> bool {
-    method != Method::POST
-}
 
 pub(crate) fn has_validator(head: &Parts) -> bool {
     let has = |name| head.headers.contains_key(name);
