@@ -69,14 +69,9 @@ async fn read_form<B>(head: &Parts, body: B, patience: Duration) -> Result<Bytes
 where
     B: Body<Error: Into<BoxError>>,
 {
-    let late = |_| {
-        Refusal::new(
-            StatusCode::REQUEST_TIMEOUT,
-            "the body did not arrive in time",
-        )
-    };
-    let form = timeout(patience, Limited::new(body, MAX_BYTES).collect());
-    let form = match form.await.map_err(late)? {
+    let form = timeout(patience, Limited::new(body, MAX_BYTES).collect()).await;
+    let late = "the body did not arrive in time";
+    let form = match form.map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, late))? {
         Ok(form) => form.to_bytes(),
         Err(error) if error.is::<LengthLimitError>() => return Err(too_large(MAX_BYTES, "bytes")),
         Err(_) => return Err(bad("the body broke off")),

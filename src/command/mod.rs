@@ -23,7 +23,7 @@ use crate::{
     engine::Engine,
     observe::Meter,
     settings::Settings,
-    store::redis::{DialOptions, RedisStore},
+    store::redis::{DialOptions, RedisStore, status::LogStatus},
 };
 
 /// Runs the command with this process's arguments.
@@ -45,8 +45,9 @@ fn run(arguments: Arguments, output: Output) -> Result<(), Failure> {
     }
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .build();
-    runtime.map_err(Failure::other)?.block_on(async {
+        .build()
+        .map_err(|error| Failure::Other(error.to_string()))?;
+    runtime.block_on(async {
         match arguments.action {
             Action::Purge { targets, all, soft } => {
                 purge::run(&namespace, &targets, all, soft, output).await
@@ -93,12 +94,16 @@ impl Namespace {
         })
     }
 
-    /// A mistyped namespace or database would otherwise look like success.
-    fn warn_of_disuse(&self) {
-        output::warn(format_args!(
-            "no process uses the namespace {:?} now; check --namespace and the URL",
-            self.cache.namespace()
-        ));
+    /// Warns if no process follows the log: a mistyped namespace or database would otherwise look
+    /// like success.
+    async fn log(&self) -> Result<Option<LogStatus>, Failure> {
+        let (name, log) = (self.cache.namespace(), self.store.status().await?);
+        if log.as_ref().is_none_or(|log| log.processes.is_empty()) {
+            output::warn(format_args!(
+                "no process uses the namespace {name:?} now; check --namespace and the URL"
+            ));
+        }
+        Ok(log)
     }
 }
 

@@ -45,12 +45,6 @@ impl Output {
     }
 }
 
-impl Failure {
-    pub fn other(cause: impl fmt::Display) -> Self {
-        Self::Other(cause.to_string())
-    }
-}
-
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         Self::Store(error)

@@ -36,10 +36,7 @@ pub(super) async fn run(
         true => Invalidation::new().soft(),
         false => Invalidation::new(),
     };
-    let log = namespace.store.status().await?;
-    if log.is_none_or(|log| log.processes.is_empty()) {
-        namespace.warn_of_disuse();
-    }
+    namespace.log().await?;
     if all {
         namespace.cache.invalidate(start.all()).await?;
         output.print(&json!({ "purged": "all" }), "purged all");

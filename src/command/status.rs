@@ -11,11 +11,8 @@ use crate::store::redis::status::LogStatus;
 type Rows = Vec<(&'static str, String)>;
 
 pub(super) async fn run(namespace: &Namespace, output: Output) -> Result<(), Failure> {
-    let (name, log) = (namespace.cache.namespace(), namespace.store.status().await?);
+    let (name, log) = (namespace.cache.namespace(), namespace.log().await?);
     let processes = log.as_ref().map_or(&[][..], |log| &log.processes);
-    if processes.is_empty() {
-        namespace.warn_of_disuse();
-    }
     let (mut rows, mut objects) = (vec![("namespace", name.to_owned())], Vec::new());
     let log = log.as_ref().map(|log| describe(log, &mut rows));
     rows.extend(log.is_none().then(|| ("log", "none".to_owned())));
