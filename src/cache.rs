@@ -18,8 +18,8 @@ use crate::{
 /// [invalidations](crate::manual::invalidation).
 ///
 /// Building it does no I/O. Its background task starts on first use, which must be inside a tokio
-/// runtime with timers, and ends with the last handle, layer and guard. That runtime must keep
-/// running, or be dropped: the task then moves to the next runtime that uses the cache.
+/// runtime with timers and, for Redis, I/O. It ends with the last handle, layer and guard. That
+/// runtime must keep running, or be dropped: the task then moves to the next that uses the cache.
 #[derive(Clone)]
 pub struct Cache {
     pub(crate) engine: Arc<Engine>,

@@ -72,7 +72,7 @@ impl Cache {
         .await
     }
 
-    /// [`get_or_load`](Self::get_or_load), with a [`Directive`] for the loaded value: tags, say.
+    /// [`get_or_load`](Self::get_or_load), for a loader that cannot [apply](Directive::apply) its tags.
     ///
     /// Needs the feature `serde`.
     ///
@@ -121,7 +121,7 @@ impl Cache {
             .await
     }
 
-    /// [`refresh`](Self::refresh), with a [`Directive`] for the loaded value.
+    /// [`refresh`](Self::refresh), for a loader that cannot [apply](Directive::apply) its tags.
     ///
     /// Needs the feature `serde`.
     ///
