@@ -2,6 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
+use tokio::time::timeout;
+
 use super::{
     Engine,
     admit::{Need, Permit, Queued},
@@ -159,6 +162,24 @@ impl Request {
         let until = self.expiry(entry)? + entry.head.life.fallback_limit(policy);
         (lookup.role.reads() && engine.clock.now() < until && lookup.suits(entry, selector))
             .then(|| Fallback(entry.clone(), until))
+    }
+
+    /// When its policy lets it have a stale value rather than wait on.
+    pub fn stale_at(&self) -> Option<Time> {
+        Some(self.came.time + self.lookup.policy.stale_after?)
+    }
+
+    /// Waits for a permit, but if it `has_fallback` no longer than its policy allows.
+    pub fn wait_for(
+        &self,
+        queued: Queued,
+        has_fallback: bool,
+    ) -> impl Future<Output = Option<Arc<Permit>>> + use<> {
+        let (at, now) = (
+            self.stale_at().filter(|_| has_fallback),
+            self.lookup.engine.clock.now(),
+        );
+        timeout(at.map_or(Duration::MAX, |at| at.since(now)), queued.wait()).map(|it| it.ok()?)
     }
 
     /// The permit that the request can borrow from the fill that it is nested in.

@@ -13,8 +13,8 @@ use tokio::sync::Notify;
 
 use crate::engine::clock::Time;
 
-/// For whom a place is wanted.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// For whom a place is wanted, the most urgent first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Need {
     Caller,
     /// A fill inside another. It can run in the outer one's place, so it takes only a free one.
@@ -43,6 +43,8 @@ pub(super) struct Call {
     pub concurrency: usize,
     /// Whether it has outwaited `queue_wait`, with a place under the cap, for its route's pace.
     pub is_paced: bool,
+    /// Whether it let its turn pass, and has not been polled since.
+    pub is_parked: bool,
     pub signals: Arc<Signals>,
 }
 
@@ -55,6 +57,7 @@ impl Call {
             timeout,
             concurrency: 0,
             is_paced: false,
+            is_parked: false,
             signals: Arc::default(),
         }
     }
@@ -67,6 +70,9 @@ impl Call {
 /// What the cap and the task that runs a call tell each other.
 #[derive(Default)]
 pub(crate) struct Signals {
+    /// Its turn has come.
+    pub called: Notify,
+    /// It has taken its turn.
     pub started: Flag,
     /// The call has lost its place, and has to be dropped.
     pub stopped: Flag,

@@ -4,7 +4,7 @@
 //! exception is a [stuck](Route::stuck) call whose place is needed. Stuck calls together keep half
 //! of the cap, and refreshes together get at most half.
 
-use std::{cmp::Reverse, time::Duration};
+use std::{cmp::Reverse, collections::VecDeque, time::Duration};
 
 use super::{
     call::{Call, Need},
@@ -14,10 +14,19 @@ use super::{
 use crate::{engine::clock::Time, settings::Settings};
 
 #[derive(Clone, Copy)]
-pub(crate) struct CallId {
+pub(super) struct CallId {
     route: usize,
     /// How many calls came before it.
-    number: u64,
+    pub number: u64,
+}
+
+/// What a queued call has to do.
+#[derive(Debug, PartialEq)]
+pub(super) enum Review {
+    Start,
+    /// Ask again then, or when it is called.
+    Wait(Time),
+    Shed,
 }
 
 pub(super) struct Cap {
@@ -30,6 +39,8 @@ pub(super) struct Cap {
     refreshes: usize,
     arrived: u64,
     departed: u64,
+    /// The calls whose turn has come, each with the time by which it has to take it.
+    called: VecDeque<(Time, CallId)>,
 }
 
 impl Cap {
@@ -43,6 +54,7 @@ impl Cap {
             refreshes: 0,
             arrived: 0,
             departed: 0,
+            called: VecDeque::new(),
         }
     }
 
@@ -66,6 +78,7 @@ impl Cap {
             route.pace.resume(now);
         }
         if self.admits(self.route_of(id), &call, now) {
+            call.signals.started.raise();
             self.start(id, call, now);
         } else {
             self.routes.all[id.route].queue.push(id.number, call);
@@ -79,40 +92,54 @@ impl Cap {
         queue.update(id.number, |call| call.callers = callers.max(1));
     }
 
-    /// Looks after a queued call, and gives when to do so again; `None` if it has to be shed.
-    pub fn review(&mut self, id: CallId, now: Time) -> Option<Time> {
-        if self.make_room(id, now) {
-            return Some(now + STALL / 2);
+    /// Looks after a call that was queued.
+    pub fn review(&mut self, id: CallId, now: Time) -> Review {
+        let route = &mut self.routes.all[id.route];
+        if route.queue.get(id.number).is_some_and(|it| it.is_parked) {
+            let wake = |call: &mut Call| (call.is_parked, call.since) = (false, now);
+            route.queue.update(id.number, wake);
         }
-        let route = &self.routes.all[id.route];
-        let (Some(call), again) = (route.queue.get(id.number), now + STALL / 2) else {
-            return Some(now);
+        route.pace.nudge(route.running.len(), now);
+        if !route.running.contains_key(&id.number) {
+            self.park(now);
+            self.dispatch(now);
+        }
+        let (route, again) = (self.route_of(id), now + STALL / 2);
+        let Some(call) = route.queue.get(id.number) else {
+            let call = route.running.get(&id.number);
+            call.inspect(|it| it.signals.started.raise());
+            return Review::Start;
         };
-        let until = call.since + self.queue_wait;
-        match call.need {
-            Need::Nested { .. } => return Some(again),
-            _ if now < until => return Some(until.min(again)),
-            Need::Refresh => return None,
-            Need::Caller => {}
-        }
+        let (need, until, limit) = (
+            call.need,
+            call.since + self.queue_wait,
+            call.since + call.timeout,
+        );
         // Without a pace, it would be at the origin by now if this few had come before it.
         let has_place = id.number < self.departed.saturating_add(self.size as u64);
         let is_full = self.running >= self.size || self.is_held_to_its_share(route, now);
         let is_paced = call.is_paced || (has_place && !is_full);
-        let limit = call.since + call.timeout;
-
+        match need {
+            _ if self.make_room(id, now) => return Review::Wait(again),
+            Need::Nested { .. } => return Review::Wait(again),
+            _ if now < until => return Review::Wait(until.min(again)),
+            Need::Refresh => return Review::Shed,
+            Need::Caller => {}
+        }
         let queue = &mut self.routes.all[id.route].queue;
         queue.stand();
         if is_paced && now < limit {
             queue.update(id.number, |call| call.is_paced = true);
-            return Some(limit.min(again));
-        }
-        // The pace has held it for as long as it may, and sheds nobody.
-        if is_paced && !is_full {
+            Review::Wait(limit.min(again))
+        } else if is_paced && !is_full {
+            // The pace has held it for as long as it may, and sheds nobody.
             self.start_queued(id, now);
-            return Some(now);
+            self.review(id, now)
+        } else if self.retry(id.route, now) {
+            Review::Wait(again)
+        } else {
+            Review::Shed
         }
-        self.retry(id.route, now).then_some(again)
     }
 
     /// Notes how a running call ended. It keeps its place until it leaves.
@@ -146,6 +173,8 @@ impl Cap {
                 queue.stand();
             }
         } else if self.remove(id).is_some() {
+            self.departed += 1;
+            self.park(now);
             self.dispatch(now);
         }
     }
@@ -176,10 +205,10 @@ impl Cap {
 
     /// Starts queued calls while any can run: callers' first, from the route that has the fewest.
     fn dispatch(&mut self, now: Time) {
-        while self.arrived - self.departed > self.running as u64 {
+        while self.running < self.size && self.arrived - self.departed > self.running as u64 {
             let ready = self.routes().iter().enumerate().filter_map(|(at, route)| {
-                let (number, call) = route.queue.next(|call| self.has_room_for(call))?;
-                let order = (call.callers == 0, route.running.len(), number);
+                let (number, call) = route.queue.next()?;
+                let order = (call.need != Need::Caller, route.running.len(), number);
                 (self.admits(route, call, now)).then_some((order, CallId { route: at, number }))
             });
             match ready.min_by_key(|(order, _)| *order) {
@@ -189,12 +218,26 @@ impl Cap {
         }
     }
 
+    /// Queues again the calls that have let their turn pass. A buffered stream does not poll its
+    /// futures while its consumer is busy, and the consumer may need their places.
+    fn park(&mut self, now: Time) {
+        while let Some(&(due, id)) = self.called.front()
+            && due <= now
+        {
+            self.called.pop_front();
+            let call = self.route_of(id).running.get(&id.number);
+            if call.is_some_and(|it| !it.signals.started.is_raised())
+                && let Some(mut call) = self.remove(id)
+            {
+                call.is_parked = true;
+                self.routes.all[id.route].queue.push(id.number, call);
+            }
+        }
+    }
+
     /// Stops a call that hangs if it is in the way of a queued one, and says whether it did. The
     /// place is free once that call has left.
     fn make_room(&mut self, id: CallId, now: Time) -> bool {
-        let route = &mut self.routes.all[id.route];
-        route.pace.nudge(route.running.len(), now);
-        self.dispatch(now);
         let route = self.route_of(id);
         let is_larger = |other: &Route| other.running.len() > route.running.len() + 1;
         let victim = route.queue.get(id.number).and_then(|call| match call.need {
@@ -244,6 +287,8 @@ impl Cap {
 
     fn start_queued(&mut self, id: CallId, now: Time) {
         if let Some(call) = self.routes.all[id.route].queue.remove(id.number) {
+            call.signals.called.notify_waiters();
+            self.called.push_back((now + STALL / 2, id));
             self.start(id, call, now);
         }
     }
@@ -256,7 +301,6 @@ impl Cap {
         (call.since, call.concurrency) = (now, route.running.len() + 1);
         self.running += 1;
         self.refreshes += usize::from(call.need.is_refresh());
-        call.signals.started.raise();
         route.running.insert(id.number, call);
     }
 
@@ -270,7 +314,6 @@ impl Cap {
         let call = self.routes.all[id.route].running.remove(&id.number)?;
         self.running -= 1;
         self.refreshes -= usize::from(call.need.is_refresh());
-        self.departed += 1;
         Some(call)
     }
 }

@@ -16,10 +16,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
-use self::{call::Call, cap::Cap, permit::Place};
+use self::{
+    call::Call,
+    cap::{CallId, Cap, Review},
+    permit::Place,
+};
 pub(super) use self::{
     call::{Need, Signals},
-    cap::CallId,
     latency::Reply,
     permit::{Permit, Queued},
 };
@@ -61,11 +64,6 @@ impl Gate {
         let signals = call.signals.clone();
         let id = self.cap.lock().enter(route, call, now);
         Place::new(self.clone(), id, need, signals).into_permit(lender)
-    }
-
-    /// Says how many callers wait for a queued call now.
-    pub fn count_callers(&self, id: CallId, callers: usize) {
-        self.cap.lock().count_callers(id, callers);
     }
 
     pub fn stats(&self) -> BTreeMap<String, RouteStats> {

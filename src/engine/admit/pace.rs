@@ -54,9 +54,13 @@ enum Trend {
     /// Calls have been slow since this load, and it is not yet known why.
     Slow(Load, Time),
     Cut(Cut),
-    /// The limit was cut from this because calls were lost. None of them had become slow, so there
-    /// may be no queue, and an answer at the usual speed undoes the cut.
-    Silent(usize),
+    /// The limit was cut from `limit` because calls were lost and none had an answer. If one that
+    /// was running then gets an answer after all, the cut is undone.
+    Silent {
+        limit: usize,
+        /// None of the lost calls had become slow. So a new call at the usual speed undoes it too.
+        is_doubtful: bool,
+    },
 }
 
 /// The limit was cut from `limit` because of `cause`. If `tries` more loads are no faster, the cut
@@ -121,9 +125,10 @@ impl Pace {
             return self.lose(sample.took, running, now);
         }
         (self.lost, self.answered) = (0, now);
-        if let Trend::Silent(limit) = self.trend {
-            let is_as_before = !self.latencies.is_far_below_the_best(sample.took);
-            self.set(if is_as_before { limit } else { 1 }, Trend::Steady, now);
+        if let Trend::Silent { limit, is_doubtful } = self.trend {
+            let is_as_before = is_doubtful && !self.latencies.is_far_below_the_best(sample.took);
+            let is_undone = is_as_before || sample.began < self.changed;
+            self.set(if is_undone { limit } else { 1 }, Trend::Steady, now);
         }
         if sample.began >= self.changed
             && sample.concurrency <= self.limit
@@ -143,12 +148,12 @@ impl Pace {
             return;
         }
         if running >= SEVERAL && self.limit > 1 && now.since(self.answered) >= took / 4 {
-            // It is undone only once, or an origin that cannot take it would be flooded in turns.
-            let before = self.patience(now).map_or(self.limit, |_| 1);
-            self.set(1, Trend::Silent(before), now);
+            // Only the first time, or an origin that cannot take it would be flooded in turns.
+            let (limit, is_doubtful) = (self.limit, self.patience(now).is_none());
+            self.set(1, Trend::Silent { limit, is_doubtful }, now);
         }
-        if matches!(self.trend, Trend::Silent(_)) && took >= self.latencies.slow_from() {
-            self.trend = Trend::Steady;
+        if let Trend::Silent { is_doubtful, .. } = &mut self.trend {
+            *is_doubtful &= took < self.latencies.slow_from();
         }
         if self.is_below_the_cap() {
             (self.lost, self.patience) = (self.lost + 1, (took, now + took.saturating_mul(5)));

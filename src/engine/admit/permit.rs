@@ -19,7 +19,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{CallId, Gate, Need, Reply, Signals};
+use super::{CallId, Gate, Need, Reply, Review, Signals};
 
 /// A call's entry at the gate, queued or running, which ends when this is dropped.
 pub(super) struct Place {
@@ -76,32 +76,53 @@ impl Drop for Place {
 }
 
 impl Queued {
-    /// `None` unless it queues as a caller, which is ranked by the number of callers.
-    pub fn caller_id(&self) -> Option<CallId> {
-        (self.place.need == Need::Caller).then_some(self.place.id)
+    pub fn is_for_callers(&self) -> bool {
+        self.place.need == Need::Caller
     }
 
-    /// `None` if the call is shed, which a nested fill never is.
+    /// Says how many callers wait for it now, which is its rank in a standing queue.
+    pub fn count_callers(&self, callers: usize) {
+        let Place { gate, id, .. } = &self.place;
+        gate.cap.lock().count_callers(*id, callers);
+    }
+
+    /// Waits for its turn, and gives `false` if it is shed. A nested fill never is.
+    pub fn turn(&self) -> impl Future<Output = bool> + use<> {
+        let (gate, id) = (self.place.gate.clone(), self.place.id);
+        let signals = self.place.signals.clone();
+        async move {
+            loop {
+                let called = signals.called.notified();
+                match gate.apply(id, |cap, now| cap.review(id, now)) {
+                    Review::Wait(until) => _ = timeout(until.since(gate.clock.now()), called).await,
+                    review => return review == Review::Start,
+                }
+            }
+        }
+    }
+
+    pub fn has_had_its_turn(&self) -> bool {
+        self.place.signals.started.is_raised()
+    }
+
+    /// Its permit, once it has had its turn.
+    pub fn into_permit(self) -> Option<Arc<Permit>> {
+        self.place.into_permit(None).ok()
+    }
+
+    /// Waits for its turn or for a loan, whichever comes first. `None` if it is shed.
     pub async fn wait(self) -> Option<Arc<Permit>> {
-        let (gate, id, signals) = (&self.place.gate, self.place.id, &self.place.signals);
         let borrowed = async {
             let lender = self.lender.as_ref()?;
             let loan = lender.loan.clone().acquire_owned().await.ok();
             Some(Permit::new(Source::Loan(lender.clone(), loan.into())))
         };
-        let started = async {
-            while !signals.started.is_raised() {
-                let again = gate.apply(id, |cap, now| cap.review(id, now))?;
-                let _ = timeout(again.since(gate.clock.now()), signals.started.raised()).await;
-            }
-            Some(())
-        };
         tokio::select! {
             biased;
             Some(loan) = borrowed => return Some(loan),
-            started = started => started?,
+            _ = self.turn() => {}
         }
-        Some(Permit::new(Source::Own(self.place)))
+        self.into_permit()
     }
 }
 

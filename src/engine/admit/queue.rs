@@ -6,13 +6,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{call::Call, pace::Demand};
+use super::{
+    call::{Call, Need},
+    pace::Demand,
+};
 
 #[derive(Default)]
 pub(super) struct Queue {
     /// By number, which is the order of arrival.
     calls: BTreeMap<u64, Call>,
-    /// The calls that have callers, by how many and then by number.
+    /// Those that are not parked, by their need.
+    by_need: BTreeSet<(Need, u64)>,
+    /// Those of them that are for callers, by how many.
     by_callers: BTreeSet<(usize, u64)>,
     is_standing: bool,
 }
@@ -35,25 +40,29 @@ impl Queue {
     }
 
     pub fn push(&mut self, number: u64, call: Call) {
-        if call.callers > 0 {
-            self.by_callers.insert((call.callers, number));
+        if !call.is_parked {
+            self.by_need.insert((call.need, number));
+            let callers = (call.need == Need::Caller).then_some((call.callers, number));
+            self.by_callers.extend(callers);
         }
         self.calls.insert(number, call);
     }
 
     pub fn remove(&mut self, number: u64) -> Option<Call> {
         let call = self.calls.remove(&number)?;
+        self.by_need.remove(&(call.need, number));
         self.by_callers.remove(&(call.callers, number));
         self.is_standing &= !self.by_callers.is_empty();
         Some(call)
     }
 
     pub fn update(&mut self, number: u64, change: impl FnOnce(&mut Call)) {
-        if let Some(mut call) = self.calls.remove(&number) {
-            self.by_callers.remove(&(call.callers, number));
+        let is_standing = self.is_standing;
+        if let Some(mut call) = self.remove(number) {
             change(&mut call);
             self.push(number, call);
         }
+        self.is_standing = is_standing;
     }
 
     /// Notes that a caller has given up or waited long. That holds until no caller waits.
@@ -61,13 +70,11 @@ impl Queue {
         self.is_standing = !self.by_callers.is_empty();
     }
 
-    /// The call that goes next. One without callers goes after all that have some, if it `fits`.
-    pub fn next(&self, fits: impl Fn(&Call) -> bool) -> Option<(u64, &Call)> {
-        let mut calls = self.calls.iter().map(|(&number, call)| (number, call));
-        match self.by_callers.last() {
-            Some(&(_, number)) if self.is_standing => Some((number, self.get(number)?)),
-            Some(_) => calls.find(|(_, call)| call.callers > 0),
-            None => calls.find(|(_, call)| fits(call)),
-        }
+    pub fn next(&self) -> Option<(u64, &Call)> {
+        let number = match self.by_callers.last() {
+            Some(&(_, number)) if self.is_standing => number,
+            _ => self.by_need.first()?.1,
+        };
+        Some((number, self.get(number)?))
     }
 }

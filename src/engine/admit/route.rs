@@ -38,7 +38,7 @@ impl Route {
         let calls = self.running.iter().map(|(&number, call)| (number, call));
         calls
             .filter(move |(_, call)| is_stalled || call.is_overdue(now))
-            .filter(|(_, call)| !call.signals.stopped.is_raised())
+            .filter(|(_, it)| it.signals.started.is_raised() && !it.signals.stopped.is_raised())
     }
 
     pub fn is_idle(&self) -> bool {

@@ -2,7 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{CallId, Need, Reply, Signals, call::Call, cap::Cap};
+use super::{
+    CallId, Need, Reply, Signals,
+    call::Call,
+    cap::{Cap, Review},
+};
 use crate::{engine::clock::Time, settings::Settings};
 
 const TIMEOUT: Duration = ms(30_000);
@@ -14,6 +18,8 @@ const fn ms(millis: u64) -> Duration {
 struct Rig {
     cap: Cap,
     now: Time,
+    /// The calls that take their turn when it comes.
+    polled: Vec<CallId>,
 }
 
 struct Asked(CallId, Arc<Signals>);
@@ -37,6 +43,7 @@ impl Rig {
         };
         Self {
             cap: Cap::new(&settings),
+            polled: Vec::new(),
             now: Time::DAWN + Duration::from_secs(86_400),
         }
     }
@@ -44,7 +51,9 @@ impl Rig {
     fn ask_as(&mut self, route: &str, need: Need) -> Asked {
         let call = Call::new(need, TIMEOUT, self.now);
         let signals = call.signals.clone();
-        Asked(self.cap.enter(route, call, self.now), signals)
+        let id = self.cap.enter(route, call, self.now);
+        self.polled.push(id);
+        Asked(id, signals)
     }
 
     fn ask<const N: usize>(&mut self, route: &str) -> [Asked; N] {
@@ -57,11 +66,24 @@ impl Rig {
 
     fn end(&mut self, call: &Asked, reply: Reply, took: Duration) {
         self.cap.report(call.0, reply, took, self.now);
+        self.leave(call);
+    }
+
+    fn leave(&mut self, call: &Asked) {
         self.cap.leave(call.0, self.now);
+        self.poll();
+    }
+
+    fn poll(&mut self) {
+        for &id in &self.polled {
+            if self.cap.route_of(id).running.contains_key(&id.number) {
+                self.cap.review(id, self.now);
+            }
+        }
     }
 
     fn is_shed(&mut self, call: &Asked) -> bool {
-        self.cap.review(call.0, self.now).is_none()
+        self.cap.review(call.0, self.now) == Review::Shed
     }
 
     fn pace(&self) -> usize {
@@ -93,7 +115,7 @@ fn a_standing_queue_goes_by_callers_and_then_the_newest() {
     let [first, leaves, old, popular, new] = rig.ask("rows");
     rig.cap.count_callers(popular.0, 2);
     rig.wait(ms(100));
-    rig.cap.leave(leaves.0, rig.now);
+    rig.leave(&leaves);
     for (ends, next) in [(&first, &popular), (&popular, &new), (&new, &old)] {
         assert!(!next.runs());
         rig.end(ends, Reply::Value, ms(10));
@@ -108,6 +130,31 @@ fn a_free_place_goes_to_the_route_that_has_fewest() {
     let [other] = rig.ask("other");
     rig.end(&first, Reply::Value, ms(10));
     assert!(other.runs() && !third.runs());
+}
+
+#[test]
+fn a_call_that_lets_its_turn_pass_keeps_no_place_and_is_not_shed() {
+    let mut rig = Rig::new(1);
+    let [first, parked, other] = rig.ask("rows");
+    rig.polled.clear();
+    rig.end(&first, Reply::Value, ms(10));
+    rig.wait(ms(500));
+    assert!(!rig.is_shed(&other) && other.runs());
+    rig.wait(ms(60_000));
+    assert!(!rig.is_shed(&parked));
+    rig.end(&other, Reply::Value, ms(10));
+    assert!(!rig.is_shed(&parked) && parked.runs());
+}
+
+#[test]
+fn one_caller_who_leaves_a_slow_route_does_not_pace_it() {
+    let mut rig = Rig::new(512);
+    let calls = rig.ask::<50>("rows");
+    rig.wait(ms(600));
+    rig.end(&calls[0], Reply::None, ms(600));
+    rig.wait(ms(400));
+    rig.end(&calls[1], Reply::Value, ms(1000));
+    assert_eq!(rig.pace(), 512);
 }
 
 #[test]
@@ -141,7 +188,7 @@ fn a_stalled_route_gives_up_half_of_the_cap_and_does_not_take_it_back() {
     for call in &healthy {
         assert!(!rig.is_shed(call));
         for stopped in hung.iter().filter(|it| !it.runs()) {
-            rig.cap.leave(stopped.0, rig.now);
+            rig.leave(stopped);
         }
     }
     assert_eq!((running(&hung), running(&healthy)), (2, 2));
@@ -191,6 +238,7 @@ fn lost_calls_hold_their_route_back_until_it_has_an_answer() {
     assert_eq!(running(&waiting), 0);
     rig.wait(ms(2000));
     assert!(waiting.iter().all(|it| !rig.is_shed(it)));
+    rig.poll();
     assert_eq!(running(&waiting), 1);
     let probe = waiting.iter().find(|it| it.runs()).unwrap();
     rig.end(probe, Reply::Value, ms(50));

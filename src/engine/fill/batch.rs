@@ -6,7 +6,11 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use futures_util::{
+    StreamExt,
+    future::{OptionFuture, join_all},
+    stream::FuturesUnordered,
+};
 use tokio::time::timeout;
 
 use super::{
@@ -148,20 +152,18 @@ impl Batch {
             };
             // The grants go back first, since the fills that have the permits may be waiting for one
             // of these keys. Callers who have a value do not wait for a permit.
-            let waits = granted.iter().any(|it| it.pass.held.is_none());
+            let mut wanted = granted.iter().filter(|it| it.pass.held.is_none());
+            let has_fallback = wanted.clone().all(|it| it.grant.fallback(&()).is_some());
+            let wait = (wanted.next()).map(|it| it.grant.request.wait_for(queued, has_fallback));
             let (mut refused, mut leads) = (Vec::new(), Vec::new());
             for Granted { pass, grant, .. } in granted {
-                let fallback =
-                    (grant.earlier.as_ref()).and_then(|it| grant.request.fallback(it, &()));
-                refused.push((pass, fallback));
+                refused.push((pass, grant.fallback(&())));
                 if let Purpose::Lead(lead) = grant.purpose {
                     leads.push(lead.give_back());
                 }
             }
             join_all(leads).await;
-            if waits {
-                permit = queued.wait().await;
-            }
+            permit = OptionFuture::from(wait).await.flatten();
             if permit.is_none() {
                 for (pass, fallback) in refused {
                     let stale = fallback.and_then(|it| it.serve(&pass.lookup));

@@ -30,7 +30,7 @@ use super::{
     entry::{Entry, Kind, key::Selector},
     flight::{Lead, Lease, Mode, Turn, Waiter},
     hit::{Hit, MAX_HOPS},
-    lookup::{Lookup, Request},
+    lookup::{Fallback, Lookup, Request},
 };
 use crate::{
     observe::{Decision, Explanation, Reason, Shed},
@@ -133,12 +133,12 @@ async fn acquire_as(lookup: &mut Arc<Lookup>, selector: &dyn Selector, mode: Mod
 }
 
 async fn alone(request: Request, selector: &dyn Selector, earlier: Option<Arc<Entry>>) -> Acquired {
+    let fallback = (earlier.as_ref()).and_then(|it| request.fallback(it, selector));
     let permit = match request.ask_for_permit() {
         Ok(permit) => Some(permit),
-        Err(queued) => queued.wait().await,
+        Err(queued) => request.wait_for(queued, fallback.is_some()).await,
     };
     if permit.is_none() {
-        let fallback = earlier.and_then(|it| request.fallback(&it, selector));
         let stale = fallback.and_then(|it| it.serve(&request.lookup));
         return stale.map_or(Acquired::Shed(Shed::Cap), Acquired::Entry);
     }
@@ -194,6 +194,11 @@ impl Grant {
             permit: None,
             earlier,
         })
+    }
+
+    /// The entry that may stand in for its result.
+    fn fallback(&self, selector: &dyn Selector) -> Option<Fallback> {
+        self.request.fallback(self.earlier.as_ref()?, selector)
     }
 
     /// The key for which others wait on this call, if they do.

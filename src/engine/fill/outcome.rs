@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{
     context::FillContext,
-    decide::{Before, Ending, Waiters, decide},
+    decide::{Ending, Waiters},
 };
 use crate::{
     directive::Class,
@@ -84,7 +84,7 @@ impl Report {
     pub fn empty(ending: Ending) -> Self {
         Self {
             ending,
-            waiters: decide(ending, Before::default()).1,
+            waiters: Waiters::Stay,
             entry: None,
             payload: None,
         }

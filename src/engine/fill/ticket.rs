@@ -84,7 +84,7 @@ impl Ticket {
     }
 
     pub(super) fn fallback(&self) -> Option<Fallback> {
-        (self.grant.request).fallback(self.earlier()?, &*self.selector)
+        self.grant.fallback(&*self.selector)
     }
 
     /// Whether its caller would get a stale value in place of a failure.

@@ -16,7 +16,7 @@ use crate::{
         },
         fill::decide::Waiters,
         hit::Source,
-        lookup::{Request, Role},
+        lookup::{Fallback, Request, Role},
     },
     observe::{Reason, Shed},
 };
@@ -94,10 +94,11 @@ impl<'a> Judge<'a> {
 
     /// The earlier entry, if it may stand in for a fill that failed.
     pub fn stale(&self) -> Option<Turn> {
-        let fallback = self
-            .request
-            .fallback(self.earlier.as_ref()?, self.selector)?;
-        Some(Turn::Serve(fallback.0, Source::Fallback))
+        Some(Turn::Serve(self.fallback()?.0, Source::Fallback))
+    }
+
+    fn fallback(&self) -> Option<Fallback> {
+        self.request.fallback(self.earlier.as_ref()?, self.selector)
     }
 
     fn by_entries(&mut self, state: &State, now: Time) -> Option<Turn> {
@@ -161,10 +162,8 @@ impl<'a> Judge<'a> {
 
     fn by_time(&mut self, now: Time) -> Option<Turn> {
         self.stale_at = None;
-        let at = self.request.came.time + self.request.lookup.policy.stale_after?;
-        let fallback = self
-            .request
-            .fallback(self.earlier.as_ref()?, self.selector)?;
+        let at = self.request.stale_at()?;
+        let fallback = self.fallback()?;
         self.stale_at = Some(at);
         // `Source::Stale` makes the caller start a refresh, in case no fill has begun yet.
         (now >= at).then_some(Turn::Serve(fallback.0, Source::Stale))

@@ -2,6 +2,7 @@
 
 use std::{future::pending, mem, sync::Arc, thread};
 
+use futures_util::{FutureExt, future::Either};
 use tokio::time::timeout;
 
 use super::{
@@ -59,7 +60,7 @@ impl Lead {
         let (mut state, now) = (self.flight.state.lock(), self.lookup.engine.clock.now());
         let is_own = |number| number == self.number && now <= self.deadline;
         let leader = state.leader.as_mut().filter(|it| is_own(it.number))?;
-        leader.due = leader.due + grace(&self.lookup);
+        leader.due = now + grace(&self.lookup);
         if let Phase::Filling(fill) = mem::replace(&mut leader.phase, Phase::Storing) {
             fill.record(ending, now);
             self.lease = fill.lease;
@@ -70,15 +71,11 @@ impl Lead {
 
     /// Stores the result or releases the lease, and then tells the waiters.
     pub fn finish(mut self, report: Report) -> impl Future<Output = ()> {
-        Uncancelled::new(async move {
-            let Report {
-                ending,
-                waiters,
-                mut entry,
-                payload,
-            } = report;
-            let mut known = None;
-            if let Some((entry, payload)) = payload.and_then(|it| Some((entry.take()?, it))) {
+        let is_awaited = !self.flight.state.lock().callers.is_empty();
+        let finish = async move {
+            let (ending, mut entry, mut known) = (report.ending, report.entry, None);
+            if let Some((entry, payload)) = report.payload.and_then(|it| Some((entry.take()?, it)))
+            {
                 let Lookup { engine, key, .. } = &*self.lookup;
                 let write = engine.keep(key, &entry, &payload, self.claim);
                 Lease::end_by(self.lease.take(), write).await;
@@ -88,11 +85,16 @@ impl Lead {
             }
             let mut state = self.flight.state.lock();
             state.known = known.or(state.known.take());
-            state.conclude(ending, waiters, entry);
+            state.conclude(ending, report.waiters, entry);
             state.leader.take_if(|it| it.number == self.number);
             drop(state);
             self.flight.changed.notify_waiters();
-        })
+        };
+        // They must not depend on this caller being polled.
+        match is_awaited {
+            true => Either::Left(tokio::spawn(finish).map(drop)),
+            false => Either::Right(Uncancelled::new(finish)),
+        }
     }
 
     /// Gives the lease back unused.

@@ -12,14 +12,16 @@ const MAX_FAILURES: u8 = 2;
 /// And after this many values that it cannot use, or holders that left none.
 const MAX_TURNS: u8 = 16;
 
-/// A lease that changed hands unannounced within this time was probably given back unused, by a
+/// A lease that changed hands within this time was probably given back unused, by a
 /// request that had to queue for a permit.
 const BRIEF: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(super) struct Patience {
-    /// The lease's holder, and the time from which its leaving counts as a failure, if any does.
-    holder: Option<(Token, Option<Time>)>,
+    /// The lease's holder, and when it was first seen.
+    holder: Option<(Token, Time)>,
+    /// Whether its fill failed, if it has announced the end of its lease.
+    has_failed: Option<bool>,
     waiting_since: Option<Time>,
     failures: u8,
     turns: u8,
@@ -33,10 +35,11 @@ impl Patience {
             Some((before, _)) if before == holder => {}
             // The lease changed hands and left no entry behind.
             before => {
-                let failed = before.and_then(|it| it.1).is_some_and(|from| now >= from);
+                let was_used = before.is_some_and(|(_, since)| now >= since + BRIEF);
+                let failed = self.has_failed.take().unwrap_or(was_used) && before.is_some();
                 self.failures = self.failures.saturating_add(failed.into());
-                self.turns = self.turns.saturating_add(1);
-                self.holder = Some((holder, Some(now + BRIEF)));
+                self.turns = self.turns.saturating_add(was_used.into());
+                self.holder = Some((holder, now));
             }
         }
         let left = limit.saturating_sub(now.since(*self.waiting_since.get_or_insert(now)));
@@ -50,7 +53,7 @@ impl Patience {
 
     /// Notes that the holder has announced the end of its lease.
     pub fn released(&mut self, failed: bool) {
-        self.holder = (self.holder).map(|(holder, _)| (holder, failed.then_some(Time::DAWN)));
+        self.has_failed = Some(failed);
     }
 
     /// How the request would have come by an entry that the store gives now.

@@ -7,10 +7,10 @@ use tokio::task::JoinHandle;
 use super::Lease;
 use crate::{
     engine::{
-        admit::{CallId, Gate, Permit},
+        admit::Queued,
         clock::Time,
         entry::Entry,
-        fill::decide::{Before, Ending, Waiters, decide},
+        fill::decide::{Ending, Waiters},
         hit::Source,
         lookup::Lookup,
         task,
@@ -30,9 +30,11 @@ pub(super) fn grace(lookup: &Lookup) -> Duration {
 pub(super) struct State {
     /// How many requests have joined. Each is known by its number.
     pub joined: u64,
-    /// The waiters that have a caller, and could fill.
+    /// The waiters that have a caller and could fill, but for any that was found not to be polled.
     pub callers: BTreeSet<u64>,
     pub leader: Option<Leader>,
+    /// The callers' place in the queue for a permit, which outlasts any one of them.
+    pub queued: Option<Queued>,
     /// The last entry that was read or filled. Without a local tier, this is how a newcomer gets
     /// the stale value during its refresh.
     pub known: Option<(Arc<Entry>, Source)>,
@@ -66,14 +68,19 @@ pub(super) struct Leader {
 }
 
 pub(super) enum Phase {
-    /// It has yet to notice that it leads. It may have been left a permit.
-    Appointed(Option<Arc<Permit>>),
-    /// It reads the store, or waits for another process's fill.
-    Reading,
-    /// It waits for a permit. The id is there if it does so for all callers, and is shed with them.
-    Queued(Option<CallId>),
+    Awaits(Awaited),
     Filling(Fill),
     Storing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Awaited {
+    /// A read of the store, or another process's fill.
+    Store,
+    /// The turn of the flight's place in the queue.
+    Turn,
+    /// A permit for itself, as a refresh or a nested fill.
+    OwnPermit,
 }
 
 pub(super) struct Fill {
@@ -105,18 +112,6 @@ impl State {
         matches!(self.phase(), Some(Phase::Filling(_) | Phase::Storing))
     }
 
-    pub fn is_queued_for_all(&self) -> bool {
-        matches!(self.phase(), Some(Phase::Queued(Some(_))))
-    }
-
-    /// The permit that was left to the request with this number.
-    pub fn take_permit(&mut self, number: u64) -> Option<Arc<Permit>> {
-        match &mut self.leader.as_mut().filter(|it| it.number == number)?.phase {
-            Phase::Appointed(permit) => permit.take(),
-            _ => None,
-        }
-    }
-
     /// Whether this request leads, and its call to the origin has not ended.
     pub fn awaits_origin(&self, number: u64) -> bool {
         self.is_led_by(number) && matches!(self.phase(), Some(Phase::Filling(_)))
@@ -126,16 +121,18 @@ impl State {
         self.verdict = (self.verdict.0 + 1, Some(verdict));
     }
 
-    /// Tells the gate how many callers wait, if the leader is queued for them.
-    pub fn count_callers(&self, gate: &Gate) {
-        if let Some(&Phase::Queued(Some(id))) = self.phase() {
-            gate.count_callers(id, self.callers.len());
+    /// Tells the gate how many callers wait, and leaves its queue if none does.
+    pub fn count_callers(&mut self) {
+        match (self.callers.len(), &self.queued) {
+            (0, _) => self.queued = None,
+            (callers, queued) => queued.iter().for_each(|it| it.count_callers(callers)),
         }
     }
 
     /// Announces how a fill ended.
     pub fn conclude(&mut self, ending: Ending, waiters: Waiters, result: Option<Arc<Entry>>) {
         if ending != Ending::Abandoned {
+            self.queued = None;
             self.is_failing = ending.is_failure();
             self.failures += u64::from(self.is_failing);
         }
@@ -144,22 +141,26 @@ impl State {
 
     /// Deposes the leader. Its fill, if it has one, counts as having ended so without a result.
     pub fn depose(&mut self, ending: Ending, now: Time) {
-        let Some(Phase::Filling(fill)) = self.leader.take().map(|it| it.phase) else {
+        let Some(leader) = self.leader.take() else {
+            return;
+        };
+        self.callers.remove(&leader.number);
+        let Phase::Filling(fill) = leader.phase else {
             return;
         };
         fill.record(ending, now);
         let Fill { lookup, lease, .. } = fill;
         self.releasing = lease.and_then(|it| task::spawn(it.release(ending.is_failure())));
-        self.conclude(ending, decide(ending, Before::default()).1, None);
+        self.conclude(ending, Waiters::Stay, None);
         if ending == Ending::Abandoned {
-            self.appoint_newest(None, now + grace(&lookup));
+            self.appoint_newest(now + grace(&lookup));
         }
     }
 
     /// Makes the caller with the most time left the leader. Some loads end with their caller, and
     /// one who has waited for long is the likeliest to leave.
-    pub fn appoint_newest(&mut self, permit: Option<Arc<Permit>>, due: Time) {
-        let phase = Phase::Appointed(permit);
+    pub fn appoint_newest(&mut self, due: Time) {
+        let phase = Phase::Awaits(Awaited::Store);
         self.leader = (self.callers.last()).map(|&number| Leader { number, due, phase });
     }
 }
@@ -167,12 +168,7 @@ impl State {
 impl Fill {
     /// Records how the fill ended, for the stats and for the fills after it.
     pub fn record(&self, ending: Ending, now: Time) {
-        let Lookup {
-            engine,
-            meter,
-            hash,
-            ..
-        } = &*self.lookup;
+        let lookup @ Lookup { engine, meter, .. } = &*self.lookup;
         if ending == Ending::Abandoned {
             return;
         }
@@ -181,8 +177,8 @@ impl Fill {
             meter.count(Count::FailedFills);
         }
         match ending.is_inconclusive() {
-            true => engine.inconclusive.lock().insert(*hash, now),
-            false => _ = engine.inconclusive.lock().remove(hash),
+            true => engine.inconclusive.lock().insert(lookup.hash, now),
+            false => _ = engine.inconclusive.lock().remove(&lookup.hash),
         }
     }
 }

@@ -23,11 +23,16 @@ pub(super) enum Step {
     /// Another process has the lease for this long. The rings are those from before the read.
     Held(Token, Duration, Rings),
     /// That process has ended its lease, and said whether the origin failed.
-    Released { failed: bool },
+    Released {
+        failed: bool,
+    },
     /// Nobody else is filling. Has the right to store a result, unless the store is out of reach.
     Vacant(Option<Claim>, Option<Lease>),
-    /// The wait for a permit has ended, with one or without.
-    Admitted(Option<Arc<Permit>>),
+    /// The flight's place in the queue has had its turn.
+    Called,
+    /// It has a permit of its own.
+    Admitted(Arc<Permit>),
+    Shed,
 }
 
 /// One read of the store.

@@ -17,12 +17,12 @@ use super::{
     Flight, Lead, Lease,
     judge::{Judge, Turn},
     patience::Patience,
-    state::{Fill, Leader, Phase, State, Verdict, grace},
+    state::{Awaited, Fill, Leader, Phase, State, Verdict, grace},
     step::{Reading, Step},
 };
 use crate::{
     engine::{
-        admit::{CallId, Permit},
+        admit::Permit,
         clock::Time,
         entry::{Entry, key::Selector},
         fill::decide::Ending,
@@ -51,19 +51,13 @@ pub(in crate::engine) struct Waiter<'a> {
     request: &'a Request,
     mode: Mode,
     judge: Judge<'a>,
-    task: Option<Task>,
-    /// A permit that it had to wait for, kept while it reads the store again.
+    /// The step that is under way.
+    task: Option<(Awaited, BoxFuture<'static, Step>)>,
+    /// A permit of its own, kept while it reads the store again.
     permit: Option<Arc<Permit>>,
     /// The stored value that it has no use for.
     rejected: Option<Name>,
     patience: Patience,
-}
-
-/// A step that is under way.
-struct Task {
-    step: BoxFuture<'static, Step>,
-    /// Set if the step is a wait for a permit, as in [`Phase::Queued`].
-    queued: Option<Option<CallId>>,
 }
 
 /// The request's turn; or else the end of its step, if that took no wait.
@@ -84,10 +78,6 @@ impl<'a> Waiter<'a> {
         state.joined += 1;
         if state.known.is_none() {
             state.known = seen.map(|entry| (entry, Source::Shared));
-        }
-        if matches!(lookup.role, Role::Read | Role::Rebuild) {
-            state.callers.insert(number);
-            state.count_callers(&lookup.engine.gate);
         }
         let judge = Judge::new(request, selector, &state);
         drop(state);
@@ -114,7 +104,7 @@ impl<'a> Waiter<'a> {
                 Break(turn) => return (turn, self.judge.earlier.take()),
                 Continue(until) => until,
             };
-            let step = OptionFuture::from(self.task.as_mut().map(|it| &mut it.step));
+            let step = OptionFuture::from(self.task.as_mut().map(|it| &mut it.1));
             tokio::select! {
                 biased;
                 Some(step) = step => (ended, self.task) = (Some(step), None),
@@ -124,9 +114,16 @@ impl<'a> Waiter<'a> {
         }
     }
 
+    fn is_caller(&self) -> bool {
+        matches!(self.request.lookup.role, Role::Read | Role::Rebuild)
+    }
+
     /// Does all that takes no wait. Gives the request's turn, or else when to look again.
     fn advance(&mut self, state: &mut State, mut ended: Option<Step>) -> ControlFlow<Turn, Time> {
         let now = self.request.lookup.engine.clock.now();
+        if self.is_caller() && state.callers.insert(self.number) {
+            state.count_callers();
+        }
         if !state.is_led_by(self.number) && state.leader.as_ref().is_some_and(|it| it.due <= now) {
             state.depose(Ending::Failure, now);
             self.flight.changed.notify_waiters();
@@ -158,36 +155,35 @@ impl<'a> Waiter<'a> {
 
     /// Takes the lead, or shows that it is still being polled. Gives when to do that again.
     fn lead(&self, state: &mut State, now: Time) -> Time {
-        let queued = self.task.as_ref().and_then(|it| it.queued);
+        let awaited = self.task.as_ref().map_or(Awaited::Store, |it| it.0);
         let grace = grace(&self.request.lookup);
         state.leader = Some(Leader {
             number: self.number,
             due: now + grace,
-            phase: queued.map_or(Phase::Reading, Phase::Queued),
+            phase: Phase::Awaits(awaited),
         });
         now + grace / 2
     }
 
     fn start(&mut self, step: impl Future<Output = Step> + Send + 'static) -> Next {
-        let step = step.boxed();
-        self.task = Some(Task { step, queued: None });
+        self.task = Some((Awaited::Store, step.boxed()));
         Continue(None)
     }
 
     /// Begins a step, if it is this request's turn to.
     fn begin(&mut self, state: &mut State, now: Time) -> Next {
-        if let Some(permit) = state.take_permit(self.number) {
-            self.permit = Some(permit);
-        }
-        let needs_no_permit = self.permit.is_some() || self.mode != Mode::Single;
+        let is_nested = || self.request.lender().is_some();
+        let is_called = (state.queued.as_ref()).is_some_and(|it| it.has_had_its_turn());
+        let needs_no_permit = is_called || self.permit.is_some() || self.mode != Mode::Single;
         match state.phase() {
             _ if state.leader.is_none() || state.is_led_by(self.number) => {}
-            Some(Phase::Queued(_)) if needs_no_permit => {}
+            Some(Phase::Awaits(Awaited::Turn | Awaited::OwnPermit)) if needs_no_permit => {}
             // This request may get a permit sooner than the leader, which may even be waiting for
             // the very permit that this request can borrow.
-            Some(Phase::Queued(id))
+            Some(&Phase::Awaits(awaited))
                 if self.request.lookup.role.fills()
-                    && (id.is_none() || self.request.lender().is_some()) =>
+                    && (awaited == Awaited::OwnPermit
+                        || (awaited == Awaited::Turn && is_nested())) =>
             {
                 return Continue(self.gets_permit(state, now).then_some(Step::Done));
             }
@@ -196,6 +192,10 @@ impl<'a> Waiter<'a> {
                 self.permit = None;
                 return Continue(None);
             }
+        }
+        if state.queued.is_some() && self.is_caller() && !needs_no_permit && !is_nested() {
+            self.await_turn(state, now);
+            return Continue(None);
         }
         self.lead(state, now);
         self.read(state)
@@ -250,12 +250,10 @@ impl<'a> Waiter<'a> {
             }
             Step::Held(..) if self.mode == Mode::AtOnce => return Break(Turn::Busy),
             Step::Held(holder, left, heard) => {
-                match self
-                    .patience
-                    .wait_for(holder, now, 2 * lookup.fill_timeout())
-                {
+                let limit = 2 * lookup.fill_timeout();
+                match self.patience.wait_for(holder, now, limit) {
                     Some(limit) => {
-                        self.permit = None;
+                        (self.permit, state.queued) = (None, None);
                         let waited = self.patience.waited(now);
                         let pause = lookup.engine.store.pause(waited, left.min(limit));
                         return self.start(self.flight.clone().await_holder(heard, pause));
@@ -276,18 +274,20 @@ impl<'a> Waiter<'a> {
                 Step::Done
             }
             Step::Vacant(claim, lease) => return self.fill(claim, lease, state, now),
-            Step::Admitted(Some(permit)) => {
-                // The permit of a refresh or of a nested fill is its own.
-                if state.is_led_by(self.number) && state.is_queued_for_all() {
-                    state.appoint_newest(Some(permit), now + grace(lookup));
+            Step::Called => {
+                if state.is_led_by(self.number) {
+                    state.appoint_newest(now + grace(lookup));
                     self.flight.changed.notify_waiters();
-                } else {
-                    self.permit = Some(permit);
                 }
                 Step::Done
             }
-            Step::Admitted(None) => {
-                if state.is_led_by(self.number) && !lookup.role.refreshes() {
+            Step::Admitted(permit) => {
+                self.permit = Some(permit);
+                Step::Done
+            }
+            Step::Shed => {
+                if state.is_led_by(self.number) && self.is_caller() {
+                    state.queued = None;
                     state.announce(Verdict::Shed);
                 }
                 return Break(self.judge.stale().unwrap_or(Turn::Shed(Shed::Cap)));
@@ -303,6 +303,8 @@ impl<'a> Waiter<'a> {
         state: &mut State,
         now: Time,
     ) -> Next {
+        let called = state.queued.take_if(|it| it.has_had_its_turn());
+        self.permit = (self.permit.take()).or_else(|| called?.into_permit());
         if self.mode == Mode::Single && self.permit.is_none() && !self.gets_permit(state, now) {
             state.releasing = lease.and_then(|it| task::spawn(it.release(false)));
             return Continue(None);
@@ -319,11 +321,8 @@ impl<'a> Waiter<'a> {
             lease,
         });
         // Any other leader's step is outdated now.
-        if state
-            .leader
-            .replace(Leader { number, due, phase })
-            .is_some_and(|it| it.number != number)
-        {
+        let before = state.leader.replace(Leader { number, due, phase });
+        if before.is_some_and(|it| it.number != number) {
             self.flight.changed.notify_waiters();
         }
         Break(Turn::Fill(lead, self.permit.take()))
@@ -333,34 +332,43 @@ impl<'a> Waiter<'a> {
     fn gets_permit(&mut self, state: &mut State, now: Time) -> bool {
         match self.request.ask_for_permit() {
             Ok(permit) => self.permit = Some(permit),
+            Err(queued) if queued.is_for_callers() => {
+                state.queued.get_or_insert(queued);
+                state.count_callers();
+                self.await_turn(state, now);
+            }
             Err(queued) => {
-                let id = queued.caller_id();
-                let step = queued.wait().map(Step::Admitted).boxed();
-                self.task = Some(Task {
-                    step,
-                    queued: Some(id),
-                });
-                if id.is_some() || state.is_led_by(self.number) {
-                    self.lead(state, now);
-                    state.count_callers(&self.request.lookup.engine.gate);
+                let step = queued
+                    .wait()
+                    .map(|it| it.map_or(Step::Shed, Step::Admitted));
+                self.task = Some((Awaited::OwnPermit, step.boxed()));
+                if state.is_led_by(self.number) {
                     self.flight.changed.notify_waiters();
                 }
             }
         }
         self.permit.is_some()
     }
+
+    /// Leads the flight while it is queued.
+    fn await_turn(&mut self, state: &mut State, now: Time) {
+        let step = |has_turn| if has_turn { Step::Called } else { Step::Shed };
+        let turn = state.queued.as_ref().map(|it| it.turn().map(step).boxed());
+        self.task = turn.map(|turn| (Awaited::Turn, turn));
+        self.lead(state, now);
+        self.flight.changed.notify_waiters();
+    }
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        let mut state = self.flight.state.lock();
+        let (mut state, lookup) = (self.flight.state.lock(), &self.request.lookup);
         state.callers.remove(&self.number);
+        state.count_callers();
         if state.is_led_by(self.number) && !state.is_filling() {
-            state.leader = None;
+            state.appoint_newest(lookup.engine.clock.now() + grace(lookup));
             drop(state);
             self.flight.changed.notify_waiters();
-        } else {
-            state.count_callers(&self.request.lookup.engine.gate);
         }
     }
 }

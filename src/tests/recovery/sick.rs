@@ -2,9 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
 use tokio::{
     runtime::{Builder, Runtime},
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
@@ -127,6 +128,58 @@ fn a_best_latency_that_was_seen_under_load_is_measured_again() {
         sleep(secs(1)).await;
         let backlog = database.lock().take_backlog();
         assert!(backlog < 100, "{backlog} queries at once");
+    });
+}
+
+#[test]
+fn a_hot_key_keeps_its_place_in_the_queue_while_its_callers_come_and_go() {
+    for protocol in [Protocol::Http, Protocol::Values] {
+        simulate(async {
+            let cache = Cache::builder().max_origin_calls(1).queue_wait(secs(20));
+            let origin = scripted(|call, _| (if call == 0 { secs(5) } else { ms(100) }, Ok(())));
+            let client = Client::new(protocol, &cache.build().unwrap(), POLICY, "rows", origin);
+            let cold = client.clone();
+            tokio::spawn(steady(50, secs(9), move |id| cold.ask(vec![100 + id])));
+            sleep(secs(1)).await;
+            let replies = steady(200, secs(6), |_| client.ask_within(vec![7], secs(1))).await;
+            let served = replies.iter().find(|it| it.answer.is_ok()).unwrap();
+            assert!(served.sent + served.took < ms(4200), "{served:?}");
+        });
+    }
+}
+
+#[test]
+fn requests_that_queue_and_are_no_longer_polled_hold_up_nobody() {
+    for_each_protocol(|protocol| {
+        simulate(async {
+            let cache = Cache::builder().max_origin_calls(2).build().unwrap();
+            let client = Client::new(protocol, &cache, POLICY, "rows", taking(ms(100)));
+            let mut parked = [1, 2, 3, 4].map(|id| client.ask(vec![id]));
+            let began = timeout(ms(50), join_all(&mut parked)).await;
+            assert!(began.is_err());
+            let (first, last) = parked.split_at_mut(2);
+            assert_eq!(join_all(first).await, [Ok(()); 2]);
+            assert_eq!(client.ask(vec![5]).await, Ok(()));
+            assert_eq!(client.ask(vec![3]).await, Ok(()));
+            sleep(secs(5)).await;
+            assert_eq!(join_all(last).await, [Ok(()); 2]);
+        });
+    });
+}
+
+#[test]
+fn stale_after_holds_for_a_request_that_queues() {
+    for_each_protocol(|protocol| {
+        simulate(async {
+            let cache = Cache::builder().max_origin_calls(1).build().unwrap();
+            let policy = Policy::mutex(secs(1)).stale_if_error(secs(60));
+            let origin = scripted(|_, id| (if id == 7 { ms(10) } else { FOREVER }, Ok(())));
+            let client = Client::new(protocol, &cache, policy.stale_after(ms(50)), "rows", origin);
+            client.ask(vec![7]).await.unwrap();
+            tokio::spawn(client.ask(vec![8]));
+            sleep(secs(2)).await;
+            assert_eq!(client.ask_within(vec![7], ms(60)).await, Ok(()));
+        });
     });
 }
 
