@@ -69,7 +69,8 @@ impl Lead {
         Some(self)
     }
 
-    /// Stores the result or releases the lease, and then tells the waiters.
+    /// Stores the result and tells the waiters. If there is nothing to store, they hear of it before
+    /// the lease is released, so that they do not wait for a failing store.
     pub fn finish(mut self, report: Report) -> impl Future<Output = ()> {
         let is_awaited = !self.flight.state.lock().callers.is_empty();
         let finish = async move {
@@ -80,15 +81,17 @@ impl Lead {
                 let write = engine.keep(key, &entry, &payload, self.claim);
                 Lease::end_by(self.lease.take(), write).await;
                 known = Some((entry, Source::Coalesced));
-            } else if let Some(lease) = self.lease.take() {
+            }
+            {
+                let mut state = self.flight.state.lock();
+                state.known = known.or(state.known.take());
+                state.conclude(ending, report.waiters, entry);
+                (state.leader).take_if(|it| it.number == self.number && self.lease.is_none());
+            }
+            self.flight.changed.notify_waiters();
+            if let Some(lease) = self.lease.take() {
                 lease.release(ending.is_failure()).await;
             }
-            let mut state = self.flight.state.lock();
-            state.known = known.or(state.known.take());
-            state.conclude(ending, report.waiters, entry);
-            state.leader.take_if(|it| it.number == self.number);
-            drop(state);
-            self.flight.changed.notify_waiters();
         };
         // They must not depend on this caller being polled.
         match is_awaited {
