@@ -17,8 +17,10 @@ async fn a_slow_read_of_the_store_replaces_no_newer_local_entry() {
         meter,
         dry_run: false,
     };
+    let mut key = empty_key();
+    key.text("k");
     let lookup = pipeline.lookup(
-        empty_key(),
+        key,
         Codec::of::<Value<u8>>(),
         Role::Read,
         "",
