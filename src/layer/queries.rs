@@ -18,11 +18,8 @@ impl CacheLayer<Queries> {
     /// Such a read is keyed by its method, content type, encoding and body too, and invalidates
     /// nothing. Any other POST is a write, and so is one whose body breaks off or outlasts the
     /// [body timeout](crate::CacheBuilder::body_timeout). A QUERY is never a write. The service gets
-    /// each body intact, as a [`RequestBody`](crate::RequestBody).
-    ///
-    /// `is_read` gives a `bool` or an `Option<bool>`. With `None`, as for a body that does not parse,
-    /// the request goes past the cache and invalidates nothing. So does one whose body is past
-    /// [`max_request`](Self::max_request).
+    /// each body intact, as a [`RequestBody`](crate::RequestBody). A request whose body is past
+    /// [`max_request`](Self::max_request) goes past the cache, and invalidates nothing.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -34,14 +31,24 @@ impl CacheLayer<Queries> {
     ///     .route("/search", post(async |terms: String| format!("results for {terms}")))
     ///     .route_layer(cached);
     /// ```
-    pub fn queries<R: Into<Option<bool>>>(
+    pub fn queries(
         cache: &Cache,
         policy: Policy,
-        is_read: impl Fn(&request::Parts, &[u8]) -> R + Send + Sync + 'static,
+        is_read: impl Fn(&request::Parts, &[u8]) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self::queries_or_pass(cache, policy, move |head, body| Some(is_read(head, body)))
+    }
+
+    /// As [`queries`](Self::queries), but `is_read` may also give `None`, as for a body that does not
+    /// parse. That request goes past the cache, and invalidates nothing.
+    pub fn queries_or_pass(
+        cache: &Cache,
+        policy: Policy,
+        is_read: impl Fn(&request::Parts, &[u8]) -> Option<bool> + Send + Sync + 'static,
     ) -> Self {
         let queries = Queries {
             http: Http::default(),
-            is_read: Arc::new(move |head, body| is_read(head, body).into()),
+            is_read: Arc::new(is_read),
             max_request: MAX_REQUEST,
         };
         Self::bind(cache, policy, "http", queries)

@@ -109,7 +109,7 @@ async fn a_query_that_is_refused_or_slow_invalidates_nothing() {
 #[tokio::test(start_paused = true)]
 async fn the_function_may_say_that_a_body_is_neither_a_read_nor_a_write() {
     let is_read = |_: &Parts, body: &[u8]| (body != b"typo").then(|| body == b"find");
-    let layer = CacheLayer::queries(&Cache::memory(), MUTEX, is_read);
+    let layer = CacheLayer::queries_or_pass(&Cache::memory(), MUTEX, is_read);
     let (client, _) = site(layer, [reply("200")]);
     for (body, answer) in [
         ("find", "200 #1 fwd=uri-miss"),

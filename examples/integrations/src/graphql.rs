@@ -116,7 +116,7 @@ fn app(cache: &Cache, shops: Shops) -> Router {
     let api = Schema::new(Query, Mutation(shops.clone()), EmptySubscription);
     Router::new()
         .route("/graphql", post(execute))
-        .route_layer(CacheLayer::queries(cache, POLICY, is_query).classify(classify))
+        .route_layer(CacheLayer::queries_or_pass(cache, POLICY, is_query).classify(classify))
         .with_state((api, shops))
 }
 

@@ -143,7 +143,7 @@ impl Options {
             let inner = self.inside.iter().fold(origin, wrap);
             let cached = if self.queries {
                 let is_read = |_: &Parts, body: &[u8]| (body != b"typo").then(|| body != b"write");
-                let layer = CacheLayer::queries(cache, policy, is_read).max_request(10);
+                let layer = CacheLayer::queries_or_pass(cache, policy, is_read).max_request(10);
                 let inner = inner.map_request(|request: Request<_>| request.map(Body::new));
                 boxed(self.apply(layer, guards.get(at), partition).layer(inner))
             } else {
