@@ -54,7 +54,7 @@ fn loose(text: &str) -> Option<SystemTime> {
             }
         }
     }
-    let [day @ 1.., year] = numbers[..] else {
+    let [day @ (1..), year] = numbers[..] else {
         return None;
     };
     let year = match year {
