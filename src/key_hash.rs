@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// The cryptographic hash of a key: all that a store ever sees of it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct KeyHash(pub [u8; 24]);
 
 impl fmt::Display for KeyHash {

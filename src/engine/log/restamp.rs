@@ -4,17 +4,17 @@
 //! an entry passes moves its stamp forward, but only in this process. So once the store's copy is
 //! halfway to being forgotten, it is given the new stamp too.
 
-use std::{convert::Infallible, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{
+    collections::BTreeMap, convert::Infallible, mem, sync::atomic::Ordering::Relaxed,
+    time::Duration,
+};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
 
 use crate::{
-    engine::{
-        entry::{Entry, format},
-        random::{Map, hasher},
-    },
+    engine::entry::{Entry, format},
     error::StoreError,
     store::{KeyHash, Name, Read, Stamp, Store},
 };
@@ -24,19 +24,13 @@ const MAX_WAITING: usize = 10_000;
 /// How many are restamped at once. Each is read whole, since its checksum covers the stamp.
 const AT_ONCE: usize = 8;
 
+#[derive(Default)]
 pub(super) struct Restamps {
-    waiting: Mutex<Map<KeyHash, (Name, Stamp)>>,
+    waiting: Mutex<BTreeMap<KeyHash, (Name, Stamp)>>,
     wanted: Notify,
 }
 
 impl Restamps {
-    pub fn new(seed: u64) -> Self {
-        Self {
-            waiting: Mutex::new(Map::with_hasher(hasher(seed))),
-            wanted: Notify::new(),
-        }
-    }
-
     /// Queues an entry that has just passed a check.
     #[cold]
     pub fn add(&self, entry: &Entry) {
@@ -52,7 +46,7 @@ impl Restamps {
     pub async fn run(&self, store: &dyn Store, pause: Duration) -> Infallible {
         loop {
             self.wanted.notified().await;
-            let line = Vec::from_iter(self.waiting.lock().drain());
+            let line = Vec::from_iter(mem::take(&mut *self.waiting.lock()));
             for batch in line.chunks(AT_ONCE) {
                 let attempts = batch.iter().map(async |&(key, wanted)| {
                     let failed = restamp(store, key, wanted).await.is_err();

@@ -2,11 +2,10 @@
 
 use std::mem;
 
+use foldhash::HashMap;
+
 use crate::{
-    engine::{
-        entry::inherited::ANY_TAG,
-        random::{Map, hasher},
-    },
+    engine::entry::inherited::ANY_TAG,
     store::{Position, Record, Stamp, Tag},
 };
 
@@ -28,6 +27,7 @@ impl Tag {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Excerpt {
     /// All records up to here are applied.
     pub stamp: Stamp,
@@ -38,8 +38,8 @@ pub(super) struct Excerpt {
     latest: Position,
     /// Nor softly after this one, which spares most checks the look-up of the soft tags.
     latest_soft: Position,
-    young: Map<Tag, Position>,
-    old: Map<Tag, Position>,
+    young: HashMap<Tag, Position>,
+    old: HashMap<Tag, Position>,
     /// The log's position when `young` was last emptied.
     young_from: Position,
 }
@@ -58,16 +58,14 @@ pub(in crate::engine::log) enum Verdict {
 
 impl Excerpt {
     /// An empty excerpt, which knows nothing of what came before `head`.
-    pub fn starting_at(head: Stamp, seed: u64) -> Self {
+    pub fn starting_at(head: Stamp) -> Self {
         Self {
             stamp: head,
-            horizon: 0,
             from: head.position,
             latest: head.position,
             latest_soft: head.position,
-            young: Map::with_hasher(hasher(seed)),
-            old: Map::with_hasher(hasher(seed)),
             young_from: head.position,
+            ..Self::default()
         }
     }
 

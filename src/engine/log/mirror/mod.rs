@@ -54,12 +54,12 @@ pub(crate) struct Mirror {
 impl Mirror {
     pub fn new(outage_ttl: Duration, clock: Clock, random: Arc<Random>) -> Self {
         Self {
-            records: RwLock::new(Records::new(random.next())),
+            records: RwLock::default(),
             version: AtomicU64::new(1),
             contact: AtomicTime::new(Time::DAWN),
             trusted_until: AtomicTime::new(Time::DAWN),
             cut_off_until: AtomicTime::new(Time::DAWN),
-            restamps: Restamps::new(random.next()),
+            restamps: Restamps::default(),
             outage_ttl,
             clock,
             random,
@@ -67,7 +67,12 @@ impl Mirror {
     }
 
     pub fn view(&self) -> View {
-        self.records().view(Epoch(self.random.next()))
+        let records = self.records();
+        View {
+            seen: records.stamp(),
+            retired: records.retired,
+            next: Epoch(self.random.next()),
+        }
     }
 
     /// How far the log has been applied.

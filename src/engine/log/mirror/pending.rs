@@ -1,14 +1,10 @@
 //! This process's own invalidations. They apply here at once, before the log has them, so they are
 //! ordered by a count of their own, the *serial*.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::{
-    engine::{
-        clock::Time,
-        entry::inherited::ANY_TAG,
-        random::{Map, hasher},
-    },
+    engine::{clock::Time, entry::inherited::ANY_TAG},
     store::{Record, Stamp, Tag},
 };
 
@@ -17,11 +13,12 @@ pub(super) const MAX_PENDING: usize = 10_000;
 /// How many batches' places in the log are remembered: 16 s of them, at a thousand a second.
 const MAX_SENT: usize = 16_384;
 
+#[derive(Default)]
 pub(in crate::engine::log) struct Pending {
     /// The serial of the latest invalidation.
     pub serial: u64,
     /// The invalidations that the mirror has not read back from the log, and when each was made.
-    tags: Map<Tag, (u64, Time)>,
+    tags: BTreeMap<Tag, (u64, Time)>,
     /// The latest batches that were sent: the last serial of each, and the log's head after it.
     sent: VecDeque<(u64, Stamp)>,
 }
@@ -34,14 +31,6 @@ pub(in crate::engine::log) struct Batch {
 }
 
 impl Pending {
-    pub fn new(seed: u64) -> Self {
-        Self {
-            serial: 0,
-            tags: Map::with_hasher(hasher(seed)),
-            sent: VecDeque::new(),
-        }
-    }
-
     /// Adds an invalidation, and gives its serial.
     pub fn add(&mut self, tags: &[Tag], now: Time) -> u64 {
         self.serial += 1;
@@ -94,7 +83,6 @@ impl Pending {
     /// Forgets the invalidations up to `serial`, which the mirror has from the log by now.
     pub fn confirm(&mut self, serial: u64) {
         self.tags.retain(|_, (pending, _)| *pending > serial);
-        self.tags.shrink_to(2 * self.tags.len() + 64);
     }
 
     pub fn is_empty(&self) -> bool {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     engine::{clock::Time, entry::Entry},
-    store::{Epoch, Position, Record, Stamp, Tag, View},
+    store::{Epoch, Position, Record, Stamp, Tag},
 };
 
 /// How many lost logs are remembered. One failover may lose two, if it goes there and back.
@@ -17,6 +17,7 @@ const MAX_LOST: usize = 2;
 /// Redis counts time in whole milliseconds.
 const ROUNDING: Duration = Duration::from_millis(1);
 
+#[derive(Default)]
 pub(in crate::engine::log) struct Records {
     log: Excerpt,
     pub pending: Pending,
@@ -24,12 +25,12 @@ pub(in crate::engine::log) struct Records {
     pub midpoint: Position,
     /// The time of the log's position zero, or a little later. Positions count microseconds.
     pub epoch_began: Time,
-    retired: Epoch,
+    /// The epoch that ended last.
+    pub retired: Epoch,
     /// What was known of the logs before this one, oldest first.
     lost: VecDeque<(Excerpt, Loss)>,
     /// Counts the calls of `forget_log`. Until the next sync, this serves as the position.
     forgotten: Position,
-    seed: u64,
 }
 
 /// How this process saw an epoch end.
@@ -41,28 +42,6 @@ pub(in crate::engine::log) struct Loss {
 }
 
 impl Records {
-    pub fn new(seed: u64) -> Self {
-        Self {
-            log: Excerpt::starting_at(Stamp::default(), seed),
-            pending: Pending::new(seed),
-            midpoint: 0,
-            epoch_began: Time::DAWN,
-            retired: Epoch::NONE,
-            lost: VecDeque::new(),
-            forgotten: 0,
-            seed,
-        }
-    }
-
-    pub fn view(&self, next: Epoch) -> View {
-        let (seen, retired) = (self.log.stamp, self.retired);
-        View {
-            seen,
-            retired,
-            next,
-        }
-    }
-
     pub fn stamp(&self) -> Stamp {
         self.log.stamp
     }
@@ -153,7 +132,7 @@ impl Records {
         }
         match records {
             Some(records) => self.log.extend(head, records),
-            None => self.log = Excerpt::starting_at(head, self.seed),
+            None => self.log = Excerpt::starting_at(head),
         }
         self.log.horizon = horizon;
         self.confirm_applied();
@@ -161,7 +140,7 @@ impl Records {
 
     /// Moves the present excerpt to `lost`. Called before the first page of a new epoch is applied.
     pub fn lose_log(&mut self, loss: Loss) {
-        let empty = Excerpt::starting_at(self.log.stamp, self.seed);
+        let empty = Excerpt::starting_at(self.log.stamp);
         let mut log = mem::replace(&mut self.log, empty);
         // Pending invalidations may have gone into the lost log, and then the new one never has them.
         log.condemn(self.pending.tags());

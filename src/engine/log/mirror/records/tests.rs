@@ -38,7 +38,7 @@ fn entry(stamp: Stamp, serial: u64, number: u64) -> Arc<Entry> {
 
 impl Records {
     fn starting_at(position: Position) -> Self {
-        let mut mirror = Self::new(1);
+        let mut mirror = Self::default();
         mirror.apply(at(position), 0, None);
         mirror
     }
@@ -232,7 +232,7 @@ fn too_many_own_invalidations_become_one_clear() {
 
 #[test]
 fn forgetting_the_log_revives_no_entry_from_before_the_first_sync() {
-    let mut mirror = Records::new(1);
+    let mut mirror = Records::default();
     for _ in 0..2 {
         let unsynced = mirror.moment();
         let early = entry(unsynced.stamp, 0, 1);
