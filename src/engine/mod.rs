@@ -68,7 +68,7 @@ pub(crate) use self::{
     fill::{
         Acquired, Miss, acquire,
         audit::{
-            audit,
+            Audit,
             dry_run::dry_run,
             verdict::{Comparer, Difference},
         },

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::{Bound, Pipeline};
 use crate::{
     engine::{
-        Acquired, Buffers, Codec, Comparer, Filled, FollowUp, Hit, Key, Lookup, Origin, Payload,
-        Refresh, Role, Selector, Served, Tags, acquire, audit, dry_run,
+        Acquired, Audit, Buffers, Codec, Comparer, Filled, FollowUp, Hit, Key, Lookup, Origin,
+        Payload, Refresh, Role, Selector, Served, Tags, acquire, dry_run,
     },
     future::ResponseFuture,
     observe::{Decision, Explanation, Meter, Shed},
@@ -196,7 +196,7 @@ impl Pipeline<'_> {
                 }
             }
             FollowUp::Audit => {
-                if let Some(audit) = audit(self.engine, hit) {
+                if let Some(audit) = Audit::new(self.engine, hit) {
                     let (lookup, selector) = (lookup(&query), selector(&query));
                     let comparer = query.comparer(context);
                     audit.spawn(hit, lookup, selector, comparer, || {

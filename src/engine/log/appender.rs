@@ -16,7 +16,7 @@ use tokio::{
 
 use super::{
     follower::Follower,
-    mirror::{Mirror, Moment},
+    mirror::{Mirror, Moment, Verdict},
 };
 use crate::{
     engine::clock::Time,
@@ -105,7 +105,7 @@ impl Appender {
     ) -> (u64, oneshot::Receiver<Stamp>) {
         let (stamp, receiver) = oneshot::channel();
         let (mut state, mut records) = (self.state.lock(), self.mirror.change());
-        let is_overtaken = records.has_any_since(came, &tags);
+        let is_overtaken = records.judge_since(came, &tags) != Verdict::Valid;
         let serial = records.pending.add(&[tag], self.mirror.clock.now());
         if !is_overtaken {
             // Those whose callers have left with an error would pile up in an outage.

@@ -128,6 +128,15 @@ impl Log {
         }
     }
 
+    /// Whether it is certain that none of `tags` was invalidated after `moment`.
+    pub async fn is_untouched(&self, moment: &Moment, tags: &[Tag]) -> bool {
+        let judge = || self.mirror.records().judge_since(moment, tags);
+        if let Verdict::Unknown(unknown) = judge() {
+            self.ask(&unknown).await;
+        }
+        judge() == Verdict::Valid
+    }
+
     /// Asks the store about tags that were last invalidated, if ever, before the mirror starts.
     async fn ask(&self, tags: &[Tag]) {
         // In parts, each of which keeps Redis busy for about a millisecond.

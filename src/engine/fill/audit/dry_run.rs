@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
-use futures_util::future::{OptionFuture, join};
+use futures_util::future::join;
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
-use super::verdict::{Comparer, Suspicion};
+use super::verdict::Comparer;
 use crate::{
     engine::{
         entry::{Kind, key::Selector},
@@ -88,8 +88,7 @@ async fn follow(
     };
     lookup.meter.count(Count::Audits);
     let observed = observed?;
-    let comparison = comparer.compare(&hit.entry, &observed.outcome);
-    let suspicion = Suspicion::of(comparison, start, &hit.entry, &observed);
+    let comparison = comparer.compare(&hit.entry, &observed, start);
     let is_due = hit.follow_up(&lookup.policy) == Some(FollowUp::Refresh);
     let refresh = async {
         let (hit, observed, _room) = (hit, observed, room);
@@ -98,6 +97,5 @@ async fn follow(
         replay(refresh.grant(request, &*selector).await?, observed).await;
         Some(())
     };
-    let judge = suspicion.map(|it| it.judge(&lookup, comparer.route.as_deref()));
-    join(refresh, OptionFuture::from(judge)).await.0
+    join(refresh, comparison.judge(&lookup)).await.0
 }

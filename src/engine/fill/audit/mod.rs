@@ -17,7 +17,7 @@ use tracing::Instrument;
 
 use self::{
     recent::Recent,
-    verdict::{Comparer, Comparison, Suspicion},
+    verdict::{Comparer, Comparison},
 };
 use super::{Grant, Miss, Purpose, origin::Origin, refresh::Slot, ticket::Ticket};
 use crate::{
@@ -57,17 +57,6 @@ impl Auditor {
     }
 }
 
-/// The right to audit an entry in the background.
-pub(crate) struct Audit(Slot);
-
-/// `None` if the refresh pool is full, or the key of `hit` was audited within a window.
-#[cold]
-pub(crate) fn audit(engine: &Arc<Engine>, hit: &Hit) -> Option<Audit> {
-    Slot::take(engine)
-        .filter(|_| is_due(engine, hit))
-        .map(Audit)
-}
-
 /// Whether the key of `hit` may be audited now. If so, it may not again for a window.
 pub(super) fn is_due(engine: &Engine, hit: &Hit) -> bool {
     engine.auditor.audited.lock().admit(hit.entry.key, hit.now)
@@ -83,21 +72,28 @@ pub(super) fn grant(hit: &Hit, lookup: Arc<Lookup>, comparer: Comparer) -> Box<G
     // The entry was valid at the hit, so whatever is invalidated from then on explains a difference.
     let start = request.came;
     let compare = async move {
-        let observed: super::Observed = observed.await.ok()?;
-        let comparison = comparer.compare(&entry, &observed.outcome);
-        if comparison != Comparison::Inconclusive {
+        let comparison = comparer.compare(&entry, &observed.await.ok()?, start);
+        drop(entry);
+        if !matches!(comparison, Comparison::Inconclusive) {
             lookup.meter.count(Count::Audits);
         }
-        let suspicion = Suspicion::of(comparison, start, &entry, &observed)?;
-        drop((entry, observed));
-        suspicion.judge(&lookup, comparer.route.as_deref()).await;
+        comparison.judge(&lookup).await;
         Some(())
     };
     tokio::spawn(compare.in_current_span());
     Grant::new(request, Miss::Alone, Purpose::Audit(observer), None)
 }
 
+/// The right to audit an entry in the background.
+pub(crate) struct Audit(Slot);
+
 impl Audit {
+    /// `None` if the refresh pool is full, or the key of `hit` was audited within a window.
+    #[cold]
+    pub fn new(engine: &Arc<Engine>, hit: &Hit) -> Option<Self> {
+        Slot::take(engine).filter(|_| is_due(engine, hit)).map(Self)
+    }
+
     /// Audits the entry of `hit`, if the origin cap has room now.
     pub fn spawn<O: Origin>(
         self,

@@ -1,17 +1,12 @@
 //! Whether an entry differs from the origin's answer, and whether an invalidation explains that.
 
-use std::{
-    fmt,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::fmt;
 
 use tokio::time::sleep;
 
 use crate::{
     engine::{
-        clock::Time,
-        entry::{Content, Entry, Head, Kind, Payload, lifetime::Lifetime},
+        entry::{Content, Entry, Payload},
         fill::{
             decide::Ending,
             outcome::{Observed, Outcome},
@@ -20,6 +15,7 @@ use crate::{
         lookup::Lookup,
     },
     observe::{Count, Reason},
+    store::{KeyHash, Tag},
 };
 
 /// What differed. It never holds any of the contents.
@@ -34,10 +30,9 @@ pub(crate) enum Difference {
     Unshared(Reason),
 }
 
-#[derive(PartialEq, Eq)]
 pub(super) enum Comparison {
     Same,
-    Different(Difference),
+    Different(Suspicion),
     /// The origin failed, or its answer could not be read whole.
     Inconclusive,
 }
@@ -47,17 +42,18 @@ type Compare = dyn Fn(&Entry, &Content) -> Option<Difference> + Send + Sync;
 /// How a protocol compares two of its results.
 pub(crate) struct Comparer {
     /// The pattern of the request's route, for the warning.
-    pub(super) route: Option<String>,
+    route: Option<String>,
     compare: Box<Compare>,
 }
 
-/// A difference that an invalidation may yet explain.
+/// A difference that an invalidation of one of `tags` after `start` may yet explain. It keeps
+/// neither result, since judging takes a window.
 pub(super) struct Suspicion {
     difference: Difference,
-    began: Time,
-    /// An empty entry with the audited entry's tags and the call's stamp. It becomes invalid if
-    /// one of those tags is invalidated after the origin was asked.
-    witness: Arc<Entry>,
+    start: Moment,
+    tags: Vec<Tag>,
+    key: KeyHash,
+    route: Option<String>,
 }
 
 impl Comparer {
@@ -72,90 +68,70 @@ impl Comparer {
         }
     }
 
-    pub(super) fn compare(&self, entry: &Entry, outcome: &Outcome) -> Comparison {
-        match (outcome, outcome.ending()) {
-            (Outcome::Shareable(draft), Ending::Value) => (self.compare)(entry, &draft.content)
-                .map_or(Comparison::Same, Comparison::Different),
+    /// Compares `entry` with the answer to a call that was made at `start`.
+    pub(super) fn compare(self, entry: &Entry, observed: &Observed, start: Moment) -> Comparison {
+        let difference = match (&observed.outcome, observed.outcome.ending()) {
+            (Outcome::Shareable(draft), Ending::Value) => (self.compare)(entry, &draft.content),
             // Such as the 403 of a check that a hit skips.
-            (_, Ending::Ordinary) => Comparison::Different(Difference::Status),
+            (_, Ending::Ordinary) => Some(Difference::Status),
             // A slow body or a used-up lifetime says nothing of the contents.
             (_, Ending::Private(Reason::Streaming | Reason::NoLifetime)) => {
-                Comparison::Inconclusive
+                return Comparison::Inconclusive;
             }
-            (_, Ending::Private(reason)) => Comparison::Different(Difference::Unshared(reason)),
-            _ => Comparison::Inconclusive,
+            (_, Ending::Private(reason)) => Some(Difference::Unshared(reason)),
+            _ => return Comparison::Inconclusive,
+        };
+        let Some(difference) = difference else {
+            return Comparison::Same;
+        };
+        let mut tags = entry.head.tags.to_vec();
+        // In a dry run, the origin's answer may be the older of the two. Its own tags then count
+        // too.
+        if entry.stored > start.time {
+            tags.extend(observed.context.tags(&observed.tags, &[]));
         }
+        Comparison::Different(Suspicion {
+            difference,
+            start,
+            tags,
+            key: entry.key,
+            route: self.route,
+        })
     }
 }
 
-impl Suspicion {
-    /// Records a difference to be judged later. Keeps neither result, since judging takes a window.
-    pub fn of(
-        comparison: Comparison,
-        start: Moment,
-        entry: &Entry,
-        observed: &Observed,
-    ) -> Option<Self> {
-        let Comparison::Different(difference) = comparison else {
-            return None;
-        };
-        // In a dry run, the origin's answer may be the older of the two. Its own tags then count
-        // too.
-        let answers =
-            (entry.stored > start.time).then(|| observed.context.tags(&observed.tags, &[]));
-        let head = Head {
-            id: entry.head.id,
-            kind: Kind::Value,
-            stamp: start.stamp,
-            life: Lifetime::fixed(Duration::ZERO),
-            cost: Duration::ZERO,
-            variant: None,
-            tags: [&entry.head.tags[..], &answers.unwrap_or_default()]
-                .concat()
-                .into(),
-        };
-        let witness = Entry::new(head, entry.key, None, start.time, start.serial);
-        // The witness has no copy in the store, so it must never be queued for restamping.
-        witness.published.store(u64::MAX, Relaxed);
-        Some(Self {
-            difference,
-            began: start.time,
-            witness,
-        })
-    }
-
+impl Comparison {
     /// Counts and logs a mismatch, unless an invalidation explains it. A write is committed before
     /// its invalidation is sent, so the invalidation gets one window to arrive.
-    pub async fn judge(self, lookup: &Lookup, route: Option<&str>) {
-        let (engine, witness) = (&*lookup.engine, &*self.witness);
+    pub async fn judge(self, lookup: &Lookup) {
+        let Self::Different(it) = self else {
+            return;
+        };
+        let (engine, log) = (&*lookup.engine, &lookup.engine.log);
         // Soon after an invalidation, either result may be from a replica that lagged.
-        if engine
-            .log
-            .lag_ends(&witness.head.tags, self.began)
-            .await
-            .is_some()
-        {
+        if log.lag_ends(&it.tags, it.start.time).await.is_some() {
             return;
         }
         sleep(engine.settings.window).await;
         // A process that is cut off from the store cannot know what was invalidated.
-        if !engine.log.arrive().await.is_informed() {
-            return;
-        }
-        engine.log.examine(witness, &lookup.policy).await;
-        if !engine.mirror.is_current(witness) {
+        if !log.arrive().await.is_informed() || !log.is_untouched(&it.start, &it.tags).await {
             return;
         }
         lookup.meter.count(Count::Mismatches);
 
-        let (layer, differs, now) = (lookup.meter.name(), self.difference, engine.clock.now());
+        let (layer, route, differs) = (lookup.meter.name(), it.route.as_deref(), it.difference);
         let warning = format!("{layer} {route:?} {differs}");
-        if engine.auditor.warned.lock().admit(warning, now) {
+        if engine
+            .auditor
+            .warned
+            .lock()
+            .admit(warning, engine.clock.now())
+        {
             tracing::warn!(
                 layer,
                 route,
                 %differs,
-                key = %witness.key,
+                key = %it.key,
                 "a cached result differs from the origin's, and no invalidation explains it"
             );
         }

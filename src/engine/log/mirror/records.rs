@@ -182,10 +182,12 @@ impl Records {
         self.pending.confirm(self.pending.serial_at(self.log.stamp));
     }
 
-    /// Whether any of `tags` is known to have been invalidated after `moment`, or may have been.
-    pub fn has_any_since(&self, moment: &Moment, tags: &[Tag]) -> bool {
-        moment.stamp.epoch != self.log.stamp.epoch
-            || self.judge(moment.stamp.position, moment.serial, tags) != Verdict::Valid
+    /// Judges a result with these `tags` that was valid at `moment`.
+    pub fn judge_since(&self, moment: &Moment, tags: &[Tag]) -> Verdict {
+        match moment.stamp.epoch == self.log.stamp.epoch {
+            true => self.judge(moment.stamp.position, moment.serial, tags),
+            false => Verdict::Invalid,
+        }
     }
 
     /// When a soft invalidation made the entry expire, if one is known.
