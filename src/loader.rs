@@ -182,13 +182,13 @@ impl Cache {
                 load,
                 classify,
             };
-            match pipeline.begin(&mut stored_as, loader, engine) {
+            match pipeline.begin(&mut stored_as, loader, &()) {
                 Begun::Answered(answer) => return answer,
                 Begun::Missed(lookup, loader) => (lookup, loader),
             }
         };
         // Boxed, so that a hit does not pay for the size of the slow path.
         let acquired = acquire(&mut lookup, &()).boxed().await;
-        finish(acquired, lookup, loader, engine).await
+        finish(acquired, lookup, loader, &()).await
     }
 }

@@ -1,15 +1,13 @@
 //! The fill of a serde value, for the keyed layer and `get_or_load`.
 
-use std::sync::Arc;
-
 use futures_util::future::BoxFuture;
 
 use super::value::{CacheValue, Value};
 use crate::{
     directive::{Class, Directive},
     engine::{
-        Comparer, Declared, Draft, Engine, Key, Miss, Origin, Outcome, Responder, Role, Served,
-        Tags, Ticket, key_tag, kind_tag,
+        Comparer, Declared, Draft, Key, Miss, Origin, Outcome, Responder, Role, Served, Tags,
+        Ticket, key_tag, kind_tag,
     },
     error::LoadError,
     observe::{Meter, Reason},
@@ -52,7 +50,7 @@ pub(crate) struct Loader<'a, L, C> {
     pub classify: C,
 }
 
-impl<'a, T, E, F, L, C> Query<Arc<Engine>> for Loader<'a, L, C>
+impl<'a, T, E, F, L, C> Query<()> for Loader<'a, L, C>
 where
     T: CacheValue,
     E: Send + 'static,
@@ -83,7 +81,7 @@ where
         first_segment(self.key, separator.unwrap_or(":"))
     }
 
-    fn comparer(&self, _: &Arc<Engine>) -> Comparer {
+    fn comparer(&self, _: &()) -> Comparer {
         super::compare::comparer::<T>()
     }
 
@@ -91,14 +89,10 @@ where
         Err(LoadError::Overloaded)
     }
 
-    fn into_origin(
-        self,
-        engine: &Arc<Engine>,
-    ) -> impl Origin<Output = Self::Output> + use<'a, T, E, F, L, C> {
+    fn into_origin(self, _: &()) -> impl Origin<Output = Self::Output> + use<'a, T, E, F, L, C> {
         Loading {
             future: Box::pin((self.load)()),
             classify: Box::new(self.classify),
-            storing: Storing::new(engine),
         }
     }
 }
@@ -107,7 +101,6 @@ where
 pub(super) struct Loading<T, E> {
     pub future: BoxFuture<'static, Result<T, E>>,
     pub classify: Box<dyn FnOnce(&T) -> Directive + Send>,
-    pub storing: Storing,
 }
 
 impl<T: CacheValue, E: Send + 'static> Origin for Loading<T, E> {
@@ -117,7 +110,9 @@ impl<T: CacheValue, E: Send + 'static> Origin for Loading<T, E> {
         match self.future.await {
             Ok(mut value) if ticket.is_kept() => {
                 let directive = (self.classify)(&value);
-                let outcome = self.storing.outcome(&mut value, directive, &mut ticket);
+                // With no other process to agree with, a value stays as it was loaded.
+                let as_decoded = ticket.lookup().engine.store.is_shared();
+                let outcome = outcome_of(&mut value, directive, &mut ticket, as_decoded);
                 let failed = outcome.ending().is_failure();
                 ticket.complete(outcome).await;
                 responder.send(Ok(value), failed);
@@ -133,68 +128,46 @@ impl<T: CacheValue, E: Send + 'static> Origin for Loading<T, E> {
     }
 }
 
-/// How a loaded value becomes an entry.
-#[derive(Clone, Copy)]
-pub(crate) struct Storing {
-    max_len: usize,
-    /// Whether this process too gets the value as the others will decode it. A field that serde
-    /// skips would otherwise be there or not, depending on who loaded it.
+/// Makes an entry's contents of a loaded value.
+///
+/// With `as_decoded`, this process too gets the value as the others will decode it. A field that
+/// serde skips would otherwise be there or not, depending on who loaded it.
+pub(crate) fn outcome_of<T: CacheValue>(
+    value: &mut T,
+    mut directive: Directive,
+    ticket: &mut Ticket,
     as_decoded: bool,
-}
-
-impl Storing {
-    /// With no other process to agree with, a value stays as it was loaded.
-    pub fn new(engine: &Engine) -> Self {
-        Self {
-            as_decoded: engine.store.is_shared(),
-            ..Self::for_every_process(engine)
+) -> Outcome {
+    ticket.collect(&mut directive);
+    let encoded = Value::<T>::encode(value).map_err(|_| {
+        // The error's text may quote the value.
+        tracing::warn!(
+            value_type = std::any::type_name::<T>(),
+            "a value failed to serialize, and is not cached"
+        );
+        Reason::Unencodable
+    });
+    let absent = encoded.as_ref().is_ok_and(|encoded| encoded.is_none);
+    let class = directive.verdict(if absent { Class::Absent } else { Class::Value });
+    let draft = encoded.and_then(|encoded| {
+        if encoded.bytes.len() > ticket.lookup().engine.settings.max_body {
+            return Err(Reason::TooBig);
         }
-    }
-
-    pub fn for_every_process(engine: &Engine) -> Self {
-        Self {
-            max_len: engine.settings.max_body,
-            as_decoded: true,
-        }
-    }
-
-    pub fn outcome<T: CacheValue>(
-        self,
-        value: &mut T,
-        mut directive: Directive,
-        ticket: &mut Ticket,
-    ) -> Outcome {
-        ticket.collect(&mut directive);
-        let encoded = Value::<T>::encode(value).map_err(|_| {
-            // The error's text may quote the value.
-            tracing::warn!(
-                value_type = std::any::type_name::<T>(),
-                "a value failed to serialize, and is not cached"
-            );
-            Reason::Unencodable
-        });
-        let absent = encoded.as_ref().is_ok_and(|encoded| encoded.is_none);
-        let class = directive.verdict(if absent { Class::Absent } else { Class::Value });
-        let draft = encoded.and_then(|encoded| {
-            if encoded.bytes.len() > self.max_len {
-                return Err(Reason::TooBig);
+        let declared = Declared {
+            ttl: directive.ttl,
+            is_directed: directive.ttl.is_some(),
+            ..Declared::default()
+        };
+        let terms = ticket.terms(class, declared)?;
+        let stored = match Value::<T>::read_back(&encoded).filter(|_| as_decoded) {
+            Some(decoded) if ticket.is_dry_run() => decoded,
+            Some(decoded) => {
+                value.clone_from(&decoded.0);
+                decoded
             }
-            let declared = Declared {
-                ttl: directive.ttl,
-                is_directed: directive.ttl.is_some(),
-                ..Declared::default()
-            };
-            let terms = ticket.terms(class, declared)?;
-            let stored = match Value::<T>::read_back(&encoded).filter(|_| self.as_decoded) {
-                Some(decoded) if ticket.is_dry_run() => decoded,
-                Some(decoded) => {
-                    value.clone_from(&decoded.0);
-                    decoded
-                }
-                None => Value(value.clone()),
-            };
-            Ok(Draft::new(stored, encoded.bytes, terms, None))
-        });
-        Outcome::of(draft, class)
-    }
+            None => Value(value.clone()),
+        };
+        Ok(Draft::new(stored, encoded.bytes, terms, None))
+    });
+    Outcome::of(draft, class)
 }

@@ -9,11 +9,13 @@ use std::{fmt, sync::Arc};
 
 use tower_service::Service;
 
-pub(crate) use self::compare::comparer;
-pub(crate) use self::load::{Loader, Storing, empty_key, uncached};
 use self::load::{Loading, key_tags};
 pub use self::value::CacheValue;
-pub(crate) use self::value::Value;
+pub(crate) use self::{
+    compare::comparer,
+    load::{Loader, empty_key, outcome_of, uncached},
+    value::Value,
+};
 use crate::{
     directive::Directive,
     engine::{Comparer, Origin, Served, Tags},
@@ -56,8 +58,10 @@ impl<Req, Res> fmt::Debug for Keyed<Req, Res> {
     }
 }
 
+type Context<S, Req, Res> = Arc<Bound<S, Keyed<Req, Res>>>;
+
 pub(crate) fn call<S, Req, Res>(
-    bound: &Arc<Bound<S, Keyed<Req, Res>>>,
+    bound: &Context<S, Req, Res>,
     request: Req,
 ) -> ResponseFuture<Res, LoadError<S::Error>>
 where
@@ -83,7 +87,7 @@ struct KeyedCall<Req> {
     request: Req,
 }
 
-impl<S, Req, Res> Query<Arc<Bound<S, Keyed<Req, Res>>>> for KeyedCall<Req>
+impl<S, Req, Res> Query<Context<S, Req, Res>> for KeyedCall<Req>
 where
     S: Service<Req, Response = Res, Future: Send, Error: Send + 'static> + Clone + Send + 'static,
     Req: Send + 'static,
@@ -102,16 +106,12 @@ where
         |Value(value), _| Ok(value.clone())
     }
 
-    fn rejection(
-        &self,
-        bound: &Arc<Bound<S, Keyed<Req, Res>>>,
-        meter: &Meter,
-    ) -> Option<Self::Output> {
+    fn rejection(&self, bound: &Context<S, Req, Res>, meter: &Meter) -> Option<Self::Output> {
         let (guard, absent) = bound.binding.protocol.guard.as_ref()?;
         guard(&self.request, meter).then(|| Ok(absent()))
     }
 
-    fn comparer(&self, _: &Arc<Bound<S, Keyed<Req, Res>>>) -> Comparer {
+    fn comparer(&self, _: &Context<S, Req, Res>) -> Comparer {
         compare::comparer::<Res>()
     }
 
@@ -121,7 +121,7 @@ where
 
     fn into_origin(
         self,
-        bound: &Arc<Bound<S, Keyed<Req, Res>>>,
+        bound: &Context<S, Req, Res>,
     ) -> impl Origin<Output = Self::Output> + use<S, Req, Res> {
         let (bound, keyed) = (bound.clone(), &bound.binding.protocol);
         let tags = keyed.tags.iter().flat_map(|tags| tags(&self.request));
@@ -129,7 +129,6 @@ where
         let by_value = move |value: &Res| classifier.map(|it| it(value)).unwrap_or_default();
         Loading {
             classify: Box::new(move |value| by_request.or(by_value(value))),
-            storing: Storing::new(&bound.binding.engine),
             future: Box::pin(async move { bound.call(self.request).await }),
         }
     }

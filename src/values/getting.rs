@@ -15,7 +15,7 @@ use super::{Values, rows::Held};
 use crate::{
     engine::{Batch, Ending, Hit, Load, Loaded, Miss, Outcome, Pass, Role},
     error::Overloaded,
-    keyed::{CacheValue, Storing, comparer},
+    keyed::{CacheValue, comparer, outcome_of},
     observe::{Reason, Shed},
 };
 
@@ -127,7 +127,6 @@ where
                 .try_for_each(|(pass, stale)| self.answer(&pass, stale));
         };
         let Values { rows, errors, .. } = self.values;
-        let storing = Storing::for_every_process(&rows.cache.engine);
         let mut own = HashMap::new();
         let completed = load.complete(loaded.is_err(), |number, directive, ticket| {
             let id = &self.open[number];
@@ -136,7 +135,7 @@ where
                     let mut row = loaded.remove(id);
                     let tags = row.as_ref().and_then(|row| self.values.tags_of(id, row));
                     let directive = directive.tags(tags.unwrap_or_default());
-                    let outcome = storing.outcome(&mut row, directive, ticket);
+                    let outcome = outcome_of(&mut row, directive, ticket, true);
                     own.extend(row.map(|row| (number, row)));
                     outcome
                 }

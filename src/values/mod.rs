@@ -26,7 +26,7 @@ use crate::{
     error::{Overloaded, StoreError},
     guard::Guard,
     invalidation::Invalidation,
-    keyed::{CacheValue, Storing, Value},
+    keyed::{CacheValue, Value, outcome_of},
     policy::Policy,
 };
 
@@ -252,17 +252,15 @@ where
     ///
     /// As for [`invalidate`](Self::invalidate). The row is then not stored.
     pub async fn set(&self, id: K, row: V) -> Result<(), StoreError> {
-        let (rows, engine) = (&*self.rows, &self.rows.cache.engine);
-        if !engine.is_enabled() {
+        let rows = &*self.rows;
+        if !rows.cache.engine.is_enabled() {
             return self.invalidate(id).await;
         }
-        let (storing, tags) = (Storing::for_every_process(engine), self.tags_of(&id, &row));
-        let make = move |ticket: &mut _| storing.outcome(&mut Some(row), Directive::new(), ticket);
+        let tags = self.tags_of(&id, &row);
+        let make = move |ticket: &mut _| outcome_of(&mut Some(row), Directive::new(), ticket, true);
         let set = (rows.lookup(&id, Role::Rebuild)).set(key_tag(&rows.text(&id)), tags, make);
-        match tokio::spawn(set.in_current_span())
-            .await
-            .map_err(|it| it.try_into_panic())
-        {
+        let task = tokio::spawn(set.in_current_span());
+        match task.await.map_err(|it| it.try_into_panic()) {
             Ok(result) => result,
             Err(Ok(payload)) => panic::resume_unwind(payload),
             Err(Err(_)) => Err(StoreError::new("the runtime is shutting down")),

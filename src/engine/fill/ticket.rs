@@ -60,7 +60,7 @@ impl Ticket {
         })
     }
 
-    pub(super) fn lookup(&self) -> &Lookup {
+    pub fn lookup(&self) -> &Lookup {
         &self.grant.request.lookup
     }
 
