@@ -161,13 +161,8 @@ impl Cache {
         E: Send + 'static,
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let (engine, meter) = (&self.engine, &self.engine.meter);
-        let pipeline = Pipeline {
-            engine,
-            policy,
-            meter,
-            dry_run: false,
-        };
+        let engine = &self.engine;
+        let pipeline = Pipeline::new(engine, policy, &engine.meter);
         if !engine.is_enabled() {
             let load = uncached(pipeline, key, self.tenant, async { load().await });
             return Box::pin(load).await.map_err(LoadError::Origin);

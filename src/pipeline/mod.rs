@@ -32,13 +32,8 @@ pub(crate) struct Pipeline<'a> {
 }
 
 impl<'a> Pipeline<'a> {
-    fn of(lookup: &'a Lookup) -> Self {
-        let Lookup {
-            engine,
-            policy,
-            meter,
-            ..
-        } = lookup;
+    #[inline]
+    pub fn new(engine: &'a Arc<Engine>, policy: &'a Policy, meter: &'a Arc<Meter>) -> Self {
         Self {
             engine,
             policy,
@@ -117,11 +112,8 @@ impl<'a> Pipeline<'a> {
             Miss::Passed(reason) => self.meter.bypass(reason),
             _ => self.meter.count(Count::Misses),
         }
-        let key = lookup.map(|it| it.hash);
-        let explanation = Explanation {
-            key,
-            ..miss.explanation()
-        };
+        let mut explanation = miss.explanation();
+        explanation.key = lookup.map(|it| it.hash);
         explanation.log(self.meter, route);
         explanation
     }
@@ -129,12 +121,8 @@ impl<'a> Pipeline<'a> {
     /// Notes that a request got no answer.
     pub fn shed(self, why: Shed, lookup: &Lookup, route: Option<&str>) -> Explanation {
         self.meter.shed(why);
-        let (reason, key) = (Some(why.name()), Some(lookup.hash));
-        let explanation = Explanation {
-            reason,
-            key,
-            ..Explanation::of(Decision::Shed)
-        };
+        let mut explanation = Explanation::of(Decision::Shed);
+        (explanation.reason, explanation.key) = (Some(why.name()), Some(lookup.hash));
         explanation.log(self.meter, route);
         explanation
     }

@@ -185,25 +185,18 @@ impl Pipeline<'_> {
         query: Q,
         context: &C,
     ) {
-        let lookup = |it| self.lookup_for(key, it);
-        match what {
-            _ if !query.can_refresh() => {}
-            FollowUp::Refresh => {
-                if let Some(refresh) = Refresh::new(self.engine, hit) {
-                    refresh.spawn(hit, lookup(&query), selector(&query), || {
-                        query.into_origin(context)
-                    });
-                }
+        if !query.can_refresh() {
+            return;
+        }
+        if what == FollowUp::Audit {
+            if let Some(audit) = Audit::new(self.engine, hit) {
+                let (lookup, selector) = (self.lookup_for(key, &query), selector(&query));
+                let (comparer, origin) = (query.comparer(context), || query.into_origin(context));
+                audit.spawn(hit, lookup, selector, comparer, origin);
             }
-            FollowUp::Audit => {
-                if let Some(audit) = Audit::new(self.engine, hit) {
-                    let (lookup, selector) = (lookup(&query), selector(&query));
-                    let comparer = query.comparer(context);
-                    audit.spawn(hit, lookup, selector, comparer, || {
-                        query.into_origin(context)
-                    });
-                }
-            }
+        } else if let Some(refresh) = Refresh::new(self.engine, hit) {
+            let (lookup, selector) = (self.lookup_for(key, &query), selector(&query));
+            refresh.spawn(hit, lookup, selector, || query.into_origin(context));
         }
     }
 
@@ -224,7 +217,7 @@ pub(crate) fn finish<C, Q: Query<C, Output = Result<T, E>>, T, E>(
     query: Q,
     context: &C,
 ) -> ResponseFuture<T, E> {
-    let pipeline = Pipeline::of(&lookup);
+    let pipeline = Pipeline::new(&lookup.engine, &lookup.policy, &lookup.meter);
     let audience = query.audience();
     let explained = move |mut answer, explanation| {
         Q::explain(&mut answer, explanation, audience);
@@ -233,14 +226,12 @@ pub(crate) fn finish<C, Q: Query<C, Output = Result<T, E>>, T, E>(
     let why = match acquired {
         Acquired::Grant(grant) => {
             // Taken now, since the request is gone by the time of its answer.
-            let route = Explanation::is_logged()
-                .then(|| query.route().map(str::to_owned))
-                .flatten();
+            let route = (query.route().filter(|_| Explanation::is_logged())).map(str::to_owned);
             let (miss, respond) = (grant.miss, query.responder());
             let filled = grant.spawn(selector(&query), || query.into_origin(context));
             return ResponseFuture::running(async move {
-                let (filled, route, pipeline) =
-                    (filled.await, route.as_deref(), Pipeline::of(&lookup));
+                let (filled, route) = (filled.await, route.as_deref());
+                let pipeline = Pipeline::new(&lookup.engine, &lookup.policy, &lookup.meter);
                 let answered = match filled {
                     Filled::Own(answer) => {
                         Some((answer, pipeline.forwarded(miss, Some(&lookup), route)))
@@ -266,8 +257,6 @@ pub(crate) fn finish<C, Q: Query<C, Output = Result<T, E>>, T, E>(
         Acquired::Shed(why) => why,
         Acquired::Busy => Shed::Cap,
     };
-    ResponseFuture::ready(explained(
-        Q::overloaded(),
-        pipeline.shed(why, &lookup, query.route()),
-    ))
+    let explanation = pipeline.shed(why, &lookup, query.route());
+    ResponseFuture::ready(explained(Q::overloaded(), explanation))
 }

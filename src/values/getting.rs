@@ -96,19 +96,24 @@ where
 
     /// Answers a pass from an entry, which may hold another caller's error.
     fn answer(&mut self, pass: &Pass, answer: Result<Hit, Shed>) -> Result<(), E> {
-        let (rows, errors) = (&*self.values.rows, self.values.errors);
-        let row = answer.as_ref().ok().and_then(|hit| rows.serve(hit));
-        if let Some(row) = row {
-            self.found
-                .extend(row.map(|row| (self.open[pass.number].clone(), row)));
-            return Ok(());
+        let Values { rows, errors, .. } = self.values;
+        if let Ok(hit) = &answer {
+            if let Some(row) = rows.serve(hit) {
+                self.keep(pass, row);
+                return Ok(());
+            }
+            if let Some(error) = (errors.as_ref()).and_then(|it| (it.serve)(hit, rows.pipeline())) {
+                return Err(error);
+            }
         }
-        let shared = answer.as_ref().ok().zip(errors);
-        let shared = shared.and_then(|(hit, errors)| (errors.serve)(hit, rows.pipeline()));
-        Err(shared.unwrap_or_else(|| {
-            (rows.pipeline()).shed(answer.err().unwrap_or(Shed::Failing), &pass.lookup, None);
-            Overloaded.into()
-        }))
+        (rows.pipeline()).shed(answer.err().unwrap_or(Shed::Failing), &pass.lookup, None);
+        Err(Overloaded.into())
+    }
+
+    fn keep(&mut self, pass: &Pass, row: Option<V>) {
+        if let Some(row) = row {
+            self.found.insert(self.open[pass.number].clone(), row);
+        }
     }
 
     /// Calls the loader, and completes the tickets.
@@ -149,9 +154,7 @@ where
                 Loaded::Entry(hit) => self.answer(&pass, Ok(hit))?,
                 Loaded::Own(miss) => {
                     rows.pipeline().forwarded(miss, Some(&pass.lookup), None);
-                    let row = own.remove(&pass.number);
-                    self.found
-                        .extend(row.map(|row| (self.open[pass.number].clone(), row)));
+                    self.keep(&pass, own.remove(&pass.number));
                     needs_the_load = true;
                 }
             }

@@ -10,7 +10,6 @@ use std::{
     error::Error,
     fmt::{self, Display},
     hash::Hash,
-    marker::PhantomData,
     panic,
     sync::Arc,
 };
@@ -64,9 +63,8 @@ use crate::{
 /// ```
 pub struct Values<K, V, E = Box<dyn Error + Send + Sync>> {
     rows: Arc<Rows>,
-    errors: Option<ErrorSharing<E>>,
-    tagger: Option<Tagger<K, V>>,
-    types: PhantomData<fn(K) -> V>,
+    errors: Option<Arc<ErrorSharing<E>>>,
+    tagger: Option<Arc<Tagger<K, V>>>,
 }
 
 impl<K, V: CacheValue, E> Values<K, V, E> {
@@ -85,7 +83,6 @@ impl<K, V: CacheValue, E> Values<K, V, E> {
             rows: Arc::new(rows),
             errors: None,
             tagger: None,
-            types: PhantomData,
         }
     }
 
@@ -117,7 +114,7 @@ impl<K, V: CacheValue, E> Values<K, V, E> {
     where
         T: IntoIterator<Item: Into<String>>,
     {
-        self.tagger = Some(Tagger::new(tags));
+        self.tagger = Some(Tagger::new(tags).into());
         self
     }
 
@@ -143,7 +140,7 @@ impl<K, V: CacheValue, E> Values<K, V, E> {
     where
         E: Clone + Send + Sync + 'static,
     {
-        self.errors = Some(ErrorSharing::new(&mut Arc::make_mut(&mut self.rows).codec));
+        self.errors = Some(ErrorSharing::new(&mut Arc::make_mut(&mut self.rows).codec).into());
         self
     }
 
@@ -297,9 +294,8 @@ impl<K, V, E> Clone for Values<K, V, E> {
     fn clone(&self) -> Self {
         Self {
             rows: self.rows.clone(),
-            errors: self.errors,
+            errors: self.errors.clone(),
             tagger: self.tagger.clone(),
-            types: PhantomData,
         }
     }
 }

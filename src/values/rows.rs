@@ -56,12 +56,7 @@ impl Rows {
 
     #[inline]
     pub fn pipeline(&self) -> Pipeline<'_> {
-        Pipeline {
-            engine: &self.cache.engine,
-            policy: &self.policy,
-            meter: &self.meter,
-            dry_run: false,
-        }
+        Pipeline::new(&self.cache.engine, &self.policy, &self.meter)
     }
 
     /// Answers `id` from the local tier or by the guard. If it has to go on, gives any entry that it

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::{
     directive::Class,
-    engine::{Codec, Declared, Draft, Ending, Hit, Outcome, Payload, Ticket},
+    engine::{Codec, Declared, Draft, Hit, Outcome, Payload, Ticket},
     pipeline::Pipeline,
 };
 
@@ -31,14 +31,10 @@ impl<E: Clone + Send + Sync + 'static> ErrorSharing<E> {
     pub fn new(codec: &mut Codec) -> Self {
         codec.also_take::<SharedError<E>>();
         Self {
-            outcome: |error, ticket| match ticket.terms(Class::Failed, Declared::default()) {
-                Ok(terms) => Outcome::Shareable(Draft::new(
-                    SharedError(error.clone()),
-                    Bytes::new(),
-                    terms,
-                    None,
-                )),
-                Err(_) => Outcome::Unshared(Ending::Failure),
+            outcome: |error, ticket| {
+                let terms = ticket.terms(Class::Failed, Declared::default());
+                let draft = |it| Draft::new(SharedError(error.clone()), Bytes::new(), it, None);
+                Outcome::of(terms.map(draft), Class::Failed)
             },
             serve: |hit, pipeline| {
                 Some(pipeline.serve::<SharedError<E>>(hit, || None)?.0.0.clone())
@@ -46,11 +42,3 @@ impl<E: Clone + Send + Sync + 'static> ErrorSharing<E> {
         }
     }
 }
-
-impl<E> Clone for ErrorSharing<E> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<E> Copy for ErrorSharing<E> {}

@@ -1,11 +1,11 @@
 //! The function that [`Values::tags`](super::Values::tags) was given.
 
-use std::{any::Any, sync::Arc};
+use std::any::Any;
 
 /// Not a `dyn Fn(&K, &V)`, which would make the compiler demand that a borrowed id outlives the
 /// `Values` it is used with.
 pub(super) struct Tagger<K, V> {
-    function: Arc<dyn Any + Send + Sync>,
+    function: Box<dyn Any + Send + Sync>,
     call: fn(&dyn Any, &K, &V) -> Vec<String>,
 }
 
@@ -16,7 +16,7 @@ impl<K, V> Tagger<K, V> {
         T: IntoIterator<Item: Into<String>>,
     {
         Self {
-            function: Arc::new(function),
+            function: Box::new(function),
             call: |function, id, row| {
                 let tags = function.downcast_ref::<F>().map(|it| it(id, row));
                 tags.into_iter().flatten().map(Into::into).collect()
@@ -26,14 +26,5 @@ impl<K, V> Tagger<K, V> {
 
     pub fn tags(&self, id: &K, row: &V) -> Vec<String> {
         (self.call)(&*self.function, id, row)
-    }
-}
-
-impl<K, V> Clone for Tagger<K, V> {
-    fn clone(&self) -> Self {
-        Self {
-            function: self.function.clone(),
-            call: self.call,
-        }
     }
 }

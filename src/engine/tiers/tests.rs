@@ -11,12 +11,7 @@ use crate::{
 async fn a_slow_read_of_the_store_replaces_no_newer_local_entry() {
     let (cache, policy) = (Cache::memory(), Policy::mutex(Duration::from_secs(60)));
     let (engine, meter) = (&cache.engine, &cache.engine.meter);
-    let pipeline = Pipeline {
-        engine,
-        policy: &policy,
-        meter,
-        dry_run: false,
-    };
+    let pipeline = Pipeline::new(engine, &policy, meter);
     let mut key = empty_key();
     key.text("k");
     let lookup = pipeline.lookup(

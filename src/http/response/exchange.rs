@@ -23,11 +23,11 @@ use crate::{
     fields,
     http::{InnerService, ResponseBody, cache_status, stored::conditional},
     observe::Reason,
-    pipeline::Bound,
+    pipeline::Inner,
 };
 
 pub(crate) struct Exchange<S, P, B> {
-    pub bound: Arc<Bound<S, P>>,
+    pub inner: Arc<Inner<S, P>>,
     pub request: Request<B>,
 }
 
@@ -40,12 +40,12 @@ where
     type Output = Result<Response<ResponseBody>, S::Error>;
 
     async fn call(mut self, mut ticket: Box<Ticket>, responder: Responder<Self::Output>) {
-        let (binding, protocol) = (&self.bound.binding, &self.bound.binding.protocol);
+        let (config, protocol) = (&self.inner.config, &self.inner.config.protocol);
         let mut renewal = Renewal {
             retention: match *self.request.method() {
                 // To a POST, `If-None-Match` means "fail if it matches".
                 Method::POST => Duration::ZERO,
-                _ => protocol.common().rules.retention(&binding.policy),
+                _ => protocol.common().rules.retention(&config.policy),
             },
             directed_ttl: None,
         };
@@ -57,7 +57,7 @@ where
             }
         }
         let (began, is_head) = (Instant::now(), self.request.method() == Method::HEAD);
-        let mut response = match self.bound.call(self.request).await {
+        let mut response = match self.inner.call(self.request).await {
             Ok(response) => response.map(ResponseBody::stream),
             Err(error) => return responder.send(Err(error), ticket.fail().await),
         };
@@ -85,7 +85,7 @@ where
         }
         (protocol.common().rules).correct_age(&mut head.headers, began.elapsed());
         let candidate = Candidate::new(head, protocol, renewal, &mut ticket);
-        keep(candidate, body, &binding.engine, ticket, caller).await;
+        keep(candidate, body, &config.engine, ticket, caller).await;
     }
 }
 
