@@ -16,7 +16,7 @@ impl Engine {
         let came = self.log.arrive().await;
         let stored = self.fetch(lookups).await;
         let local = Vec::from_iter(lookups.iter().map(|it| self.local.get(&it.key)));
-        self.examine_all(lookups, &local).await;
+        self.log.examine_all(lookups, &local).await;
         let now = self.clock.now();
         let hit = |lookup: &Arc<Lookup>, entry: Option<Arc<Entry>>, source| {
             let entry = entry.filter(|it| lookup.suits(it, &()))?;

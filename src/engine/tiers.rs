@@ -16,30 +16,26 @@ use crate::store::{Claim, Epoch, Read};
 /// How far a TTL may be off by rounding, or between the clocks of a primary and its successor.
 const SKEW: Duration = Duration::from_millis(20);
 
-/// What the store gave for a key.
-pub(super) struct Fetched {
-    pub bytes: Bytes,
-    /// The value's remaining TTL, if it has one.
-    pub left: Option<Duration>,
-    /// When the read was sent.
-    pub asked: Time,
-}
-
 impl Engine {
-    /// `None` if what the store gave is not an entry of the lookup's type, or its age cannot be told.
-    pub(super) fn decode(&self, lookup: &Lookup, fetched: Fetched) -> Option<Arc<Entry>> {
-        let (mut head, payload) = format::decode(lookup.hash, &fetched.bytes)?;
+    /// The entry that a read which was sent at `asked` gave, with the TTL that it had `left`. `None`
+    /// if it is not an entry of the lookup's type, or its age cannot be told.
+    pub(super) fn decode(
+        &self,
+        lookup: &Lookup,
+        bytes: &Bytes,
+        left: Option<Duration>,
+        asked: Time,
+    ) -> Option<Arc<Entry>> {
+        let (mut head, payload) = format::decode(lookup.hash, bytes)?;
         lookup.tags.complete(&mut head.tags);
         let content = match head.kind {
             Kind::Pass(_) => None,
             _ => Some(lookup.codec.decode(payload)?),
         };
         // More than its whole life is left if the store's clock has stepped back.
-        let left = fetched
-            .left
-            .filter(|&left| left <= head.life.total + SKEW)?;
+        let left = left.filter(|&left| left <= head.life.total + SKEW)?;
         // Counted from before the read, so that this copy never outlives the store's.
-        let stored = fetched.asked - head.life.age(left);
+        let stored = asked - head.life.age(left);
         Some(Entry::new(head, lookup.hash, content, stored, 0))
     }
 
@@ -52,25 +48,16 @@ impl Engine {
         let asked = self.clock.now();
         let reads = lookups.iter().zip(self.store.peek(&keys).await);
         let entries = Vec::from_iter(reads.map(|(lookup, read)| match read {
-            Read::Entry { bytes, left } => self.decode(lookup, Fetched { bytes, left, asked }),
+            Read::Entry { bytes, left } => self.decode(lookup, &bytes, left, asked),
             _ => None,
         }));
-        self.examine_all(lookups, &entries).await;
+        self.log.examine_all(lookups, &entries).await;
         for (lookup, entry) in lookups.iter().zip(&entries) {
             if let Some(entry) = entry {
                 self.adopt(lookup, entry).await;
             }
         }
         entries
-    }
-
-    pub(super) fn examine_all<'a>(
-        &'a self,
-        lookups: &'a [Arc<Lookup>],
-        entries: &'a [Option<Arc<Entry>>],
-    ) -> impl Future<Output = ()> + Send + 'a {
-        let policies = lookups.iter().map(|it| &it.policy);
-        self.log.examine_all(entries.iter().zip(policies))
     }
 
     /// Keeps an entry from the store in the local tier, if it is valid.

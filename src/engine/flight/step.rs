@@ -10,7 +10,7 @@ use super::{
     state::{Rings, grace},
 };
 use crate::{
-    engine::{admit::Permit, hit::Source, lookup::Lookup, tiers::Fetched},
+    engine::{admit::Permit, hit::Source, lookup::Lookup},
     store::{self, Claim, Name, Read, Token},
 };
 
@@ -81,7 +81,7 @@ impl Reading {
             return Some(Err(read));
         };
         let name = Name::of(&bytes);
-        match engine.decode(lookup, Fetched { bytes, left, asked }) {
+        match engine.decode(lookup, &bytes, left, asked) {
             Some(entry) => {
                 engine.adopt(lookup, &entry).await;
                 self.flight.state.lock().known = Some((entry, self.source));

@@ -30,7 +30,7 @@ pub(crate) use self::{
     mirror::{Mirror, Moment},
 };
 use crate::{
-    engine::{clock::Time, entry::Entry},
+    engine::{clock::Time, entry::Entry, lookup::Lookup},
     error::StoreError,
     observe::{Count, Meter},
     policy::Policy,
@@ -43,7 +43,6 @@ pub(crate) struct Log {
     follower: Arc<Follower>,
     appender: Arc<Appender>,
     pub task: Task,
-    meter: Arc<Meter>,
     replica_lag: Duration,
 }
 
@@ -56,14 +55,13 @@ impl Log {
         doorbell: Doorbell,
     ) -> Self {
         let follower = Arc::new(Follower::new(settings, store, mirror.clone()));
-        let appender = Arc::new(Appender::new(settings, follower.clone(), meter.clone()));
+        let appender = Arc::new(Appender::new(settings, follower.clone(), meter));
         Self {
             task: Task::new(settings, appender.clone(), doorbell),
             replica_lag: settings.replica_lag,
             mirror,
             follower,
             appender,
-            meter,
         }
     }
 
@@ -99,21 +97,18 @@ impl Log {
     }
 
     /// Asks the store at once about all that the mirror lacks for these entries.
-    pub fn examine_all<'a>(
-        &self,
-        entries: impl Iterator<Item = (&'a Option<Arc<Entry>>, &'a Policy)>,
-    ) -> impl Future<Output = ()> + Send + '_ {
+    pub async fn examine_all(&self, lookups: &[Arc<Lookup>], entries: &[Option<Arc<Entry>>]) {
         let mut unknown = Vec::new();
-        for (entry, policy) in entries {
+        for (lookup, entry) in lookups.iter().zip(entries) {
             if let Some(entry) = entry
-                && let Verdict::Unknown(tags) = self.mirror.check_for(entry, policy)
+                && let Verdict::Unknown(tags) = self.mirror.check_for(entry, &lookup.policy)
             {
                 unknown.extend(tags);
             }
         }
         unknown.sort_unstable();
         unknown.dedup();
-        async move { self.ask(&unknown).await }
+        self.ask(&unknown).await;
     }
 
     async fn inquire(&self, entry: &Entry, policy: &Policy, mut verdict: Verdict) {
@@ -162,7 +157,7 @@ impl Log {
     /// Starts an invalidation, and gives its serial. It applies in this process at once, and
     /// reaches the fleet unawaited.
     pub fn begin(&self, tags: &[Tag]) -> u64 {
-        self.meter.count(Count::Invalidations);
+        self.appender.meter.count(Count::Invalidations);
         let serial = self.appender.invalidate(tags);
         self.task.start();
         serial
@@ -187,7 +182,7 @@ impl Log {
             self.ask(&Vec::from_iter(tags.iter().flat_map(|&it| [it, it.soft()])))
                 .await;
         }
-        self.meter.count(Count::Invalidations);
+        self.appender.meter.count(Count::Invalidations);
         let (serial, mut stamp) = self.appender.overwrite(tag, tags, &came);
         self.settled(serial).instrument(span(&[tag])).await?;
         Ok(stamp.try_recv().ok().map(|stamp| {
