@@ -9,13 +9,8 @@ use std::{
 #[cfg(feature = "redis")]
 use crate::store::redis::{Credentials, DialOptions, RedisStore};
 use crate::{
-    cache::Cache,
-    engine::Engine,
-    error::ConfigError,
-    observe::Meter,
-    policy::FOREVER,
-    settings::Settings,
-    store::{Store, memory::MemoryStore},
+    cache::Cache, engine::Engine, error::ConfigError, observe::Meter, policy::FOREVER,
+    settings::Settings, store::memory::MemoryStore,
 };
 
 /// The settings of a [`Cache`]. Without a Redis URL, it lives in this process's memory.
@@ -126,20 +121,17 @@ impl CacheBuilder {
         self.settings.check()?;
         self.settings.outage_ttl = self.settings.outage_ttl.min(FOREVER);
         let meter = Meter::new(&self.settings.namespace);
+        // The standard library keys its hashers from the operating system's randomness.
+        let seed = RandomState::new().hash_one(std::process::id());
         #[cfg(feature = "redis")]
         if let Some(url) = self.url {
             let store = RedisStore::new(&url, self.dial, &self.settings, meter.clone())?;
-            return Ok(assemble(self.settings, store, meter));
+            let engine = Engine::new(self.settings, Arc::new(store), meter, seed);
+            return Ok(Cache::of(engine));
         }
-        let store = MemoryStore::unshared(&self.settings);
-        Ok(assemble(self.settings, store, meter))
+        let store = Arc::new(MemoryStore::unshared(&self.settings));
+        Ok(Cache::of(Engine::new(self.settings, store, meter, seed)))
     }
-}
-
-fn assemble(settings: Settings, store: impl Store, meter: Arc<Meter>) -> Cache {
-    // The standard library keys its hashers from the operating system's randomness.
-    let seed = RandomState::new().hash_one(std::process::id());
-    Cache::of(Engine::new(settings, Arc::new(store), meter, seed))
 }
 
 #[cfg(feature = "serde")]

@@ -124,11 +124,5 @@ pub enum RebuildError<E> {
     Source(E),
     /// Redis failed, or lost what the rebuild relied on.
     #[error(transparent)]
-    Store(StoreError),
-}
-
-impl<E> From<StoreError> for RebuildError<E> {
-    fn from(error: StoreError) -> Self {
-        Self::Store(error)
-    }
+    Store(#[from] StoreError),
 }

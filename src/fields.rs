@@ -27,12 +27,8 @@ pub(crate) fn split<'a>(
     line: &'a [u8],
     separators: &'static [u8],
 ) -> impl Iterator<Item = &'a [u8]> {
-    let balanced = !line
-        .iter()
-        .scan(Quotes::default(), |quotes, &byte| Some(quotes.inside(byte)))
-        .last()
-        .unwrap_or(false);
-    let mut quotes = Quotes::default();
+    let (mut whole, mut quotes) = (Quotes::default(), Quotes::default());
+    let balanced = !line.iter().fold(false, |_, &byte| whole.inside(byte));
     line.split(move |&byte| !(quotes.inside(byte) && balanced) && separators.contains(&byte))
         .map(<[u8]>::trim_ascii)
         .filter(|member| !member.is_empty())
@@ -76,10 +72,8 @@ pub(crate) fn essence(text: &[u8]) -> &[u8] {
 pub(crate) fn number(text: &[u8]) -> Option<u64> {
     let digits = Some(unquoted(text)).filter(|digits| !digits.is_empty())?;
     digits.iter().try_fold(0u64, |sum, &digit| {
-        digit.is_ascii_digit().then(|| {
-            sum.saturating_mul(10)
-                .saturating_add(u64::from(digit - b'0'))
-        })
+        let digit = char::from(digit).to_digit(10)?;
+        Some(sum.saturating_mul(10).saturating_add(digit.into()))
     })
 }
 

@@ -174,11 +174,8 @@ impl Engine {
 
     /// Makes the fills that the current task runs inside of depend on these tags, if there are any.
     pub fn depend_on(&self, tags: impl FnOnce() -> Tags, tenant: Option<Tenant>) {
-        FillContext::inherit(
-            self,
-            || with_confined(tags().iter().collect(), tenant),
-            None,
-        );
+        let tags = || with_confined(tags().iter().collect(), tenant);
+        FillContext::inherit(self, tags, None);
     }
 
     /// Runs a call that goes past the cache. A fill around it gets the tags that the call applies,

@@ -99,14 +99,12 @@ impl Guard {
     {
         let ids: Vec<_> = ids.into_iter().map(fingerprint).collect();
         async move {
-            let Engine {
-                store, log, mirror, ..
-            } = &*self.engine;
-            log.task.start();
+            let (engine, guard) = (&self.engine, self.copy.guard);
+            engine.log.task.start();
             for ids in ids.chunks(ADD_CHUNK) {
-                store.add_ids(mirror.view(), self.copy.guard, ids).await?;
+                (engine.store.add_ids(engine.mirror.view(), guard, ids)).await?;
             }
-            log.reach_fleet().await
+            engine.log.reach_fleet().await
         }
     }
 

@@ -31,22 +31,16 @@ pub(super) async fn rebuild<I: Display, E>(
 ) -> Result<(), RebuildError<E>> {
     let (store, marker) = (&engine.store, [Record::RebuildBegan(guard)]);
     engine.log.task.start();
-    let began = store
-        .append(engine.mirror.view(), &marker, false)
-        .await?
-        .head;
+    let appended = store.append(engine.mirror.view(), &marker, false).await?;
     let (mut ids, mut bits) = (pin!(ids), vec![0; shape.bytes()]);
-    while let Some(id) = ids
-        .next()
-        .await
-        .map(|id| id.map(fingerprint))
-        .transpose()
-        .map_err(RebuildError::Source)?
-    {
+    // Neither an id nor an error is held across an await, since they need not be `Send`.
+    let hashed = |id: Result<I, E>| id.map(fingerprint).map_err(RebuildError::Source);
+    while let Some(id) = ids.next().await.map(hashed).transpose()? {
         shape.insert(&mut bits, id);
         // A stream that is always ready must not starve the heartbeat.
         tokio::task::consume_budget().await;
     }
+    let began = appended.head;
     swap_in(engine, guard, Header { shape, began }, &bits).await?;
     Ok(engine.log.reach_fleet().await?)
 }
@@ -59,10 +53,8 @@ async fn swap_in(
 ) -> Result<(), StoreError> {
     let (store, mirror) = (&engine.store, &engine.mirror);
     for (number, part) in bits.chunks(CHUNK).enumerate() {
-        if !store
-            .write_draft(guard, header, number * CHUNK, part)
-            .await?
-        {
+        let written = store.write_draft(guard, header, number * CHUNK, part);
+        if !written.await? {
             return Err(StoreError::new(LOST));
         }
     }
@@ -71,10 +63,8 @@ async fn swap_in(
     let grace = if is_full { 0 } else { GRACE };
     let mut cursor = header.began.position.saturating_sub(grace);
     loop {
-        match store
-            .swap_draft(mirror.view(), guard, header, cursor)
-            .await?
-        {
+        let swapped = store.swap_draft(mirror.view(), guard, header, cursor);
+        match swapped.await? {
             Swap::Done => return Ok(()),
             Swap::More(next) => cursor = next,
             Swap::Lost => return Err(StoreError::new(LOST)),

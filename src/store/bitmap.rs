@@ -1,7 +1,7 @@
 //! What a store does for guards, and the fixed layout of a guard's Bloom filter.
 //! `scripts/bitmap.lua` implements the same layout in Redis.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
 use super::{Position, Reply, Stamp, View};
 
@@ -90,12 +90,8 @@ impl Shape {
 
     /// Bit `(first + n × second) mod bits` for each hash `n`, high bit first as `SETBIT` counts.
     fn places(self, id: Fingerprint) -> impl Iterator<Item = (usize, u8)> {
-        let number = |bytes: &[u8]| {
-            bytes
-                .iter()
-                .fold(0, |sum, &byte| sum << 8 | u64::from(byte))
-        };
-        let (first, second) = (number(&id.0[..5]), number(&id.0[5..]));
+        let mut halves = &id.0[..];
+        let (first, second) = (halves.get_uint(5), halves.get_uint(5));
         (0..u64::from(self.hashes)).map(move |n| {
             let bit = (first + n * second) % (self.bytes as u64 * 8);
             ((bit / 8) as usize, 0x80 >> (bit % 8))

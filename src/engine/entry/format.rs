@@ -25,22 +25,19 @@ const LIMIT: &[u8] = b"until:";
 
 impl Head {
     pub fn name(&self) -> Name {
-        let mut bytes = [0; Name::LEN];
-        put_name(self, &mut &mut bytes[..]);
-        Name::of(&bytes)
+        let mut name = Name::NONE;
+        let mut out = &mut name.0[..];
+        out.put_slice(&MAGIC);
+        out.put_u8(VERSION);
+        out.put_u8(match self.kind {
+            Kind::Value => b'V',
+            Kind::Absent => b'A',
+            Kind::Error => b'E',
+            Kind::Pass(_) => b'P',
+        });
+        out.put_u64(self.id);
+        name
     }
-}
-
-fn put_name(head: &Head, out: &mut impl BufMut) {
-    out.put_slice(&MAGIC);
-    out.put_u8(VERSION);
-    out.put_u8(match head.kind {
-        Kind::Value => b'V',
-        Kind::Absent => b'A',
-        Kind::Error => b'E',
-        Kind::Pass(_) => b'P',
-    });
-    out.put_u64(head.id);
 }
 
 pub(in crate::engine) fn encode(key: KeyHash, head: &Head, payload: &[u8]) -> Bytes {
@@ -49,40 +46,27 @@ pub(in crate::engine) fn encode(key: KeyHash, head: &Head, payload: &[u8]) -> By
         _ => payload,
     };
     let mut out = Vec::with_capacity(192 + size_of_val(&*head.tags) + payload.len());
-    put_name(head, &mut out);
+    out.put_slice(&head.name().0);
     out.put_u64(head.stamp.epoch.0);
     out.put_u64(head.stamp.position);
-    let Lifetime {
-        fresh,
-        total,
-        stale,
-        stale_if_error,
-        limit,
-    } = head.life;
-    for span in [
-        Some(fresh),
-        Some(total),
-        stale,
-        stale_if_error,
-        Some(head.cost),
-    ] {
-        out.put_u64(span.map_or(UNDECLARED, |span| span.as_millis() as u64));
-    }
-    out.put_u32(
-        head.variant
-            .as_ref()
-            .map_or(0, |variant| variant.names.len() as u32),
-    );
+    let life = head.life;
+    let millis = |span: Duration| span.as_millis() as u64;
+    out.put_u64(millis(life.fresh));
+    out.put_u64(millis(life.total));
+    out.put_u64(life.stale.map_or(UNDECLARED, millis));
+    out.put_u64(life.stale_if_error.map_or(UNDECLARED, millis));
+    out.put_u64(millis(head.cost));
+    out.put_u32(head.variant.as_ref().map_or(0, |it| it.names.len() as u32));
     if let Some(variant) = &head.variant {
         out.put_slice(variant.names.as_bytes());
         out.put_slice(&variant.hash.0);
     }
-    out.put_u32(head.tags.len() as u32 + u32::from(limit.is_some()));
+    out.put_u32(head.tags.len() as u32 + u32::from(life.limit.is_some()));
     head.tags.iter().for_each(|tag| out.put_slice(&tag.0));
-    if let Some(Limit { fresh, total }) = limit {
+    if let Some(limit) = life.limit {
         out.put_slice(LIMIT);
-        for span in [fresh, total] {
-            out.put_uint((span.as_millis() as u64).min(u64::MAX >> 24), 5);
+        for span in [limit.fresh, limit.total] {
+            out.put_uint(millis(span).min(u64::MAX >> 24), 5);
         }
     }
     out.put_slice(payload);
@@ -105,11 +89,9 @@ pub(in crate::engine) fn decode(key: KeyHash, bytes: &Bytes) -> Option<(Head, By
         epoch: Epoch(input.try_get_u64().ok()?),
         position: input.try_get_u64().ok()?,
     };
-    let mut span = || {
-        input
-            .try_get_u64()
-            .ok()
-            .map(|ms| (ms != UNDECLARED).then(|| Duration::from_millis(ms)))
+    let mut span = || match input.try_get_u64().ok()? {
+        UNDECLARED => Some(None),
+        millis => Some(Some(Duration::from_millis(millis))),
     };
     let mut life = Lifetime {
         fresh: span()??,
@@ -130,11 +112,8 @@ pub(in crate::engine) fn decode(key: KeyHash, bytes: &Bytes) -> Option<(Head, By
     let mut tags = Vec::from_iter(tags.iter().copied().map(Tag));
     life.limit = tags.pop_if(|it| it.0.starts_with(LIMIT)).map(|Tag(bytes)| {
         let span = |at| Duration::from_millis((&bytes[at..]).get_uint(5));
-        Limit {
-            fresh: 6,
-            total: 11,
-        }
-        .map(span)
+        let (fresh, total) = (span(LIMIT.len()), span(LIMIT.len() + 5));
+        Limit { fresh, total }
     });
     let kind = match kind {
         b'V' => Kind::Value,
@@ -163,10 +142,7 @@ pub(in crate::engine) fn restamp(
     stamp: Stamp,
 ) -> Option<Patch> {
     let (head, _) = decode(key, bytes)?;
-    if head.name() != name
-        || head.stamp.epoch != stamp.epoch
-        || head.stamp.position >= stamp.position
-    {
+    if head.name() != name || head.stamp == stamp || !stamp.covers(head.stamp) {
         return None;
     }
     let mut start = bytes.get(..Name::LEN + 8)?.to_vec();

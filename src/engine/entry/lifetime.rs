@@ -65,12 +65,9 @@ impl Lifetime {
         if absent && declared.ttl.is_none() && policy.null_ttl == Some(Duration::ZERO) {
             // With a `null_ttl` of zero, absence is not kept. But its waiters must still get it,
             // and it must still replace a stale value, so it gets a lifetime that is already over.
-            let never = Self::fixed(Duration::ZERO);
-            return Some(Self {
-                fresh: Duration::ZERO,
-                total: Duration::ZERO,
-                ..never
-            });
+            let mut over = Self::fixed(Duration::ZERO);
+            (over.fresh, over.total) = (Duration::ZERO, Duration::ZERO);
+            return Some(over);
         }
         let ttl = declared.ttl.unwrap_or(policy.ttl(absent));
         let retention = match absent {
@@ -95,10 +92,7 @@ impl Lifetime {
             // It is stored only to be revalidated, on each use.
             (life.fresh, life.stale) = (Duration::ZERO, Some(Duration::ZERO));
         }
-        let stale = life
-            .stale
-            .unwrap_or(policy.stale_for)
-            .max(life.error_limit(policy));
+        let stale = (life.stale.unwrap_or(policy.stale_for)).max(life.error_limit(policy));
         life.total = rounded(life.total + rounded(stale.max(retention)));
         life.limit = declared.is_directed.then(|| life.as_limit(policy));
         Some(life)

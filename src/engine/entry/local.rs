@@ -5,6 +5,8 @@
 
 use std::{
     hash::{BuildHasher, BuildHasherDefault, Hash, Hasher},
+    iter::repeat_n,
+    ptr,
     sync::Arc,
 };
 
@@ -80,23 +82,15 @@ impl LocalTier {
         let capacity = settings.local_capacity;
         // quick_cache silently refuses an entry that outweighs its shard.
         let count = 1 << (capacity / (2 * settings.max_body)).clamp(1, 64).ilog2();
-        let shard = |_| {
-            let options = OptionsBuilder::new()
-                .shards(1)
-                .weight_capacity((capacity / count) as u64)
-                .estimated_items_capacity((capacity / 2048).clamp(64, 1 << 24) / count)
-                .build();
-            let options = options.ok().filter(|_| capacity > 0)?;
-            let lifecycle = Default::default();
-            Some(Cache::with_options(
-                options,
-                ByWeight,
-                Default::default(),
-                lifecycle,
-            ))
-        };
+        let options = OptionsBuilder::new()
+            .shards(1)
+            .weight_capacity((capacity / count) as u64)
+            .estimated_items_capacity((capacity / 2048).clamp(64, 1 << 24) / count)
+            .build();
+        let options = options.ok().filter(|_| capacity > 0);
+        let shard = |it| Cache::with_options(it, ByWeight, <_>::default(), <_>::default());
         Self {
-            shards: (0..count).filter_map(shard).collect(),
+            shards: repeat_n(options, count).flatten().map(shard).collect(),
             capacity: capacity as u64,
             hasher: hasher(seed),
             resizing: Mutex::default(),
@@ -140,11 +134,7 @@ impl LocalTier {
         let free = self.capacity.saturating_sub(self.bytes() + weight);
         if free >= self.capacity / 8 {
             for other in &self.shards {
-                let incoming = if std::ptr::eq(other, shard) {
-                    weight
-                } else {
-                    0
-                };
+                let incoming = if ptr::eq(other, shard) { weight } else { 0 };
                 other.set_capacity(other.weight() + incoming + free / count);
             }
         } else if shard.capacity() < self.capacity / count {

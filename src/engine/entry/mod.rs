@@ -110,15 +110,11 @@ impl Codec {
         (self.decode)(bytes).map(|content| self.weighed(content))
     }
 
-    pub(super) fn weighed(&self, content: Content) -> Content {
-        let own = self
-            .weigher
-            .as_ref()
-            .and_then(|weigh| weigh(&*content.value));
-        Content {
-            weight: own.unwrap_or(content.weight),
-            ..content
+    pub(super) fn weighed(&self, mut content: Content) -> Content {
+        if let Some(weigh) = &self.weigher {
+            content.weight = weigh(&*content.value).unwrap_or(content.weight);
         }
+        content
     }
 
     /// Whether the caller can use `entry`. Any caller can use a pass marker.
@@ -135,10 +131,8 @@ impl Codec {
             return true;
         };
         let (wanted, stored) = ((self.type_name)(), (content.type_name)());
-        if WARNED
-            .lock()
-            .insert([wanted.min(stored), wanted.max(stored)])
-        {
+        let pair = [wanted.min(stored), wanted.max(stored)];
+        if WARNED.lock().insert(pair) {
             tracing::warn!(
                 wanted,
                 stored,
@@ -305,10 +299,8 @@ impl Entry {
 
     /// How long whatever is built from it may live, if it is read under `policy`.
     pub(super) fn limit(&self, policy: &Policy) -> Option<Limit<Time>> {
-        let (life, is_result) = (
-            &self.head.life,
-            matches!(self.head.kind, Kind::Value | Kind::Absent),
-        );
+        let life = &self.head.life;
+        let is_result = matches!(self.head.kind, Kind::Value | Kind::Absent);
         let own = (is_result && policy.propagate_expiry).then(|| life.as_limit(policy));
         Limit::earlier(life.limit, own).map(|it| it.map(|span| self.stored + span))
     }
@@ -329,11 +321,8 @@ impl Entry {
         // The local tier's slot and index, and the allocator's overhead for each allocation.
         const OVERHEAD: usize = 208;
         // A variant keeps a longer key of its own.
-        let variant = self
-            .head
-            .variant
-            .as_ref()
-            .map_or(0, |variant| 2 * variant.names.len() + key_len + 192);
+        let names = self.head.variant.as_ref().map(|it| it.names.len());
+        let variant = names.map_or(0, |names| 2 * names + key_len + 192);
         let content = self.content.as_ref().map_or(0, |content| content.weight);
         OVERHEAD + size_of::<Self>() + key_len + size_of_val(&*self.head.tags) + variant + content
     }

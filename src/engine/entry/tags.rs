@@ -41,11 +41,8 @@ pub(crate) fn prefix_tag(parent: Tag, segment: &[u8]) -> Tag {
 
 /// The tag of a path, or of the path in a whole URL.
 pub(crate) fn path_tag(path: &str) -> Tag {
-    let path = path
-        .trim_ascii()
-        .split(['?', '#'])
-        .next()
-        .unwrap_or_default();
+    let path = path.trim_ascii();
+    let path = path.split(['?', '#']).next().unwrap_or_default();
     let path = match path.split_once("://") {
         Some((scheme, rest)) if !scheme.contains('/') => {
             rest.split_once('/').map_or("", |(_, path)| path)

@@ -13,7 +13,6 @@ use super::{
 use crate::{
     engine::{
         admit::Reply,
-        clock::Time,
         entry::{
             Entry, Head, Kind, Variant,
             lifetime::{Lifetime, Limit},
@@ -112,15 +111,12 @@ impl Ticket {
                 && engine.clock.now() < entry.fresh_until + entry.head.life.fallback_limit(policy)
                 && !engine.mirror.rules_out(entry, policy)
         };
-        let is_recent = |&ended: &Time| self.start.time < ended + engine.settings.pass_ttl;
+        let inconclusive_at = || engine.inconclusive.lock().get(&lookup.hash).copied();
+        let is_recent = |ended| self.start.time < ended + engine.settings.pass_ttl;
         Before {
             inconclusive: match self.miss() {
                 Miss::Passed(reason) => reason == Reason::Status,
-                _ => engine
-                    .inconclusive
-                    .lock()
-                    .get(&lookup.hash)
-                    .is_some_and(is_recent),
+                _ => inconclusive_at().is_some_and(is_recent),
             },
             has_value: self.earlier().is_some_and(is_of_use),
         }

@@ -30,6 +30,7 @@ use crate::{
 };
 
 /// The fill that a task is running, and through `outer` those around it.
+#[derive(Default)]
 pub(crate) struct FillContext {
     /// The address of the cache's engine, which is only compared.
     cache: usize,
@@ -57,13 +58,9 @@ impl FillContext {
         Arc::new(Self {
             cache: address(engine),
             keys,
-            permit: OnceLock::new(),
             outer,
             tenant,
-            closed: AtomicBool::new(false),
-            applied: Mutex::default(),
-            inherited: Mutex::default(),
-            limit: Mutex::default(),
+            ..Self::default()
         })
     }
 

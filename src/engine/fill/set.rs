@@ -61,12 +61,8 @@ impl Lookup {
                 return Ok(());
             };
             let purpose = Purpose::Set(Claim::Lease(lease.token), held);
-            let grant = Grant::new(
-                Request::new(self, came),
-                Miss::Invalidated,
-                purpose,
-                earlier,
-            );
+            let request = Request::new(self, came);
+            let grant = Grant::new(request, Miss::Invalidated, purpose, earlier);
             let (context, selector) = (grant.context(), Arc::new(()));
             let mut ticket = Ticket::new(grant, start, context, selector);
             *ticket.tags() = tags;
