@@ -2,15 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
-    Engine,
-    clock::Time,
-    entry::{
-        Entry, Kind, Payload,
-        key::{Key, Selector},
-    },
-    fill::context::FillContext,
-};
+use super::{Engine, Entry, FillContext, Key, Kind, Payload, Selector, Time};
 use crate::{
     observe::{Count, Decision, Explanation, Meter},
     policy::Policy,

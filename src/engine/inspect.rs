@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::entry::{Kind, format, inherited::ANY_TAG};
+use super::{ANY_TAG, Kind, entry::format};
 use crate::{
     error::StoreError,
     store::{Epoch, KeyHash, PAGE, Position, Read, Stamp, Store, Tag, View},

@@ -47,12 +47,13 @@ pub(crate) use self::fill::{
     load::{Load, Loaded},
 };
 use self::{
-    admit::Gate,
+    admit::{Gate, Permit},
     clock::{Clock, Time},
-    entry::{key::KeyHasher, local::LocalTier},
+    entry::{inherited::ANY_TAG, key::KeyHasher, lifetime::Limit, local::LocalTier},
     fill::{audit::Auditor, refresh::Refreshes},
     flight::{Flights, Leases},
-    log::{Log, Mirror},
+    log::{Log, Mirror, Moment},
+    lookup::Request,
     random::Random,
 };
 pub(crate) use self::{

@@ -2,13 +2,7 @@
 
 use std::{iter::zip, sync::Arc};
 
-use super::{
-    Engine,
-    entry::Entry,
-    fill::context::FillContext,
-    hit::{Hit, Source},
-    lookup::{Lookup, Request},
-};
+use super::{Engine, Entry, FillContext, Hit, Lookup, Request, Source};
 
 impl Engine {
     /// What either tier has now for each lookup, with one read of the store for all of them.

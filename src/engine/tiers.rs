@@ -5,12 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 
-use super::{
-    Engine,
-    clock::Time,
-    entry::{Entry, Kind, format, key::Key},
-    lookup::Lookup,
-};
+use super::{Engine, Entry, Key, Kind, Lookup, Time, entry::format};
 use crate::store::{Claim, Epoch, Read};
 
 /// How far a TTL may be off by rounding, or between the clocks of a primary and its successor.

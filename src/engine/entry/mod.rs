@@ -27,7 +27,7 @@ use self::{
     key::{Key, KeyHasher},
     lifetime::{Lifetime, Limit},
 };
-use super::clock::Time;
+use super::Time;
 use crate::{
     observe::Reason,
     policy::Policy,

@@ -12,13 +12,10 @@ use super::{
 };
 use crate::{
     engine::{
+        Entry, Kind, Lifetime, Limit, Lookup, Role,
         admit::Reply,
-        entry::{
-            Entry, Head, Kind, Variant,
-            lifetime::{Lifetime, Limit},
-        },
+        entry::{Head, Variant},
         flight::Lease,
-        lookup::{Lookup, Role},
     },
     observe::Reason,
     store::Claim,

@@ -13,17 +13,7 @@ use parking_lot::Mutex;
 
 use crate::{
     directive::Directive,
-    engine::{
-        Engine,
-        admit::Permit,
-        clock::Time,
-        entry::{
-            Entry,
-            inherited::Inherited,
-            lifetime::Limit,
-            tags::{Tags, user_tag},
-        },
-    },
+    engine::{Engine, Entry, Limit, Permit, Tags, Time, entry::inherited::Inherited, user_tag},
     policy::Policy,
     store::{KeyHash, Tag},
     tenant::{Tenant, with_confined},

@@ -20,12 +20,7 @@ use super::{
 };
 use crate::{
     directive::Directive,
-    engine::{
-        admit::Permit,
-        entry::tags::user_tag,
-        hit::{FollowUp, Hit},
-        lookup::Lookup,
-    },
+    engine::{FollowUp, Hit, Lookup, Permit, user_tag},
     observe::Shed,
 };
 

@@ -15,7 +15,7 @@ use tokio::{sync::oneshot, time::sleep};
 use tracing::{Instrument, Span};
 
 use super::{Grant, Purpose, context::FillContext, ticket::Ticket};
-use crate::engine::{entry::key::Selector, hit::Hit};
+use crate::engine::{Hit, Selector};
 
 /// A caller's request with the service to send it to.
 pub(crate) trait Origin: Send + 'static {

@@ -12,12 +12,8 @@ use quick_cache::unsync::Cache;
 use super::{Acquired, Grant, context::FillContext, origin::Origin, ticket::Ticket};
 use crate::{
     engine::{
-        Engine,
-        clock::Time,
-        entry::{Entry, key::Selector},
+        Engine, Entry, Hit, Lookup, Request, Role, Selector, Time,
         flight::{Mode, Turn, Waiter},
-        hit::Hit,
-        lookup::{Lookup, Request, Role},
     },
     observe::{Count, Shed},
 };

@@ -6,11 +6,7 @@ use futures_util::future::join;
 
 use super::{Grant, Miss, Purpose, outcome::Outcome, ticket::Ticket};
 use crate::{
-    engine::{
-        entry::inherited::ANY_TAG,
-        flight::Lease,
-        lookup::{Lookup, Request},
-    },
+    engine::{ANY_TAG, Lookup, Request, flight::Lease},
     error::StoreError,
     store::{self, Claim, Tag},
     tenant::with_confined,

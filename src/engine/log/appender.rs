@@ -19,7 +19,7 @@ use super::{
     mirror::{Mirror, Moment, Verdict},
 };
 use crate::{
-    engine::clock::Time,
+    engine::Time,
     error::StoreError,
     observe::{Count, Level, Meter, Timed},
     settings::Settings,

@@ -30,7 +30,7 @@ pub(crate) use self::{
     mirror::{Mirror, Moment},
 };
 use crate::{
-    engine::{clock::Time, entry::Entry, lookup::Lookup},
+    engine::{Entry, Lookup, Time},
     error::StoreError,
     observe::{Count, Meter},
     policy::Policy,

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
 
 use crate::{
-    engine::entry::{Entry, format},
+    engine::{Entry, entry::format},
     error::StoreError,
     store::{KeyHash, Name, Read, Stamp, Store},
 };

@@ -11,16 +11,9 @@ use tracing::Instrument;
 use super::verdict::Comparer;
 use crate::{
     engine::{
-        entry::{Kind, key::Selector},
-        fill::{
-            Acquired, Grant, Miss, Purpose, acquire,
-            outcome::{Observed, Outcome},
-            refresh::Refresh,
-            ticket::Ticket,
-        },
-        hit::FollowUp,
-        log::Moment,
-        lookup::{Lookup, Request, Role},
+        Acquired, FollowUp, Kind, Lookup, Miss, Moment, Outcome, Refresh, Request, Role, Selector,
+        Ticket, acquire,
+        fill::{Grant, Purpose, outcome::Observed},
     },
     observe::{Count, Reason},
     store::Epoch,

@@ -21,13 +21,7 @@ use self::{
 };
 use super::{Grant, Miss, Purpose, origin::Origin, refresh::Slot, ticket::Ticket};
 use crate::{
-    engine::{
-        Engine,
-        entry::key::Selector,
-        hit::Hit,
-        lookup::{Lookup, Request, Role},
-        semaphore,
-    },
+    engine::{Engine, Hit, Lookup, Request, Role, Selector, semaphore},
     observe::Count,
     store::KeyHash,
 };

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use crate::engine::clock::Time;
+use crate::engine::Time;
 
 pub(super) struct Recent<T> {
     span: Duration,

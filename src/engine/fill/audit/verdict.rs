@@ -6,13 +6,7 @@ use tokio::time::sleep;
 
 use crate::{
     engine::{
-        entry::{Content, Entry, Payload},
-        fill::{
-            decide::Ending,
-            outcome::{Observed, Outcome},
-        },
-        log::Moment,
-        lookup::Lookup,
+        Ending, Entry, Lookup, Moment, Outcome, Payload, entry::Content, fill::outcome::Observed,
     },
     observe::{Count, Reason},
     store::{KeyHash, Tag},

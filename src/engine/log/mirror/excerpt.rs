@@ -5,7 +5,7 @@ use std::mem;
 use foldhash::HashMap;
 
 use crate::{
-    engine::entry::inherited::ANY_TAG,
+    engine::ANY_TAG,
     store::{Position, Record, Stamp, Tag},
 };
 

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use super::{Mirror, Moment, Verdict, moment::Standing};
 use crate::{
-    engine::{clock::Time, entry::Entry},
+    engine::{Entry, Time},
     policy::Policy,
 };
 

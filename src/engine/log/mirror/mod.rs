@@ -27,10 +27,7 @@ pub(super) use self::{
 };
 use super::restamp::Restamps;
 use crate::{
-    engine::{
-        clock::{AtomicTime, Clock, Time},
-        random::Random,
-    },
+    engine::{Clock, Random, Time, clock::AtomicTime},
     store::{Epoch, Stamp, View},
 };
 

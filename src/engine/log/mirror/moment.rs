@@ -1,7 +1,7 @@
 //! The one notion of "when": a time, with the invalidations that the process knew then.
 
 use super::{Mirror, Records};
-use crate::{engine::clock::Time, store::Stamp};
+use crate::{engine::Time, store::Stamp};
 
 /// A request has to respect the invalidations that were known at the moment it came. A fill's result
 /// is ended by those after the moment it began.

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::{
-    engine::{clock::Time, entry::inherited::ANY_TAG},
+    engine::{ANY_TAG, Time},
     store::{Record, Stamp, Tag},
 };
 

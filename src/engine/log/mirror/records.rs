@@ -8,7 +8,7 @@ use super::{
     pending::Pending,
 };
 use crate::{
-    engine::{clock::Time, entry::Entry},
+    engine::{Entry, Time},
     store::{Epoch, Position, Record, Stamp, Tag},
 };
 
