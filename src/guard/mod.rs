@@ -9,13 +9,11 @@ use std::{
     sync::Arc,
 };
 
-use futures_util::Stream;
-
 use self::copy::LocalCopy;
 pub(crate) use self::hash::fingerprint;
 use crate::{
     engine::Engine,
-    error::{ConfigError, RebuildError, StoreError},
+    error::{ConfigError, StoreError},
     observe::{Count, Meter},
     store::bitmap::{Fingerprint, Shape},
 };
@@ -106,26 +104,6 @@ impl Guard {
             }
             engine.log.reach_fleet().await
         }
-    }
-
-    /// Builds a filter from every id that exists, beside the live one, and swaps it in for the
-    /// whole fleet. That is how a guard starts, and how it forgets deleted ids.
-    ///
-    /// The stream must read its ids lazily, once it is polled, or at most ten minutes before this
-    /// call: additions since then are carried over. Rebuilds may overlap; the one that began last
-    /// wins.
-    ///
-    /// # Errors
-    ///
-    /// The stream failed; Redis failed or lost its data; or more than 250,000 ids were added in the
-    /// namespace since ten minutes before this call. Whatever filter is live afterwards is whole.
-    pub async fn rebuild<I: Display, E>(
-        &self,
-        ids: impl Stream<Item = Result<I, E>>,
-    ) -> Result<(), RebuildError<E>> {
-        rebuild::rebuild(&self.engine, self.copy.guard, self.shape, ids).await?;
-        self.is_ready().await;
-        Ok(())
     }
 
     /// Loads this process's copy if need be, and says whether the guard is at work.

@@ -7,13 +7,12 @@ use std::{fmt::Display, pin::pin};
 
 use futures_util::{Stream, StreamExt};
 
-use super::{copy::CHUNK, hash::fingerprint};
+use super::{Guard, copy::CHUNK, hash::fingerprint};
 use crate::{
-    engine::Engine,
     error::{RebuildError, StoreError},
     store::{
         Position, Record,
-        bitmap::{GuardId, Header, Shape, Swap},
+        bitmap::{Header, Swap},
     },
 };
 
@@ -23,51 +22,60 @@ const GRACE: Position = 10 * 60 * 1_000_000;
 const LOST: &str =
     "the rebuild cannot be completed: Redis lost data, or too many ids were added lately";
 
-pub(super) async fn rebuild<I: Display, E>(
-    engine: &Engine,
-    guard: GuardId,
-    shape: Shape,
-    ids: impl Stream<Item = Result<I, E>>,
-) -> Result<(), RebuildError<E>> {
-    let (store, marker) = (&engine.store, [Record::RebuildBegan(guard)]);
-    engine.log.task.start();
-    let appended = store.append(engine.mirror.view(), &marker, false).await?;
-    let (mut ids, mut bits) = (pin!(ids), vec![0; shape.bytes()]);
-    // Neither an id nor an error is held across an await, since they need not be `Send`.
-    let hashed = |id: Result<I, E>| id.map(fingerprint).map_err(RebuildError::Source);
-    while let Some(id) = ids.next().await.map(hashed).transpose()? {
-        shape.insert(&mut bits, id);
-        // A stream that is always ready must not starve the heartbeat.
-        tokio::task::consume_budget().await;
-    }
-    let began = appended.head;
-    swap_in(engine, guard, Header { shape, began }, &bits).await?;
-    Ok(engine.log.reach_fleet().await?)
-}
-
-async fn swap_in(
-    engine: &Engine,
-    guard: GuardId,
-    header: Header,
-    bits: &[u8],
-) -> Result<(), StoreError> {
-    let (store, mirror) = (&engine.store, &engine.mirror);
-    for (number, part) in bits.chunks(CHUNK).enumerate() {
-        let written = store.write_draft(guard, header, number * CHUNK, part);
-        if !written.await? {
-            return Err(StoreError::new(LOST));
+impl Guard {
+    /// Builds a filter from every id that exists, beside the live one, and swaps it in for the
+    /// whole fleet. That is how a guard starts, and how it forgets deleted ids.
+    ///
+    /// The stream must read its ids lazily, once it is polled, or at most ten minutes before this
+    /// call: additions since then are carried over. Rebuilds may overlap; the one that began last
+    /// wins.
+    ///
+    /// # Errors
+    ///
+    /// The stream failed; Redis failed or lost its data; or more than 250,000 ids were added in the
+    /// namespace since ten minutes before this call. Whatever filter is live afterwards is whole.
+    pub async fn rebuild<I: Display, E>(
+        &self,
+        ids: impl Stream<Item = Result<I, E>>,
+    ) -> Result<(), RebuildError<E>> {
+        let (engine, shape) = (&self.engine, self.shape);
+        engine.log.task.start();
+        let marker = [Record::RebuildBegan(self.copy.guard)];
+        let appended = engine.store.append(engine.mirror.view(), &marker, false);
+        let began = appended.await?.head;
+        let (mut ids, mut bits) = (pin!(ids), vec![0; shape.bytes()]);
+        // Neither an id nor an error is held across an await, since they need not be `Send`.
+        let hashed = |id: Result<I, E>| id.map(fingerprint).map_err(RebuildError::Source);
+        while let Some(id) = ids.next().await.map(hashed).transpose()? {
+            shape.insert(&mut bits, id);
+            // A stream that is always ready must not starve the heartbeat.
+            tokio::task::consume_budget().await;
         }
+        self.swap_in(Header { shape, began }, &bits).await?;
+        engine.log.reach_fleet().await?;
+        self.is_ready().await;
+        Ok(())
     }
-    // A filter that admits everything lacks no earlier addition, however many were forgotten.
-    let is_full = bits.iter().all(|&byte| byte == u8::MAX);
-    let grace = if is_full { 0 } else { GRACE };
-    let mut cursor = header.began.position.saturating_sub(grace);
-    loop {
-        let swapped = store.swap_draft(mirror.view(), guard, header, cursor);
-        match swapped.await? {
-            Swap::Done => return Ok(()),
-            Swap::More(next) => cursor = next,
-            Swap::Lost => return Err(StoreError::new(LOST)),
+
+    async fn swap_in(&self, header: Header, bits: &[u8]) -> Result<(), StoreError> {
+        let (store, mirror, guard) = (&self.engine.store, &self.engine.mirror, self.copy.guard);
+        for (number, part) in bits.chunks(CHUNK).enumerate() {
+            let written = store.write_draft(guard, header, number * CHUNK, part);
+            if !written.await? {
+                return Err(StoreError::new(LOST));
+            }
+        }
+        // A filter that admits everything lacks no earlier addition, however many were forgotten.
+        let is_full = bits.iter().all(|&byte| byte == u8::MAX);
+        let grace = if is_full { 0 } else { GRACE };
+        let mut cursor = header.began.position.saturating_sub(grace);
+        loop {
+            let swapped = store.swap_draft(mirror.view(), guard, header, cursor);
+            match swapped.await? {
+                Swap::Done => return Ok(()),
+                Swap::More(next) => cursor = next,
+                Swap::Lost => return Err(StoreError::new(LOST)),
+            }
         }
     }
 }
