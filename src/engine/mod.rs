@@ -18,8 +18,6 @@ mod hit;
 pub(crate) mod inspect;
 mod log;
 mod lookup;
-#[cfg(feature = "serde")]
-mod peek;
 mod random;
 mod task;
 mod tiers;
@@ -131,20 +129,14 @@ impl Engine {
         let mirror = Arc::new(Mirror::new(settings.outage_ttl, clock, random.clone()));
         let flights = Flights::new(random.next());
         let doorbell = flights.clone().doorbell();
-        let log = Log::new(
-            &settings,
-            store.clone(),
-            meter.clone(),
-            mirror.clone(),
-            doorbell,
-        );
         Arc::new(Self {
+            log: Log::new(&settings, &store, &meter, &mirror, doorbell),
             buffers: Buffers::new(settings.fill_buffers),
             hasher: KeyHasher::new(&settings.version),
             local: LocalTier::new(&settings, meter.clone(), random.next()),
             leases: Leases::default(),
             gate: Gate::new(&settings, clock, meter.clone()),
-            refreshes: Refreshes::new(settings.refresh_pool),
+            refreshes: Refreshes::new(),
             auditor: Auditor::new(settings.window),
             inconclusive: Mutex::new(Cache::new(1024)),
             enabled: AtomicBool::new(true),
@@ -154,7 +146,6 @@ impl Engine {
             settings,
             meter,
             store,
-            log,
             mirror,
             clock,
             random,

@@ -1,11 +1,13 @@
 //! The two places where entries are kept, this process's memory and the shared store, and the way
 //! of an entry into and out of them.
 
-use std::{sync::Arc, time::Duration};
+use std::{iter::zip, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 
-use super::{Engine, Entry, Key, Kind, Lookup, Time, entry::format};
+use super::{
+    Engine, Entry, FillContext, Hit, Key, Kind, Lookup, Request, Source, Time, entry::format,
+};
 use crate::store::{Claim, Epoch, Read};
 
 /// How far a TTL may be off by rounding, or between the clocks of a primary and its successor.
@@ -32,6 +34,27 @@ impl Engine {
         // Counted from before the read, so that this copy never outlives the store's.
         let stored = asked - head.life.age(left);
         Some(Entry::new(head, lookup.hash, content, stored, 0))
+    }
+
+    /// What either tier has now for each lookup, with one read of the store for all of them.
+    /// It joins no flight, and so waits for no fill.
+    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
+    pub async fn peek(&self, lookups: &[Arc<Lookup>]) -> Vec<Option<Hit>> {
+        let came = self.log.arrive().await;
+        let stored = self.fetch(lookups).await;
+        let local = Vec::from_iter(lookups.iter().map(|it| self.local.get(&it.key)));
+        self.log.examine_all(lookups, &local).await;
+        let now = self.clock.now();
+        let hit = |lookup: &Arc<Lookup>, entry: Option<Arc<Entry>>, source| {
+            let entry = entry.filter(|it| lookup.suits(it, &()))?;
+            let source = Request::new(lookup.clone(), came).takes(&entry, source)?;
+            let is_allowed = FillContext::takes(self, &entry, &lookup.policy, now);
+            is_allowed.then_some(Hit { entry, source, now })
+        };
+        let either = |(lookup, (stored, local))| {
+            hit(lookup, stored, Source::Shared).or_else(|| hit(lookup, local, Source::Local))
+        };
+        zip(lookups, zip(stored, local)).map(either).collect()
     }
 
     /// The store's entry for each lookup, valid or not. `None` also where the read failed.

@@ -14,7 +14,6 @@ pub(crate) trait EntryStore: Send + Sync + 'static {
     fn read(&self, key: KeyHash, rejected: Option<Name>, lease: Option<Lease>) -> Reply<'_, Read>;
 
     /// Reads several entries together, and takes no lease. One that cannot be read is missing.
-    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
     fn peek<'a>(&'a self, keys: &'a [KeyHash]) -> BoxFuture<'a, Vec<Read>> {
         let read = |&key| self.read(key, None, None).unwrap_or_else(|_| Read::Missing);
         Box::pin(join_all(keys.iter().map(read)))

@@ -26,7 +26,6 @@ const LONG: Duration = Duration::from_secs(1);
 const TRACKED: usize = 4096;
 
 pub(in crate::engine) struct Refreshes {
-    pool_size: usize,
     /// When each refresh in the pool has to leave it.
     pool: Mutex<Vec<Time>>,
     /// How many attempts were made and when the next may be. Keyed by entry id, so that the entry
@@ -35,9 +34,8 @@ pub(in crate::engine) struct Refreshes {
 }
 
 impl Refreshes {
-    pub fn new(pool_size: usize) -> Self {
+    pub fn new() -> Self {
         Self {
-            pool_size,
             pool: Mutex::default(),
             attempts: Mutex::new(Cache::new(TRACKED)),
         }
@@ -51,7 +49,7 @@ impl Slot {
     pub fn take(engine: &Arc<Engine>) -> Option<Self> {
         let (mut pool, now) = (engine.refreshes.pool.lock(), engine.clock.now());
         pool.retain(|&until| now < until);
-        (pool.len() < engine.refreshes.pool_size).then(|| {
+        (pool.len() < engine.settings.refresh_pool).then(|| {
             pool.push(now + LONG);
             Self(engine.clone(), now + LONG)
         })

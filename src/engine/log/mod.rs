@@ -49,17 +49,17 @@ pub(crate) struct Log {
 impl Log {
     pub fn new(
         settings: &Settings,
-        store: Arc<dyn Store>,
-        meter: Arc<Meter>,
-        mirror: Arc<Mirror>,
+        store: &Arc<dyn Store>,
+        meter: &Arc<Meter>,
+        mirror: &Arc<Mirror>,
         doorbell: Doorbell,
     ) -> Self {
-        let follower = Arc::new(Follower::new(settings, store, mirror.clone()));
-        let appender = Arc::new(Appender::new(settings, follower.clone(), meter));
+        let follower = Arc::new(Follower::new(settings, store.clone(), mirror.clone()));
+        let appender = Arc::new(Appender::new(settings, follower.clone(), meter.clone()));
         Self {
             task: Task::new(settings, appender.clone(), doorbell),
             replica_lag: settings.replica_lag,
-            mirror,
+            mirror: mirror.clone(),
             follower,
             appender,
         }
