@@ -8,7 +8,7 @@ use crate::{
     engine::{Role, acquire},
     error::LoadError,
     keyed::{CacheValue, Loader, empty_key, uncached},
-    pipeline::{Begun, Pipeline, finish},
+    pipeline::{Pipeline, finish},
     policy::Policy,
     values::Values,
 };
@@ -178,8 +178,8 @@ impl Cache {
                 classify,
             };
             match pipeline.begin(&mut stored_as, loader, &()) {
-                Begun::Answered(answer) => return answer,
-                Begun::Missed(lookup, loader) => (lookup, loader),
+                Ok(answer) => return answer,
+                Err(missed) => missed,
             }
         };
         // Boxed, so that a hit does not pay for the size of the slow path.

@@ -42,7 +42,7 @@ use tracing::Instrument;
 #[cfg(feature = "serde")]
 pub(crate) use self::fill::{
     batch::{Batch, Pass},
-    load::{Load, Loaded},
+    load::Load,
 };
 use self::{
     admit::{Gate, Permit},

@@ -7,10 +7,7 @@ use tokio::{runtime::Handle, time::Instant};
 
 use crate::{
     engine::{Engine, Subscriber},
-    store::{
-        Position, Record,
-        bitmap::{Fingerprint, GuardId, Shape},
-    },
+    store::{Fingerprint, GuardId, Position, Record, Shape},
 };
 
 /// The most bytes of a bitmap in one call to the store.
@@ -124,13 +121,10 @@ impl Subscriber for LocalCopy {
                 (_, State::Loading(added)) if added.len() >= MAX_WHILE_LOADING => {
                     self.discard(&mut state)
                 }
-                (Record::Added(guard, id), State::Loading(added)) if guard == self.guard => {
-                    added.push(id)
-                }
-                (Record::Added(guard, id), State::Loaded(shape, bits)) if guard == self.guard => {
-                    shape.insert(bits, id)
-                }
-                (Record::Rebuilt(guard), state) if guard == self.guard => self.discard(state),
+                (Record::Added(guard, _) | Record::Rebuilt(guard), _) if guard != self.guard => {}
+                (Record::Added(_, id), State::Loading(added)) => added.push(id),
+                (Record::Added(_, id), State::Loaded(shape, bits)) => shape.insert(bits, id),
+                (Record::Rebuilt(_), state) => self.discard(state),
                 _ => {}
             }
         }

@@ -9,7 +9,7 @@ use crate::{
     engine::first_bytes,
     error::ConfigError,
     settings::within,
-    store::bitmap::{Fingerprint, GuardId, Shape},
+    store::{Fingerprint, GuardId, Shape},
 };
 
 pub(super) fn guard_id(name: &str) -> GuardId {

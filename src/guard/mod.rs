@@ -15,7 +15,7 @@ use crate::{
     engine::Engine,
     error::{ConfigError, StoreError},
     observe::{Count, Meter},
-    store::bitmap::{Fingerprint, Shape},
+    store::{Fingerprint, Shape},
 };
 
 /// The most ids in one call to the store, which keeps it short for its other clients.

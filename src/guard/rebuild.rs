@@ -10,10 +10,7 @@ use futures_util::{Stream, StreamExt};
 use super::{Guard, copy::CHUNK, hash::fingerprint};
 use crate::{
     error::{RebuildError, StoreError},
-    store::{
-        Position, Record,
-        bitmap::{Header, Swap},
-    },
+    store::{Header, Position, Record, Swap},
 };
 
 /// The longest time from an id's addition to its row becoming visible: ten minutes, in positions.
@@ -44,20 +41,20 @@ impl Guard {
         let appended = engine.store.append(engine.mirror.view(), &marker, false);
         let began = appended.await?.head;
         let (mut ids, mut bits) = (pin!(ids), vec![0; shape.bytes()]);
-        // Neither an id nor an error is held across an await, since they need not be `Send`.
+        // No id is held across an await, since it need not be `Send`.
         let hashed = |id: Result<I, E>| id.map(fingerprint).map_err(RebuildError::Source);
         while let Some(id) = ids.next().await.map(hashed).transpose()? {
             shape.insert(&mut bits, id);
             // A stream that is always ready must not starve the heartbeat.
             tokio::task::consume_budget().await;
         }
-        self.swap_in(Header { shape, began }, &bits).await?;
+        self.swap_in(Header { shape, began }, bits).await?;
         engine.log.reach_fleet().await?;
         self.is_ready().await;
         Ok(())
     }
 
-    async fn swap_in(&self, header: Header, bits: &[u8]) -> Result<(), StoreError> {
+    async fn swap_in(&self, header: Header, bits: Vec<u8>) -> Result<(), StoreError> {
         let (store, mirror, guard) = (&self.engine.store, &self.engine.mirror, self.copy.guard);
         for (number, part) in bits.chunks(CHUNK).enumerate() {
             let written = store.write_draft(guard, header, number * CHUNK, part);

@@ -12,7 +12,7 @@ mod query;
 use std::sync::Arc;
 
 #[cfg(feature = "serde")]
-pub(crate) use self::query::{Begun, finish};
+pub(crate) use self::query::finish;
 pub(crate) use self::{
     binding::{Binding, Bound},
     query::{Audience, Query},

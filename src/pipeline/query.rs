@@ -99,21 +99,16 @@ pub(crate) enum Audience {
     Client,
 }
 
-/// How far a request gets without waiting.
-pub(crate) enum Begun<T, Q> {
-    Answered(T),
-    /// It has to [`acquire`] this lookup, and then [`finish`].
-    Missed(Arc<Lookup>, Q),
-}
-
 impl Pipeline<'_> {
+    /// Answers a request if that takes no wait. Otherwise it has to [`acquire`] the lookup, and
+    /// then [`finish`].
     #[inline]
     pub fn begin<C, Q: Query<C>>(
         self,
         key: &mut Key,
         query: Q,
         context: &C,
-    ) -> Begun<Q::Output, Q> {
+    ) -> Result<Q::Output, (Arc<Lookup>, Q)> {
         if query.role() != Role::Rebuild
             && let Some(hit) = self.hit(key, query.selector())
             && let Some(answer) = self.answer(&hit, key, &query)
@@ -121,16 +116,16 @@ impl Pipeline<'_> {
             if let Some(follow_up) = hit.follow_up(self.policy) {
                 self.follow_up(follow_up, &hit, key, query, context);
             }
-            return Begun::Answered(answer);
+            return Ok(answer);
         }
         let rejection = |meter: &Meter| query.rejection(context, meter);
         match self.miss(key, || query.tags(), rejection, query.route()) {
             Some(mut rejection) => {
                 let explanation = Explanation::of(Decision::GuardRejection);
                 Q::explain(&mut rejection, explanation, query.audience());
-                Begun::Answered(rejection)
+                Ok(rejection)
             }
-            None => Begun::Missed(self.lookup_for(key, &query), query),
+            None => Err((self.lookup_for(key, &query), query)),
         }
     }
 
@@ -149,8 +144,8 @@ impl Pipeline<'_> {
         E: Send,
     {
         let (mut lookup, query) = match self.begin(key, query, bound) {
-            Begun::Answered(answer) => return ResponseFuture::ready(answer),
-            Begun::Missed(lookup, query) => (lookup, query),
+            Ok(answer) => return ResponseFuture::ready(answer),
+            Err(missed) => missed,
         };
         let bound = bound.clone();
         ResponseFuture::running(async move {

@@ -6,15 +6,13 @@
 
 use std::time::Duration;
 
-use super::{
-    Reply, Token,
-    bitmap::{Fingerprint, GuardId},
-};
+use super::{Fingerprint, GuardId, Reply, Token};
 
 /// Keeps the log and its register.
 pub(crate) trait LogStore: Send + Sync + 'static {
-    /// Registers a process for one more window, and gives it the next page of the log.
-    fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page>;
+    /// Registers a process that has applied the log up to its view's `seen` for one more window,
+    /// and gives it the page that starts `after` that position. `None` skips to the head.
+    fn sync(&self, view: View, process: Token, after: Option<Position>) -> Reply<'_, Page>;
 
     /// Records that a registered process has applied the log up to its view's `seen`. Unlike a
     /// sync, this gives it no new window.
@@ -110,14 +108,6 @@ pub(crate) struct View {
     pub retired: Epoch,
     /// The id for the new epoch, if this call has to start one.
     pub next: Epoch,
-}
-
-/// A process's request for the log. It has applied everything up to its view's `seen`.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Follow {
-    pub process: Token,
-    /// Where the page starts; `None` skips to the head.
-    pub after: Option<Position>,
 }
 
 /// The reply to a sync.

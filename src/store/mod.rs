@@ -15,11 +15,11 @@ use std::{convert::Infallible, sync::Arc};
 use futures_util::future::BoxFuture;
 
 pub(crate) use self::{
-    bitmap::BitmapStore,
+    bitmap::{BitmapStore, Fingerprint, GuardId, Header, Shape, Swap},
     entries::{Claim, EntryStore, Lease, Name, Patch, Read, Token},
     log::{
-        ANNOUNCED, Appended, Epoch, Follow, Growth, LogStore, PAGE, Page, Position, Record, Stamp,
-        Tag, View,
+        ANNOUNCED, Appended, Epoch, Growth, LogStore, PAGE, Page, Position, Record, Stamp, Tag,
+        View,
     },
 };
 use crate::error::StoreError;

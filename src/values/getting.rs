@@ -13,7 +13,7 @@ use tokio::task::consume_budget;
 
 use super::{Values, rows::Held};
 use crate::{
-    engine::{Batch, Ending, Hit, Load, Loaded, Miss, Outcome, Pass, Role},
+    engine::{Batch, Ending, Hit, Load, Miss, Outcome, Pass, Role},
     error::Overloaded,
     keyed::{CacheValue, comparer, outcome_of},
     observe::{Reason, Shed},
@@ -151,8 +151,8 @@ where
         let mut needs_the_load = false;
         for (pass, result) in completed.await {
             match result {
-                Loaded::Entry(hit) => self.answer(&pass, Ok(hit))?,
-                Loaded::Own(miss) => {
+                Ok(hit) => self.answer(&pass, Ok(hit))?,
+                Err(miss) => {
                     rows.pipeline().forwarded(miss, Some(&pass.lookup), None);
                     self.keep(&pass, own.remove(&pass.number));
                     needs_the_load = true;

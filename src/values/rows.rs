@@ -68,14 +68,12 @@ impl Rows {
         if pipeline.engine.is_enabled()
             && let Some(hit) = pipeline.hit(&mut key, &())
         {
-            match hit.follow_up(&self.policy) {
-                Some(why) if hit.holds::<Value<Option<V>>>() => return Err(Some((hit, why))),
-                Some(_) => {}
-                None => {
-                    if let Some(row) = self.serve(&hit) {
-                        return Ok(row);
-                    }
+            if let Some(why) = hit.follow_up(&self.policy) {
+                if hit.holds::<Value<Option<V>>>() {
+                    return Err(Some((hit, why)));
                 }
+            } else if let Some(row) = self.serve(&hit) {
+                return Ok(row);
             }
         }
         let rejection = |meter: &Meter| {

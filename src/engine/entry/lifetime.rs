@@ -144,9 +144,8 @@ impl Lifetime {
 
     /// How long past its expiry the entry stands in for a fill that failed.
     pub fn fallback_limit(&self, policy: &Policy) -> Duration {
-        self.error_limit(policy)
-            .min(self.total - self.fresh)
-            .max(self.stale_limit(policy))
+        let kept = self.total - self.fresh;
+        (self.error_limit(policy).min(kept)).max(self.stale_limit(policy))
     }
 
     fn error_limit(&self, policy: &Policy) -> Duration {

@@ -11,16 +11,12 @@ use tokio::time::sleep;
 use tracing::Instrument;
 
 use super::{
-    Miss,
-    batch::{Granted, Pass},
-    context::FillContext,
-    outcome::Outcome,
+    batch::Granted,
     refresh::{Attempt, Slot},
-    ticket::Ticket,
 };
 use crate::{
     directive::Directive,
-    engine::{FollowUp, Hit, Lookup, Permit, user_tag},
+    engine::{FillContext, FollowUp, Hit, Lookup, Miss, Outcome, Pass, Permit, Ticket, user_tag},
     observe::Shed,
 };
 
@@ -28,14 +24,6 @@ pub(crate) struct Load {
     passes: Vec<(Pass, Box<Ticket>)>,
     context: Arc<FillContext>,
     _rights: (Vec<Attempt>, Option<Slot>),
-}
-
-/// What a load gave one of its passes.
-pub(crate) enum Loaded {
-    /// Whatever the loader gave for it.
-    Own(Miss),
-    /// The entry that it audited, or a stale one in place of a failure.
-    Entry(Hit),
 }
 
 impl Load {
@@ -108,11 +96,14 @@ impl Load {
 
     /// Completes each ticket with what `outcome` makes of its pass's number and the directives that
     /// the loader applied. `has_failed` if the loader gave an error.
+    ///
+    /// A pass gets the entry that it audited, or a stale one in place of a failure. Otherwise it has
+    /// missed, and takes whatever the loader gave for it.
     pub fn complete(
         mut self,
         has_failed: bool,
         mut outcome: impl FnMut(usize, Directive, &mut Ticket) -> Outcome,
-    ) -> BoxFuture<'static, Vec<(Pass, Loaded)>> {
+    ) -> BoxFuture<'static, Vec<(Pass, Result<Hit, Miss>)>> {
         let mut applied = self.context.take_applied();
         // Nothing says which row a tag is for, so all get it. Together they may pass one row's limit.
         if self.passes.len() > 1 && !applied.tags.is_empty() {
@@ -130,7 +121,7 @@ impl Load {
                     pass.held.take().filter(keeps).map(|(hit, _)| hit)
                 }
             };
-            let loaded = entry.map_or(Loaded::Own(ticket.miss()), Loaded::Entry);
+            let loaded = entry.ok_or(ticket.miss());
             ((pass, loaded), ticket.complete(outcome))
         });
         let (loaded, completions): (_, Vec<_>) = passes.unzip();

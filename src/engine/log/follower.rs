@@ -26,7 +26,7 @@ use crate::{
     error::StoreError,
     policy::FOREVER,
     settings::Settings,
-    store::{Epoch, Follow, Growth, PAGE, Position, Record, Store, Tag, Token, bitmap::GuardId},
+    store::{Epoch, Growth, GuardId, PAGE, Position, Record, Store, Tag, Token},
 };
 
 /// A process that is further behind than this skips to the head, so that every sync ends.
@@ -235,8 +235,8 @@ impl Follower {
         let (seen, mut pages, mut records) = (mirror.stamp(), 1, Vec::new());
         let mut after = Some(seen.position);
         let (sent, page) = loop {
-            let (sent, follow) = (clock.now(), Follow { process, after });
-            let mut page = self.store.sync(mirror.view(), follow).await?;
+            let sent = clock.now();
+            let mut page = self.store.sync(mirror.view(), process, after).await?;
             records.extend(page.records.iter_mut().flat_map(mem::take));
             if page.more.is_none() {
                 break (sent, page);

@@ -35,7 +35,7 @@ use crate::{
     observe::{Count, Meter},
     policy::Policy,
     settings::Settings,
-    store::{Doorbell, PAGE, Store, Tag, bitmap::GuardId},
+    store::{Doorbell, GuardId, PAGE, Store, Tag},
 };
 
 pub(crate) struct Log {

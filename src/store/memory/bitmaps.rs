@@ -6,8 +6,7 @@ use bytes::Bytes;
 
 use super::{MemoryStore, State, reply};
 use crate::store::{
-    BitmapStore, Position, Record, Reply, Ring, View,
-    bitmap::{Fingerprint, GuardId, Header, Swap},
+    BitmapStore, Fingerprint, GuardId, Header, Position, Record, Reply, Ring, Swap, View,
 };
 
 #[derive(Default)]

@@ -11,9 +11,8 @@ use tokio::time::Instant;
 
 use super::{MemoryStore, records::Records, reply};
 use crate::store::{
-    ANNOUNCED, Appended, Epoch, Follow, Growth, LogStore, PAGE, Page, Position, Record, Reply,
-    Ring, Stamp, Tag, Token, View,
-    bitmap::{ADDITIONS_KEPT, Fingerprint, GuardId},
+    ANNOUNCED, Appended, Epoch, Fingerprint, Growth, GuardId, LogStore, PAGE, Page, Position,
+    Record, Reply, Ring, Stamp, Tag, Token, View, bitmap::ADDITIONS_KEPT,
 };
 
 /// The most additions to guards that the log lists, as in `scripts/log.lua`.
@@ -55,13 +54,12 @@ pub(crate) struct Life {
 }
 
 impl LogStore for MemoryStore {
-    fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page> {
+    fn sync(&self, view: View, process: Token, after: Option<Position>) -> Reply<'_, Page> {
         self.step(view, |log| {
             let known = view.seen.epoch == log.head.epoch;
             let applied = if known { view.seen } else { log.head }.position;
-            let before =
-                (log.register).insert(follow.process, (applied, Instant::now() + log.window));
-            let after = follow.after.filter(|&after| known && after >= log.trimmed);
+            let before = (log.register).insert(process, (applied, Instant::now() + log.window));
+            let after = after.filter(|&after| known && after >= log.trimmed);
             let records = after.map(|after| Vec::from_iter(log.records.after(after).take(PAGE)));
             let page = Page {
                 head: log.head,

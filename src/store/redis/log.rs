@@ -13,8 +13,8 @@ use super::{
 };
 use crate::observe::Level;
 use crate::store::{
-    ANNOUNCED, Appended, Epoch, Follow, LogStore, PAGE, Page, Position, Record, Reply, Stamp, Tag,
-    Token, View,
+    ANNOUNCED, Appended, Epoch, LogStore, PAGE, Page, Position, Record, Reply, Stamp, Tag, Token,
+    View,
 };
 
 /// Members of a sorted set. Positions are small enough for their scores to be exact.
@@ -40,10 +40,10 @@ impl RedisStore {
 }
 
 impl LogStore for RedisStore {
-    fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page> {
+    fn sync(&self, view: View, process: Token, after: Option<Position>) -> Reply<'_, Page> {
         self.follows.store(true, Relaxed);
-        let call = self.as_process(&script::SYNC, view, follow.process);
-        let after = follow.after.map_or(-1, i128::from);
+        let call = self.as_process(&script::SYNC, view, process);
+        let after = after.map_or(-1, i128::from);
         // Counting the records is one more command, and some hosts bill each.
         let call = call.arg((after, PAGE, cfg!(feature = "metrics")));
         Box::pin(async move {

@@ -4,7 +4,7 @@ use tokio::time::sleep;
 
 use super::rig::{Backend, Rig, SHORT, invalidated, stranger, tag, view};
 use crate::store::{
-    ANNOUNCED, Follow, Growth, PAGE, Page, Record, Ring, Stamp, Token, View,
+    ANNOUNCED, Growth, PAGE, Page, Record, Ring, Stamp, Token, View,
     bitmap::{Fingerprint, GuardId},
 };
 
@@ -67,7 +67,7 @@ async fn a_newcomer_skips_to_the_head(backend: Backend) {
     let head = store.record(&invalidated([1])).await;
     let process = Token(1);
     for (view, after) in [(stranger(), Some(0)), (view(store.start), None)] {
-        let page = store.sync(view, Follow { process, after }).await.unwrap();
+        let page = store.sync(view, process, after).await.unwrap();
         assert_eq!((page.head, page.records, page.more), (head, None, None));
     }
 }
@@ -84,7 +84,7 @@ async fn a_long_log_comes_in_pages(backend: Backend) {
         let (mut read, mut after) = (Vec::new(), Some(store.start.position));
         while after.is_some() {
             let process = Token(1);
-            let page = store.sync(view(store.start), Follow { process, after });
+            let page = store.sync(view(store.start), process, after);
             let page = page.await.unwrap();
             assert!(records(&page).len() <= PAGE);
             read.extend(records(&page));

@@ -16,8 +16,7 @@ use crate::{
 use crate::{
     settings::Settings,
     store::{
-        Epoch, Follow, LogStore, Page, Record, Ring, Stamp, Store, Tag, Token, View,
-        memory::MemoryStore,
+        Epoch, LogStore, Page, Record, Ring, Stamp, Store, Tag, Token, View, memory::MemoryStore,
     },
 };
 
@@ -135,11 +134,8 @@ impl Rig {
 
     /// Syncs as `process`, which has applied everything up to `seen`.
     pub async fn follow(&self, process: u64, seen: Stamp) -> Page {
-        let follow = Follow {
-            process: Token(process),
-            after: Some(seen.position),
-        };
-        self.sync(view(seen), follow).await.unwrap()
+        let (process, after) = (Token(process), Some(seen.position));
+        self.sync(view(seen), process, after).await.unwrap()
     }
 
     /// Redis keeps the log in four keys, of which `part` picks one.

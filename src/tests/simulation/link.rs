@@ -20,8 +20,8 @@ use super::{
 use crate::{
     StoreError,
     store::{
-        Appended, BitmapStore, Claim, Doorbell, EntryStore, Epoch, Follow, KeyHash, Lease,
-        LogStore, Name, Page, Patch, Position, Read, Record, Reply, Store, Tag, Token, View,
+        Appended, BitmapStore, Claim, Doorbell, EntryStore, Epoch, KeyHash, Lease, LogStore, Name,
+        Page, Patch, Position, Read, Record, Reply, Store, Tag, Token, View,
         bitmap::{Fingerprint, GuardId, Header, Swap},
     },
 };
@@ -253,12 +253,12 @@ impl EntryStore for Link {
 }
 
 impl LogStore for Link {
-    fn sync(&self, view: View, follow: Follow) -> Reply<'_, Page> {
+    fn sync(&self, view: View, process: Token, after: Option<Position>) -> Reply<'_, Page> {
         Box::pin(async move {
             let (world, sent) = (&self.world, self.world.event_time());
             let mut page = self
                 .call_as(Call::Sync, async move |store| {
-                    store.sync(view, follow).await
+                    store.sync(view, process, after).await
                 })
                 .await;
             // What a late process hears may be a failure that was over long ago.

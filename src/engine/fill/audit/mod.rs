@@ -59,10 +59,8 @@ pub(super) fn is_due(engine: &Engine, hit: &Hit) -> bool {
 /// A grant, still without a permit, whose result is compared with the entry of `hit`.
 pub(super) fn grant(hit: &Hit, lookup: Arc<Lookup>, comparer: Comparer) -> Box<Grant> {
     let (entry, (observer, observed)) = (hit.entry.clone(), oneshot::channel());
-    let role = Role::Refresh {
-        replaces: entry.head.id,
-    };
-    let request = Request::following(lookup.clone().with_role(role), hit);
+    let replaces = entry.head.id;
+    let request = Request::following(lookup.clone().with_role(Role::Refresh { replaces }), hit);
     // The entry was valid at the hit, so whatever is invalidated from then on explains a difference.
     let start = request.came;
     let compare = async move {
