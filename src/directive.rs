@@ -8,13 +8,15 @@ use std::time::Duration;
 /// makes a private response (`Set-Cookie`, `no-store`, ...) shareable.
 ///
 /// ```
+/// use axum::{extract::Path, http::StatusCode};
 /// use tower_cache_aside::Directive;
 ///
-/// async fn listing() -> &'static str {
-///     let tags = [3, 7].map(|id| format!("shop:{id}"));
-///     Directive::new().tag("shops").tags(tags).apply();
-///     "3, 7"
+/// async fn article(Path(id): Path<u64>) -> Result<String, StatusCode> {
+///     // The 404 gets the tag too, so that creating the article ends it.
+///     Directive::new().tag(format!("article:{id}")).apply();
+///     find(id).ok_or(StatusCode::NOT_FOUND)
 /// }
+/// # fn find(_: u64) -> Option<String> { None }
 /// ```
 ///
 /// A directive in a response's extensions counts too, but prefer `apply`: an early `?` returns
