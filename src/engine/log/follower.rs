@@ -127,7 +127,7 @@ impl Follower {
 
     pub async fn run(&self) -> Infallible {
         // However this ends, as with its runtime, nobody keeps the mirror current any more.
-        let _running = Running(&self.mirror);
+        let _distrust = DistrustOnDrop(&self.mirror);
         // Side by side, so that a store which is slow to take an acknowledgement delays no sync.
         join(self.follow(), self.acknowledge()).await.0
     }
@@ -323,9 +323,9 @@ impl Follower {
     }
 }
 
-struct Running<'a>(&'a Mirror);
+struct DistrustOnDrop<'a>(&'a Mirror);
 
-impl Drop for Running<'_> {
+impl Drop for DistrustOnDrop<'_> {
     fn drop(&mut self) {
         self.0.distrust();
     }

@@ -9,7 +9,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{MemoryStore, records::Records, reply};
+use super::{MemoryStore, reply, sorted_set::SortedSet};
 use crate::store::{
     ANNOUNCED, Appended, Epoch, Fingerprint, Growth, GuardId, LogStore, PAGE, Page, Position,
     Record, Reply, Ring, Stamp, Tag, Token, View, bitmap::ADDITIONS_KEPT,
@@ -18,11 +18,11 @@ use crate::store::{
 /// The most additions to guards that the log lists, as in `scripts/log.lua`.
 const MAX_LISTED: usize = 10_000;
 
-pub(crate) struct Log {
+pub(crate) struct MemoryLog {
     window: Duration,
     capacity: usize,
     /// `None` before the first use, and once lost.
-    pub life: Option<Life>,
+    pub current: Option<EpochState>,
     /// Whether there was an earlier epoch. If so, processes may serve by it for one more window,
     /// and invalidations in the new one have to wait for that.
     used: bool,
@@ -30,7 +30,7 @@ pub(crate) struct Log {
 
 /// The state of one epoch, which is lost as a whole when the log is.
 #[derive(Clone)]
-pub(crate) struct Life {
+pub(crate) struct EpochState {
     window: Duration,
     capacity: usize,
     began: Instant,
@@ -41,7 +41,7 @@ pub(crate) struct Life {
     horizon: Position,
     /// The last record dropped for room. A process that is further behind skips to the head.
     trimmed: Position,
-    records: Records,
+    records: SortedSet,
     /// A second list of the ids added to guards, since rebuilds need them for longer than the log
     /// lists them.
     additions: VecDeque<(Position, GuardId, Fingerprint)>,
@@ -117,7 +117,7 @@ impl MemoryStore {
     fn step<T: Send + 'static>(
         &self,
         view: View,
-        step: impl FnOnce(&mut Life) -> (T, Option<Ring>),
+        step: impl FnOnce(&mut EpochState) -> (T, Option<Ring>),
     ) -> Reply<'_, T> {
         let (answer, ring) = step(self.state.lock().log.open(view));
         ring.into_iter().for_each(|ring| self.ring(ring));
@@ -125,26 +125,27 @@ impl MemoryStore {
     }
 }
 
-impl Log {
+impl MemoryLog {
     pub(super) fn new(window: Duration, capacity: usize) -> Self {
         Self {
             window,
             capacity,
-            life: None,
+            current: None,
             used: false,
         }
     }
 
     /// The current epoch. Starts a new one if there is none, or if the caller has seen more than
     /// this one holds, which means that it was rolled back.
-    pub(super) fn open(&mut self, view: View) -> &mut Life {
-        self.life.take_if(|life| {
-            life.head.epoch == view.retired
-                || (life.head.epoch == view.seen.epoch && life.head.position < view.seen.position)
+    pub(super) fn open(&mut self, view: View) -> &mut EpochState {
+        self.current.take_if(|current| {
+            current.head.epoch == view.retired
+                || (current.head.epoch == view.seen.epoch
+                    && current.head.position < view.seen.position)
         });
         let now = Instant::now();
         let unsure = self.window * u32::from(mem::replace(&mut self.used, true));
-        self.life.get_or_insert_with(|| Life {
+        self.current.get_or_insert_with(|| EpochState {
             window: self.window,
             capacity: self.capacity,
             began: now,
@@ -155,7 +156,7 @@ impl Log {
             },
             horizon: 0,
             trimmed: 0,
-            records: Records::default(),
+            records: SortedSet::default(),
             additions: VecDeque::new(),
             forgotten: 0,
             unlisted: 0,
@@ -164,7 +165,7 @@ impl Log {
     }
 }
 
-impl Life {
+impl EpochState {
     /// The message that tells how far the fleet has got.
     fn reached(&mut self) -> Ring {
         Ring::Reached(self.progress().reached_stamp())

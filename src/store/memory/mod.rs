@@ -4,7 +4,7 @@
 mod bitmaps;
 mod entries;
 mod log;
-mod records;
+mod sorted_set;
 
 use std::{
     convert::Infallible,
@@ -15,7 +15,7 @@ use std::{
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
-use self::{bitmaps::Bitmaps, entries::Entries, log::Log};
+use self::{bitmaps::Bitmaps, entries::Entries, log::MemoryLog};
 use super::{Doorbell, Reply, Ring, Ringer, Store};
 use crate::{policy::FOREVER, settings::Settings};
 
@@ -29,7 +29,7 @@ pub(crate) struct MemoryStore {
 
 pub(crate) struct State {
     pub entries: Entries,
-    pub log: Log,
+    pub log: MemoryLog,
     pub bitmaps: Bitmaps,
 }
 
@@ -39,7 +39,7 @@ impl MemoryStore {
     pub fn new(settings: &Settings, capacity: usize) -> Self {
         let state = State {
             entries: Entries::new(capacity),
-            log: Log::new(settings.window, settings.log_capacity),
+            log: MemoryLog::new(settings.window, settings.log_capacity),
             bitmaps: Bitmaps::default(),
         };
         Self {

@@ -142,7 +142,7 @@ impl Rig {
     #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
     pub async fn lose_log(&self, part: usize) {
         match &self.backend {
-            Backend::Memory(store) => store.as_ref().unwrap().state.lock().log.life = None,
+            Backend::Memory(store) => store.as_ref().unwrap().state.lock().log.current = None,
             #[cfg(feature = "redis")]
             Backend::Redis(server) => {
                 assert_eq!(server.query::<u8>(&["DEL", LOG_KEYS[part]]).await, 1);
@@ -155,9 +155,9 @@ impl Rig {
         match &self.backend {
             Backend::Memory(store) => {
                 let state = &store.as_ref().unwrap().state;
-                let snapshot = state.lock().log.life.clone();
+                let snapshot = state.lock().log.current.clone();
                 let output = lost.await;
-                state.lock().log.life = snapshot;
+                state.lock().log.current = snapshot;
                 output
             }
             #[cfg(feature = "redis")]

@@ -32,6 +32,6 @@ impl Fleet {
         let mut state = self.store.state.lock();
         state.entries.values.clear();
         state.entries.leases.clear();
-        state.log.life = None;
+        state.log.current = None;
     }
 }

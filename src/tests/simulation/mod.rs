@@ -41,14 +41,14 @@ impl Backend for Arc<MemoryStore> {
         match part {
             Part::Entries => state.entries.values.clear(),
             Part::Leases => state.entries.leases.clear(),
-            Part::Log => state.log.life = None,
+            Part::Log => state.log.current = None,
             Part::Bitmaps => state.bitmaps.live.clear(),
         }
     }
 
     async fn leftovers(&self) -> usize {
         let state = self.state.lock();
-        let registered = state.log.life.iter().map(|life| life.register.len());
+        let registered = state.log.current.iter().map(|it| it.register.len());
         state.entries.leases.len() + registered.sum::<usize>()
     }
 }

@@ -21,10 +21,6 @@ impl Tag {
         self.0[..SOFT.len()].copy_from_slice(SOFT);
         self
     }
-
-    fn is_soft(self) -> bool {
-        self.0.starts_with(SOFT)
-    }
 }
 
 #[derive(Default)]
@@ -95,7 +91,7 @@ impl Excerpt {
         for &(record, position) in records {
             if let Record::Invalidated(tag) = record {
                 (self.stamp.position, self.latest) = (position, position);
-                if tag.is_soft() {
+                if tag.0.starts_with(SOFT) {
                     self.latest_soft = position;
                 }
                 self.insert(tag, position);

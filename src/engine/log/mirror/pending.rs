@@ -24,7 +24,7 @@ pub(in crate::engine::log) struct Pending {
 }
 
 /// The invalidations up to `serial` that the log lacks.
-pub(in crate::engine::log) struct Batch {
+pub(in crate::engine::log) struct Unsent {
     pub records: Vec<Record>,
     pub clear: bool,
     pub serial: u64,
@@ -48,11 +48,11 @@ impl Pending {
         overflows
     }
 
-    pub fn unsent(&self) -> Option<Batch> {
+    pub fn unsent(&self) -> Option<Unsent> {
         let (sent, _) = self.last_sent();
         let is_unsent = |tag| self.made(sent, tag).is_some();
         let unsent = self.tags().filter(|&tag| tag != Tag::ALL && is_unsent(tag));
-        (self.serial > sent).then(|| Batch {
+        (self.serial > sent).then(|| Unsent {
             records: unsent.map(Record::Invalidated).collect(),
             clear: is_unsent(Tag::ALL),
             serial: self.serial,

@@ -8,7 +8,7 @@ use std::{
 use crate::store::{Position, Record};
 
 #[derive(Clone, Default)]
-pub(super) struct Records {
+pub(super) struct SortedSet {
     by_position: BTreeMap<Position, Record>,
     positions: HashMap<Record, Position>,
     /// A `BTreeMap` cannot find its nth record quickly. So the last midpoint is remembered, with
@@ -17,7 +17,7 @@ pub(super) struct Records {
     past_midpoint: usize,
 }
 
-impl Records {
+impl SortedSet {
     pub fn len(&self) -> usize {
         self.positions.len()
     }
