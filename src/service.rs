@@ -13,7 +13,7 @@ use tower_service::Service;
 use crate::{
     future::ResponseFuture,
     http::{BoxError, Http, Queries, RequestBody, ResponseBody},
-    pipeline::Bound,
+    pipeline::Inner,
 };
 
 /// A service behind a [`CacheLayer`](crate::CacheLayer). Cloning it is one `Arc` clone.
@@ -22,7 +22,7 @@ use crate::{
 /// to the inner service waits, in its own future, for a clone of that to be ready. So a `LoadShed`
 /// around this service never sheds: [put it inside](crate::manual::layer_order#backpressure).
 pub struct CacheService<S, P = Http> {
-    pub(crate) bound: Arc<Bound<S, P>>,
+    pub(crate) inner: Arc<Inner<S, P>>,
 }
 
 impl<S, B, ResBody> Service<Request<B>> for CacheService<S, Http>
@@ -44,7 +44,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        crate::http::call(&self.bound, request)
+        crate::http::call(&self.inner, request)
     }
 }
 
@@ -67,7 +67,7 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        crate::http::request::queries::call(&self.bound, request.map(RequestBody::unread))
+        crate::http::request::queries::call(&self.inner, request.map(RequestBody::unread))
     }
 }
 
@@ -91,7 +91,7 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        crate::grpc::call(&self.bound, request.map(tonic::body::Body::new))
+        crate::grpc::call(&self.inner, request.map(tonic::body::Body::new))
     }
 }
 
@@ -118,14 +118,14 @@ where
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        crate::keyed::call(&self.bound, request)
+        crate::keyed::call(&self.inner, request)
     }
 }
 
 impl<S, P> Clone for CacheService<S, P> {
     fn clone(&self) -> Self {
         Self {
-            bound: self.bound.clone(),
+            inner: self.inner.clone(),
         }
     }
 }
@@ -133,7 +133,7 @@ impl<S, P> Clone for CacheService<S, P> {
 impl<S, P: fmt::Debug> fmt::Debug for CacheService<S, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("CacheService")
-            .field(&self.bound.binding)
+            .field(&self.inner.config)
             .finish()
     }
 }

@@ -20,29 +20,29 @@ use crate::{
         serve::pass,
     },
     observe::{Meter, Reason},
-    pipeline::{Binding, Bound, Pipeline},
+    pipeline::{Inner, LayerConfig, Pipeline},
     spelling,
     store::bitmap::Fingerprint,
 };
 
 pub(crate) fn call<S: InnerService<Body>>(
-    bound: &Arc<Bound<S, Grpc>>,
+    inner: &Arc<Inner<S, Grpc>>,
     request: Request<Body>,
 ) -> Answer<S::Error> {
     let (parts, body) = request.into_parts();
     let mut key = Key::new(b'g');
-    bound.binding.add_partition(&mut key);
-    let method = match listed(&bound.binding, &mut key, &parts) {
+    inner.config.add_partition(&mut key);
+    let method = match listed(&inner.config, &mut key, &parts) {
         Ok(method) => method,
-        Err(reason) => return pass(bound, parts, body, reason),
+        Err(reason) => return pass(inner, parts, body, reason),
     };
-    match message::reader(body, bound.binding.protocol.max_request).now() {
-        Ok(read) => serve(bound, method, &mut key, parts, read),
+    match message::reader(body, inner.config.protocol.max_request).now() {
+        Ok(read) => serve(inner, method, &mut key, parts, read),
         Err(reader) => {
-            let (bound, method) = (bound.clone(), method.clone());
+            let (inner, method) = (inner.clone(), method.clone());
             ResponseFuture::running(async move {
-                let read = reader.within(bound.binding.engine.settings.body_timeout);
-                serve(&bound, &method, &mut key, parts, read.await).await
+                let read = reader.within(inner.config.engine.settings.body_timeout);
+                serve(&inner, &method, &mut key, parts, read.await).await
             })
         }
     }
@@ -50,11 +50,11 @@ pub(crate) fn call<S: InnerService<Body>>(
 
 /// Starts the key of a request for a listed method, without reading its body.
 fn listed<'a>(
-    binding: &'a Binding<Grpc>,
+    config: &'a LayerConfig<Grpc>,
     key: &mut Key,
     parts: &Parts,
 ) -> Result<&'a Arc<GrpcMethod>, Reason> {
-    let (grpc, headers) = (&binding.protocol, &parts.headers);
+    let (grpc, headers) = (&config.protocol, &parts.headers);
     let kind = (headers.get(CONTENT_TYPE))
         .and_then(|it| it.as_bytes().split(|byte| b"+;".contains(byte)).next());
     let is_grpc = kind.is_some_and(|it| it.trim_ascii().eq_ignore_ascii_case(b"application/grpc"));
@@ -62,7 +62,7 @@ fn listed<'a>(
         Some(method) if is_grpc && parts.method == Method::POST => method,
         _ => return Err(Reason::Method),
     };
-    if !binding.engine.is_enabled() {
+    if !config.engine.is_enabled() {
         return Err(Reason::Disabled);
     }
     let has_credentials = (headers.iter()).any(|it| grpc.common.is_credential(it.0, it.1));
@@ -78,21 +78,21 @@ fn listed<'a>(
 /// Ends the key with the request's one message, and goes on with it.
 #[inline]
 fn serve<S: InnerService<Body>>(
-    bound: &Arc<Bound<S, Grpc>>,
+    inner: &Arc<Inner<S, Grpc>>,
     method: &Arc<GrpcMethod>,
     key: &mut Key,
     parts: Parts,
     read: WholeBody,
 ) -> Answer<S::Error> {
-    let (binding, grpc) = (&bound.binding, &bound.binding.protocol);
+    let (config, grpc) = (&inner.config, &inner.config.protocol);
     let framed = match read {
         Ok(framed) => framed,
-        Err((reason, body)) => return pass(bound, parts, Body::new(body), reason),
+        Err((reason, body)) => return pass(inner, parts, Body::new(body), reason),
     };
     let replay = |framed| Body::new(RequestBody::whole(framed));
     let notes = match Unary::new(method, &parts, &framed, grpc.max_request) {
         Ok(notes) => notes,
-        Err(reason) => return pass(bound, parts, replay(framed), reason),
+        Err(reason) => return pass(inner, parts, replay(framed), reason),
     };
     key.mark(if notes.key.is_some() { b'k' } else { b'm' });
     key.extend(notes.key.as_ref().map_or(&framed, |key| key.as_bytes()));
@@ -105,10 +105,10 @@ fn serve<S: InnerService<Body>>(
         notes,
     };
     let pipeline = Pipeline {
-        policy: method.policy.as_ref().unwrap_or(&binding.policy),
-        ..binding.pipeline()
+        policy: method.policy.as_ref().unwrap_or(&config.policy),
+        ..config.pipeline()
     };
-    pipeline.call(key, read, bound)
+    pipeline.call(key, read, inner)
 }
 
 /// What a method's hooks say about a request.

@@ -23,7 +23,7 @@ use crate::{
     future::ResponseFuture,
     guard::Check,
     observe::Meter,
-    pipeline::{Bound, Query},
+    pipeline::{Inner, Query},
 };
 
 type Hook<T, R> = Arc<dyn Fn(&T) -> R + Send + Sync>;
@@ -58,10 +58,10 @@ impl<Req, Res> fmt::Debug for Keyed<Req, Res> {
     }
 }
 
-type Context<S, Req, Res> = Arc<Bound<S, Keyed<Req, Res>>>;
+type Context<S, Req, Res> = Arc<Inner<S, Keyed<Req, Res>>>;
 
 pub(crate) fn call<S, Req, Res>(
-    bound: &Context<S, Req, Res>,
+    inner: &Context<S, Req, Res>,
     request: Req,
 ) -> ResponseFuture<Res, LoadError<S::Error>>
 where
@@ -69,17 +69,17 @@ where
     Req: Send + 'static,
     Res: CacheValue,
 {
-    let binding = &*bound.binding;
-    let key = (binding.protocol.key)(&request);
-    if !binding.engine.is_enabled() {
-        let bound = bound.clone();
-        let call = async move { bound.call(request).await.map_err(LoadError::Origin) };
-        return ResponseFuture::running(uncached(binding.pipeline(), &key, binding.tenant, call));
+    let config = &*inner.config;
+    let key = (config.protocol.key)(&request);
+    if !config.engine.is_enabled() {
+        let inner = inner.clone();
+        let call = async move { inner.call(request).await.map_err(LoadError::Origin) };
+        return ResponseFuture::running(uncached(config.pipeline(), &key, config.tenant, call));
     }
     let mut stored_as = empty_key();
     stored_as.text(&key);
-    binding.add_partition(&mut stored_as);
-    (binding.pipeline()).call(&mut stored_as, KeyedCall { key, request }, bound)
+    config.add_partition(&mut stored_as);
+    (config.pipeline()).call(&mut stored_as, KeyedCall { key, request }, inner)
 }
 
 struct KeyedCall<Req> {
@@ -106,8 +106,8 @@ where
         |Value(value), _| Ok(value.clone())
     }
 
-    fn rejection(&self, bound: &Context<S, Req, Res>, meter: &Meter) -> Option<Self::Output> {
-        let (guard, absent) = bound.binding.protocol.guard.as_ref()?;
+    fn rejection(&self, inner: &Context<S, Req, Res>, meter: &Meter) -> Option<Self::Output> {
+        let (guard, absent) = inner.config.protocol.guard.as_ref()?;
         guard(&self.request, meter).then(|| Ok(absent()))
     }
 
@@ -121,15 +121,15 @@ where
 
     fn into_origin(
         self,
-        bound: &Context<S, Req, Res>,
+        inner: &Context<S, Req, Res>,
     ) -> impl Origin<Output = Self::Output> + use<S, Req, Res> {
-        let (bound, keyed) = (bound.clone(), &bound.binding.protocol);
+        let (inner, keyed) = (inner.clone(), &inner.config.protocol);
         let tags = keyed.tags.iter().flat_map(|tags| tags(&self.request));
         let (by_request, classifier) = (Directive::new().tags(tags), keyed.classifier.clone());
         let by_value = move |value: &Res| classifier.map(|it| it(value)).unwrap_or_default();
         Loading {
             classify: Box::new(move |value| by_request.or(by_value(value))),
-            future: Box::pin(async move { bound.call(self.request).await }),
+            future: Box::pin(async move { inner.call(self.request).await }),
         }
     }
 }

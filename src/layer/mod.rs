@@ -14,7 +14,7 @@ use tower_layer::Layer;
 use crate::{
     cache::Cache,
     http::Http,
-    pipeline::{Binding, Bound},
+    pipeline::{Inner, LayerConfig},
     policy::Policy,
     service::CacheService,
 };
@@ -34,14 +34,14 @@ use crate::{
 /// [authorization belongs outside](crate::manual::layer_order).
 #[must_use]
 pub struct CacheLayer<P = Http> {
-    binding: Arc<Binding<P>>,
+    config: Arc<LayerConfig<P>>,
 }
 
 impl<P: Clone> CacheLayer<P> {
     /// Names the layer in metrics and spans. Default: `http`, `grpc` or `keyed`.
     pub fn name(mut self, name: &str) -> Self {
-        let binding = Arc::make_mut(&mut self.binding);
-        binding.meter = binding.meter.named(name);
+        let config = Arc::make_mut(&mut self.config);
+        config.meter = config.meter.named(name);
         self
     }
 
@@ -50,7 +50,7 @@ impl<P: Clone> CacheLayer<P> {
     ///
     /// An invalidation reaches every partition.
     pub fn partition(mut self, name: &str) -> Self {
-        Arc::make_mut(&mut self.binding).partition = Some(name.into());
+        Arc::make_mut(&mut self.config).partition = Some(name.into());
         self
     }
 
@@ -61,14 +61,14 @@ impl<P: Clone> CacheLayer<P> {
     /// [`Stats::mismatches`](crate::Stats::mismatches) those of them that would have been wrong. For
     /// that the layer keeps entries of its own, which no other layer serves. Writes invalidate as usual.
     pub fn dry_run(mut self) -> Self {
-        Arc::make_mut(&mut self.binding).dry_run = true;
+        Arc::make_mut(&mut self.config).dry_run = true;
         self
     }
 
     fn bind(cache: &Cache, policy: Policy, name: &str, protocol: P) -> Self {
         let engine = cache.engine.clone();
         Self {
-            binding: Arc::new(Binding {
+            config: Arc::new(LayerConfig {
                 meter: engine.meter.named(name),
                 engine,
                 policy,
@@ -81,7 +81,7 @@ impl<P: Clone> CacheLayer<P> {
     }
 
     fn with(mut self, change: impl FnOnce(&mut P)) -> Self {
-        change(&mut Arc::make_mut(&mut self.binding).protocol);
+        change(&mut Arc::make_mut(&mut self.config).protocol);
         self
     }
 }
@@ -91,9 +91,9 @@ impl<S: Clone, P> Layer<S> for CacheLayer<P> {
     type Service = CacheService<S, P>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        self.binding.meter.announce();
+        self.config.meter.announce();
         CacheService {
-            bound: Bound::new(self.binding.clone(), inner),
+            inner: Inner::new(self.config.clone(), inner),
         }
     }
 }
@@ -101,14 +101,14 @@ impl<S: Clone, P> Layer<S> for CacheLayer<P> {
 impl<P> Clone for CacheLayer<P> {
     fn clone(&self) -> Self {
         Self {
-            binding: self.binding.clone(),
+            config: self.config.clone(),
         }
     }
 }
 
 impl<P: fmt::Debug> fmt::Debug for CacheLayer<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("CacheLayer").field(&self.binding).finish()
+        f.debug_tuple("CacheLayer").field(&self.config).finish()
     }
 }
 

@@ -6,7 +6,7 @@
 //!
 //! [`query`] takes a request to a layer through these steps. `Values` takes each id through them.
 
-mod binding;
+mod config;
 mod query;
 
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use std::sync::Arc;
 #[cfg(feature = "serde")]
 pub(crate) use self::query::finish;
 pub(crate) use self::{
-    binding::{Binding, Bound},
+    config::{Inner, LayerConfig},
     query::{Audience, Query},
 };
 use crate::{

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Bound, Pipeline};
+use super::{Inner, Pipeline};
 use crate::{
     engine::{
         Acquired, Audit, Buffers, Codec, Comparer, Filled, FollowUp, Hit, Key, Lookup, Origin,
@@ -135,25 +135,25 @@ impl Pipeline<'_> {
         self,
         key: &mut Key,
         query: Q,
-        bound: &Arc<Bound<S, P>>,
+        inner: &Arc<Inner<S, P>>,
     ) -> ResponseFuture<T, E>
     where
-        Bound<S, P>: Send + Sync + 'static,
-        Q: Query<Arc<Bound<S, P>>, Output = Result<T, E>> + Send + 'static,
+        Inner<S, P>: Send + Sync + 'static,
+        Q: Query<Arc<Inner<S, P>>, Output = Result<T, E>> + Send + 'static,
         T: Send,
         E: Send,
     {
-        let (mut lookup, query) = match self.begin(key, query, bound) {
+        let (mut lookup, query) = match self.begin(key, query, inner) {
             Ok(answer) => return ResponseFuture::ready(answer),
             Err(missed) => missed,
         };
-        let bound = bound.clone();
+        let inner = inner.clone();
         ResponseFuture::running(async move {
-            let acquired = match bound.binding.dry_run {
-                true => dry_run(lookup.clone(), selector(&query), query.comparer(&bound)),
+            let acquired = match inner.config.dry_run {
+                true => dry_run(lookup.clone(), selector(&query), query.comparer(&inner)),
                 false => acquire(&mut lookup, query.selector()).await,
             };
-            finish(acquired, lookup, query, &bound).await
+            finish(acquired, lookup, query, &inner).await
         })
     }
 

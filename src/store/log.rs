@@ -129,7 +129,7 @@ pub(crate) struct Page {
 /// One append, as it is announced to every process. One that has applied the log up to exactly
 /// `after` can apply this without asking the store. The other fields are as in a [`Page`].
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Growth {
+pub(crate) struct Announcement {
     /// The head before the append.
     pub after: Position,
     pub head: Stamp,

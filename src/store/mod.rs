@@ -18,8 +18,8 @@ pub(crate) use self::{
     bitmap::{BitmapStore, Fingerprint, GuardId, Header, Shape, Swap},
     entries::{Claim, EntryStore, Lease, Name, Patch, Read, Token},
     log::{
-        ANNOUNCED, Appended, Epoch, Growth, LogStore, PAGE, Page, Position, Record, Stamp, Tag,
-        View,
+        ANNOUNCED, Announcement, Appended, Epoch, LogStore, PAGE, Page, Position, Record, Stamp,
+        Tag, View,
     },
 };
 use crate::error::StoreError;
@@ -35,7 +35,7 @@ pub(crate) enum Ring {
     Released { key: KeyHash, failed: bool },
     /// The log has grown. The records are left out if they are many, if they concern a guard's
     /// bitmap, or if the first release appended them.
-    Appended(Option<Growth>),
+    Appended(Option<Announcement>),
     /// The slowest registered process has moved on. With a stamp, every process that trusts its
     /// mirror has applied the log up to there.
     Reached(Option<Stamp>),

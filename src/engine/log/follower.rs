@@ -26,7 +26,7 @@ use crate::{
     error::StoreError,
     policy::FOREVER,
     settings::Settings,
-    store::{Epoch, Growth, GuardId, PAGE, Position, Record, Store, Tag, Token},
+    store::{Announcement, Epoch, GuardId, PAGE, Position, Record, Store, Tag, Token},
 };
 
 /// A process that is further behind than this skips to the head, so that every sync ends.
@@ -65,7 +65,7 @@ struct State {
 /// The announced appends and requests for a sync that the background task has yet to handle.
 #[derive(Default)]
 struct Inbox {
-    appends: Vec<Growth>,
+    appends: Vec<Announcement>,
     records: usize,
     needs_sync: bool,
 }
@@ -112,13 +112,13 @@ impl Follower {
     }
 
     /// Queues an announced append for the background task, or without one a sync.
-    pub fn hear(&self, growth: Option<Growth>) {
+    pub fn hear(&self, announcement: Option<Announcement>) {
         let State { process, inbox, .. } = &mut *self.state.lock();
         // Rings keep coming while the task's runtime is blocked, so the queue needs a limit.
-        match growth.filter(|_| process.is_some() && inbox.records <= MAX_PAGES * PAGE) {
-            Some(growth) => {
-                inbox.records += growth.records.len();
-                inbox.appends.push(growth);
+        match announcement.filter(|_| process.is_some() && inbox.records <= MAX_PAGES * PAGE) {
+            Some(announcement) => {
+                inbox.records += announcement.records.len();
+                inbox.appends.push(announcement);
             }
             None => inbox.needs_sync = true,
         }
@@ -188,15 +188,15 @@ impl Follower {
 
     /// Applies the appends that follow on from the mirror's position. Gives `false` at a gap, which
     /// means that a ring was lost or a new epoch has begun.
-    fn apply_announced(&self, appends: Vec<Growth>) -> bool {
+    fn apply_announced(&self, appends: Vec<Announcement>) -> bool {
         let (mut seen, mut is_unbroken) = (self.mirror.stamp(), true);
         let (mut records, mut last) = (Vec::new(), None);
-        for mut growth in appends {
-            if seen.epoch == growth.head.epoch && seen.position == growth.after {
-                seen = growth.head;
-                records.append(&mut growth.records);
-                last = Some(growth);
-            } else if !seen.covers(growth.head) {
+        for mut announcement in appends {
+            if seen.epoch == announcement.head.epoch && seen.position == announcement.after {
+                seen = announcement.head;
+                records.append(&mut announcement.records);
+                last = Some(announcement);
+            } else if !seen.covers(announcement.head) {
                 is_unbroken = false;
                 break;
             }

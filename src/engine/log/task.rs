@@ -175,7 +175,7 @@ impl Work {
 
     fn hear(&self, ring: Ring) {
         match ring {
-            Ring::Appended(growth) => self.follower.hear(growth),
+            Ring::Appended(announcement) => self.follower.hear(announcement),
             Ring::Reached(reached) => self.appender.hear(reached),
             Ring::Missed => {
                 (self.doorbell)(ring);

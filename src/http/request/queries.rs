@@ -10,7 +10,7 @@ use crate::{
     future::ResponseFuture,
     http::{Answer, Http, HttpProtocol, InnerService, serve},
     observe::Reason,
-    pipeline::Bound,
+    pipeline::Inner,
 };
 
 type IsRead = Arc<dyn Fn(&Parts, &[u8]) -> Option<bool> + Send + Sync>;
@@ -41,36 +41,36 @@ impl fmt::Debug for Queries {
 }
 
 pub(crate) fn call<S: InnerService<RequestBody>>(
-    bound: &Arc<Bound<S, Queries>>,
+    inner: &Arc<Inner<S, Queries>>,
     request: Request<RequestBody>,
 ) -> Answer<S::Error> {
     if request.method() != Method::POST && request.method() != "QUERY" {
-        return serve::call(bound, request);
+        return serve::call(inner, request);
     }
-    let (bound, (mut parts, body)) = (bound.clone(), request.into_parts());
-    (bound.binding.protocol.http.negotiation).choose(&mut parts.headers);
+    let (inner, (mut parts, body)) = (inner.clone(), request.into_parts());
+    (inner.config.protocol.http.negotiation).choose(&mut parts.headers);
     ResponseFuture::running(async move {
-        let (queries, settings) = (&bound.binding.protocol, &bound.binding.engine.settings);
+        let (queries, settings) = (&inner.config.protocol, &inner.config.engine.settings);
         let fits = |len: u64| match len <= queries.max_request as u64 {
             true => Ok(()),
             false => Err(Reason::RequestTooBig),
         };
         if let Err(reason) = fits(body.size_hint().lower()) {
-            return serve::pass(&bound, parts, body, reason).await;
+            return serve::pass(&inner, parts, body, reason).await;
         }
         let reader = BodyReader::new(body, |read: &[u8]| fits(read.len() as u64));
         let answer = match reader.within(settings.body_timeout).await {
             Ok(content) => {
                 let body = RequestBody::whole(content.clone());
                 match (queries.is_read)(&parts, &content) {
-                    Some(true) => serve::read(&bound, parts, body, Some(&content)),
-                    Some(false) => serve::forward(&bound, parts, body),
-                    None => serve::pass(&bound, parts, body, Reason::Method),
+                    Some(true) => serve::read(&inner, parts, body, Some(&content)),
+                    Some(false) => serve::forward(&inner, parts, body),
+                    None => serve::pass(&inner, parts, body, Reason::Method),
                 }
             }
-            Err((reason @ Reason::RequestTooBig, body)) => serve::pass(&bound, parts, body, reason),
+            Err((reason @ Reason::RequestTooBig, body)) => serve::pass(&inner, parts, body, reason),
             // Slow or torn, so nobody can say that it is no write.
-            Err((_, body)) => serve::forward(&bound, parts, body),
+            Err((_, body)) => serve::forward(&inner, parts, body),
         };
         answer.await
     })

@@ -14,7 +14,7 @@ use crate::{
         stored::{Stored, compare, conditional, range},
     },
     observe::{Explanation, Meter, Reason},
-    pipeline::{Audience, Bound, Query, first_segment},
+    pipeline::{Audience, Inner, Query, first_segment},
 };
 
 /// A request that may use the cache.
@@ -48,7 +48,7 @@ pub(crate) enum Wants {
     Range,
 }
 
-impl<S, P, B, F, N> Query<Arc<Bound<S, P>>> for ReadRequest<F, N>
+impl<S, P, B, F, N> Query<Arc<Inner<S, P>>> for ReadRequest<F, N>
 where
     S: InnerService<B>,
     P: Protocol,
@@ -109,8 +109,8 @@ where
         }
     }
 
-    fn rejection(&self, bound: &Arc<Bound<S, P>>, meter: &Meter) -> Option<Self::Output> {
-        let is_rejected = (self.notes).is_rejected(&self.head.0, &bound.binding.protocol, meter);
+    fn rejection(&self, inner: &Arc<Inner<S, P>>, meter: &Meter) -> Option<Self::Output> {
+        let is_rejected = (self.notes).is_rejected(&self.head.0, &inner.config.protocol, meter);
         let mut response = is_rejected.then(|| N::refusal(StatusCode::NOT_FOUND))?;
         cache_status::append(response.headers_mut(), cache_status::REJECTED);
         Some(Ok(response))
@@ -125,16 +125,16 @@ where
 
     fn into_origin(
         self,
-        bound: &Arc<Bound<S, P>>,
+        inner: &Arc<Inner<S, P>>,
     ) -> impl Origin<Output = Self::Output> + use<S, P, B, F, N> {
         Exchange {
-            bound: bound.clone(),
+            inner: inner.clone(),
             request: Request::from_parts(self.head.0, (self.body)()),
         }
     }
 
-    fn comparer(&self, bound: &Arc<Bound<S, P>>) -> Comparer {
-        let ignored = bound.binding.protocol.common().unaudited.clone();
+    fn comparer(&self, inner: &Arc<Inner<S, P>>) -> Comparer {
+        let ignored = inner.config.protocol.common().unaudited.clone();
         compare::comparer(N::route(&self.head.0), ignored)
     }
 

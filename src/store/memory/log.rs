@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{MemoryStore, reply, sorted_set::SortedSet};
 use crate::store::{
-    ANNOUNCED, Appended, Epoch, Fingerprint, Growth, GuardId, LogStore, PAGE, Page, Position,
+    ANNOUNCED, Announcement, Appended, Epoch, Fingerprint, GuardId, LogStore, PAGE, Page, Position,
     Record, Reply, Ring, Stamp, Tag, Token, View, bitmap::ADDITIONS_KEPT,
 };
 
@@ -93,12 +93,12 @@ impl LogStore for MemoryStore {
 
     fn append<'a>(&'a self, view: View, records: &'a [Record], clear: bool) -> Reply<'a, Appended> {
         self.step(view, |log| {
-            let growth = log.append(records.iter().copied());
+            let announcement = log.append(records.iter().copied());
             if clear {
                 log.horizon = log.advance();
             }
-            let growth = (!clear && records.len() <= ANNOUNCED).then_some(growth);
-            let ring = (clear || !records.is_empty()).then_some(Ring::Appended(growth));
+            let announcement = (!clear && records.len() <= ANNOUNCED).then_some(announcement);
+            let ring = (clear || !records.is_empty()).then_some(Ring::Appended(announcement));
             (log.progress(), ring)
         })
     }
@@ -171,7 +171,7 @@ impl EpochState {
         Ring::Reached(self.progress().reached_stamp())
     }
 
-    pub(super) fn append(&mut self, records: impl IntoIterator<Item = Record>) -> Growth {
+    pub(super) fn append(&mut self, records: impl IntoIterator<Item = Record>) -> Announcement {
         let (after, mut added) = (self.head.position, Vec::new());
         for record in records {
             let position = self.advance();
@@ -184,7 +184,7 @@ impl EpochState {
             self.trimmed = position;
             self.horizon = self.horizon.max(position);
         }
-        Growth {
+        Announcement {
             after,
             head: self.head,
             horizon: self.horizon,

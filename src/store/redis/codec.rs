@@ -7,7 +7,7 @@ use redis::{FromRedisValue, ParsingError, RedisError, Value};
 
 use super::fault::{Cause, Fault};
 use crate::store::{
-    Epoch, Growth, KeyHash, Lease, Record, Ring, Stamp, Tag,
+    Announcement, Epoch, KeyHash, Lease, Record, Ring, Stamp, Tag,
     bitmap::{Fingerprint, GuardId, Header, Shape},
 };
 
@@ -136,7 +136,7 @@ pub(super) fn announced(records: &[Record]) -> Vec<u8> {
 }
 
 /// Reads what follows the `A` of a ring from `append.lua`.
-fn parse_growth(message: &[u8]) -> Option<Growth> {
+fn parse_announcement(message: &[u8]) -> Option<Announcement> {
     let mut fields = message.splitn(6, |&byte| byte == b' ');
     let epoch = Epoch(from_hex(fields.next()?)?);
     let mut next = || from_digits(fields.next()?);
@@ -151,7 +151,7 @@ fn parse_growth(message: &[u8]) -> Option<Growth> {
     for (record, at) in records.iter_mut().rev().zip((0..=position).rev()) {
         record.1 = at;
     }
-    (after < records.first()?.1).then_some(Growth {
+    (after < records.first()?.1).then_some(Announcement {
         after,
         head: Stamp { epoch, position },
         horizon,
@@ -181,7 +181,7 @@ pub(super) const TEST_RING: &str = "T";
 pub(super) fn parse_ring(message: &[u8]) -> Option<Ring> {
     Some(match message.split_first()? {
         // The first release sends these letters alone, and ignores whatever follows them.
-        (b'A', rest) => Ring::Appended(parse_growth(rest)),
+        (b'A', rest) => Ring::Appended(parse_announcement(rest)),
         (b'R', rest) => Ring::Reached(parse_reached(rest)),
         (&kind @ (b'D' | b'F'), key) => Ring::Released {
             key: KeyHash(key.try_into().ok()?),

@@ -4,7 +4,7 @@ use tokio::time::sleep;
 
 use super::rig::{Backend, Rig, SHORT, invalidated, stranger, tag, view};
 use crate::store::{
-    ANNOUNCED, Growth, PAGE, Page, Record, Ring, Stamp, Token, View,
+    ANNOUNCED, Announcement, PAGE, Page, Record, Ring, Stamp, Token, View,
     bitmap::{Fingerprint, GuardId},
 };
 
@@ -204,14 +204,14 @@ async fn a_short_append_rings_with_what_a_sync_would_give(backend: Backend) {
     store.record(&invalidated([4, 5, 6])).await;
     let page = store.follow(1, seen).await;
     assert!(0 < page.horizon && page.horizon < page.midpoint);
-    let growth = Growth {
+    let announcement = Announcement {
         after: seen.position,
         head: page.head,
         horizon: page.horizon,
         midpoint: page.midpoint,
         records: page.records.unwrap(),
     };
-    store.hears(Ring::Appended(Some(growth))).await;
+    store.hears(Ring::Appended(Some(announcement))).await;
 }
 
 async fn the_midpoint_has_half_the_capacity_after_it(backend: Backend) {

@@ -4,10 +4,13 @@ use super::*;
 fn a_ring_whose_details_cannot_be_read_still_rings() {
     let record = Record::Invalidated(Tag([b' '; 16]));
     let whole = [&b"A00000000000000ff 3 9 1 2 "[..], &announced(&[record])].concat();
-    let Some(Ring::Appended(Some(growth))) = parse_ring(&whole) else {
+    let Some(Ring::Appended(Some(announcement))) = parse_ring(&whole) else {
         panic!("a whole ring was not read");
     };
-    assert_eq!((growth.after, growth.records), (3, vec![(record, 9)]));
+    assert_eq!(
+        (announcement.after, announcement.records),
+        (3, vec![(record, 9)])
+    );
     for len in 1..whole.len() {
         assert_eq!(parse_ring(&whole[..len]), Some(Ring::Appended(None)));
     }

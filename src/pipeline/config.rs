@@ -13,9 +13,9 @@ use crate::{
     tenant::Tenant,
 };
 
-/// What a layer holds.
+/// A layer's cache, policy and options.
 #[derive(Clone)]
-pub(crate) struct Binding<P> {
+pub(crate) struct LayerConfig<P> {
     pub engine: Arc<Engine>,
     pub policy: Policy,
     pub meter: Arc<Meter>,
@@ -26,7 +26,7 @@ pub(crate) struct Binding<P> {
     pub protocol: P,
 }
 
-impl<P> Binding<P> {
+impl<P> LayerConfig<P> {
     #[inline]
     pub fn add_partition(&self, key: &mut Key) {
         key.confine(&self.tenant);
@@ -51,18 +51,18 @@ impl<P> Binding<P> {
     }
 }
 
-/// What all clones of a cached service share.
-pub(crate) struct Bound<S, P> {
-    pub binding: Arc<Binding<P>>,
+/// The service inside a layer, with that layer's options. All clones of a cached service share it.
+pub(crate) struct Inner<S, P> {
+    pub config: Arc<LayerConfig<P>>,
     /// Locked only to be cloned, and only by a request that goes to it. That also spares it `Sync`.
-    inner: Mutex<S>,
+    service: Mutex<S>,
 }
 
-impl<S, P> Bound<S, P> {
-    pub fn new(binding: Arc<Binding<P>>, inner: S) -> Arc<Self> {
+impl<S, P> Inner<S, P> {
+    pub fn new(config: Arc<LayerConfig<P>>, service: S) -> Arc<Self> {
         Arc::new(Self {
-            binding,
-            inner: Mutex::new(inner),
+            config,
+            service: Mutex::new(service),
         })
     }
 
@@ -72,7 +72,7 @@ impl<S, P> Bound<S, P> {
     where
         S: Service<R> + Clone,
     {
-        let mut service = self.inner.lock().clone();
+        let mut service = self.service.lock().clone();
         poll_fn(|cx| service.poll_ready(cx)).await?;
         Ok(service)
     }
@@ -86,9 +86,9 @@ impl<S, P> Bound<S, P> {
     }
 }
 
-impl<P: fmt::Debug> fmt::Debug for Binding<P> {
+impl<P: fmt::Debug> fmt::Debug for LayerConfig<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Binding")
+        f.debug_struct("LayerConfig")
             .field("name", &self.meter.name())
             .field("policy", &self.policy)
             .field("protocol", &self.protocol)
