@@ -72,7 +72,7 @@ impl Lead {
     /// Stores the result and tells the waiters. If there is nothing to store, they hear of it before
     /// the lease is released, so that they do not wait for a failing store.
     pub fn finish(mut self, report: Report) -> impl Future<Output = ()> {
-        let is_awaited = !self.flight.state.lock().callers.is_empty();
+        let holds_up = self.claim.is_some() && !self.flight.state.lock().callers.is_empty();
         let finish = async move {
             let (ending, mut entry, mut known) = (report.ending, report.entry, None);
             if let Some((entry, payload)) = report.payload.and_then(|it| Some((entry.take()?, it)))
@@ -93,8 +93,8 @@ impl Lead {
                 lease.release(ending.is_failure()).await;
             }
         };
-        // They must not depend on this caller being polled.
-        match is_awaited {
+        // While the store is asked, the waiters must not depend on this caller being polled.
+        match holds_up {
             true => Either::Left(tokio::spawn(finish).map(drop)),
             false => Either::Right(Uncancelled::new(finish)),
         }
