@@ -164,7 +164,7 @@ impl Cache {
         let engine = &self.engine;
         let pipeline = Pipeline::new(engine, policy, &engine.meter);
         if !engine.is_enabled() {
-            let load = uncached(pipeline, key, self.tenant, async { load().await });
+            let load = uncached(pipeline, async { load().await });
             return Box::pin(load).await.map_err(LoadError::Origin);
         }
         let (mut lookup, loader) = {

@@ -173,6 +173,11 @@ impl Engine {
     /// Runs a call that goes past the cache. A fill around it gets the tags that the call applies,
     /// but not its class or lifetime, since those are about another result.
     pub fn pass<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
+        // While the cache is off, nothing finds out an entry's tags. So a fill around the call,
+        // which began before that, is not stored.
+        if !self.is_enabled() {
+            FillContext::inherit(self, || None, Some(Limit::at(self.clock.now())));
+        }
         let outer = FillContext::current();
         let own = outer.map(|outer| FillContext::new(self, Vec::new(), Some(outer), None));
         FillContext::scope(own, call)

@@ -12,7 +12,6 @@ use crate::{
     error::LoadError,
     observe::{Meter, Reason},
     pipeline::{Pipeline, Query, first_segment},
-    tenant::Tenant,
 };
 
 /// A key that has yet to get its text. That is added in place: moving a key that was only just
@@ -32,13 +31,9 @@ pub(super) fn key_tags(key: &str) -> Tags {
 /// Runs a load while the cache is turned off.
 pub(crate) fn uncached<F: Future>(
     pipeline: Pipeline<'_>,
-    key: &str,
-    tenant: Option<Tenant>,
     load: F,
 ) -> impl Future<Output = F::Output> + use<F> {
     pipeline.forwarded(Miss::Passed(Reason::Disabled), None, None);
-    // A fill around it may have begun while the cache was still on.
-    pipeline.engine.depend_on(|| key_tags(key), tenant);
     pipeline.engine.pass(load)
 }
 

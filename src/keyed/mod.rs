@@ -70,12 +70,12 @@ where
     Res: CacheValue,
 {
     let config = &*inner.config;
-    let key = (config.protocol.key)(&request);
     if !config.engine.is_enabled() {
         let inner = inner.clone();
         let call = async move { inner.call(request).await.map_err(LoadError::Origin) };
-        return ResponseFuture::running(uncached(config.pipeline(), &key, config.tenant, call));
+        return ResponseFuture::running(uncached(config.pipeline(), call));
     }
+    let key = (config.protocol.key)(&request);
     let mut stored_as = empty_key();
     stored_as.text(&key);
     config.add_partition(&mut stored_as);

@@ -134,3 +134,21 @@ async fn a_directives_lifetime_carries_over_from_another_processs_row() {
         assert!((3000..=3600).contains(&redis.query::<u64>(&["TTL", &key]).await));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_reads_a_row_while_the_cache_is_off_is_not_kept() {
+    for way in WAYS {
+        let shops = Shops::new(way, LONG);
+        let within = shops.clone();
+        let build = async move || {
+            within.cache.set_enabled(false);
+            let row = within.get(7).await;
+            within.cache.set_enabled(true);
+            row
+        };
+        let built = ends(shops.cache.get_or_load("page", LONG, build)).await;
+        assert_eq!(built.unwrap(), Some(1));
+        sleep(ms(1)).await;
+        assert_eq!(page(&shops, LONG).await, Some(2));
+    }
+}

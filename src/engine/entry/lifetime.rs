@@ -45,7 +45,13 @@ pub(crate) struct Limit<T = Duration> {
     pub total: T,
 }
 
-impl<T: Ord> Limit<T> {
+impl<T: Ord + Copy> Limit<T> {
+    /// Allows nothing after `end`, not even as stale.
+    pub fn at(end: T) -> Self {
+        let (fresh, total) = (end, end);
+        Self { fresh, total }
+    }
+
     pub fn earlier(one: Option<Self>, other: Option<Self>) -> Option<Self> {
         one.into_iter().chain(other).reduce(|one, other| Self {
             fresh: one.fresh.min(other.fresh),

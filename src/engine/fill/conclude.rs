@@ -150,11 +150,8 @@ impl Ticket {
             true => engine.log.lag_ends(&tags, start.time).await,
             false => None,
         };
-        let lagged = ends.map(|at| Limit {
-            fresh: at,
-            total: at,
-        });
-        let limit = Limit::earlier(lagged, context.limit().filter(|_| keep == Keep::Result));
+        let inherited = context.limit().filter(|_| keep == Keep::Result);
+        let limit = Limit::earlier(ends.map(Limit::at), inherited);
         let now = engine.clock.now();
         let head = Head {
             id: engine.random.next(),
