@@ -69,34 +69,12 @@ impl Lead {
         Some(self)
     }
 
-    /// Stores the result and tells the waiters. If there is nothing to store, they hear of it before
-    /// the lease is released, so that they do not wait for a failing store.
-    pub fn finish(mut self, report: Report) -> impl Future<Output = ()> {
-        let holds_up = self.claim.is_some() && !self.flight.state.lock().callers.is_empty();
-        let finish = async move {
-            let (ending, mut entry, mut known) = (report.ending, report.entry, None);
-            if let Some((entry, payload)) = report.payload.and_then(|it| Some((entry.take()?, it)))
-            {
-                let Lookup { engine, key, .. } = &*self.lookup;
-                let write = engine.keep(key, &entry, &payload, self.claim);
-                Lease::end_by(self.lease.take(), write).await;
-                known = Some((entry, Source::Coalesced));
-            }
-            {
-                let mut state = self.flight.state.lock();
-                state.known = known.or(state.known.take());
-                state.conclude(ending, report.waiters, entry);
-                (state.leader).take_if(|it| it.number == self.number && self.lease.is_none());
-            }
-            self.flight.changed.notify_waiters();
-            if let Some(lease) = self.lease.take() {
-                lease.release(ending.is_failure()).await;
-            }
-        };
-        // While the store is asked, the waiters must not depend on this caller being polled.
-        match holds_up {
-            true => Either::Left(tokio::spawn(finish).map(drop)),
-            false => Either::Right(Uncancelled::new(finish)),
+    /// Stores the result and tells the waiters, who must not depend on this caller being polled
+    /// while the store is asked.
+    pub fn finish(self, report: Report) -> impl Future<Output = ()> {
+        match self.claim.is_some() && !self.flight.state.lock().callers.is_empty() {
+            true => Either::Left(tokio::spawn(self.publish(report)).map(drop)),
+            false => Either::Right(Uncancelled::new(self.publish(report))),
         }
     }
 
@@ -104,7 +82,29 @@ impl Lead {
     #[cfg(feature = "serde")]
     pub async fn give_back(self) {
         if let Some(lead) = self.end(Ending::Abandoned) {
-            lead.finish(Report::empty(Ending::Abandoned)).await;
+            Uncancelled::new(lead.publish(Report::empty(Ending::Abandoned))).await;
+        }
+    }
+
+    /// If there is nothing to store, the waiters hear of that before the lease is released, so that
+    /// they do not wait for a failing store. Dropping the lead then lets the next one lead.
+    async fn publish(mut self, report: Report) {
+        let (ending, mut entry, mut known) = (report.ending, report.entry, None);
+        if let Some((entry, payload)) = report.payload.and_then(|it| Some((entry.take()?, it))) {
+            let Lookup { engine, key, .. } = &*self.lookup;
+            let write = engine.keep(key, &entry, &payload, self.claim);
+            Lease::end_by(self.lease.take(), write).await;
+            known = Some((entry, Source::Coalesced));
+        }
+        {
+            let mut state = self.flight.state.lock();
+            state.known = known.or(state.known.take());
+            state.conclude(ending, report.waiters, entry);
+            (state.leader).take_if(|it| it.number == self.number && self.lease.is_none());
+        }
+        self.flight.changed.notify_waiters();
+        if let Some(lease) = self.lease.take() {
+            lease.release(ending.is_failure()).await;
         }
     }
 
