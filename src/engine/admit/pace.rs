@@ -55,10 +55,10 @@ enum Trend {
     Slow(Load, Time),
     Cut(Cut),
     /// The limit was cut from `limit` because calls were lost and none had an answer. If one that
-    /// was running then gets an answer after all, the cut is undone.
+    /// was running then gets an answer after all, the route goes on with half as many as that met.
     Silent {
         limit: usize,
-        /// None of the lost calls had become slow. So a new call at the usual speed undoes it too.
+        /// None of the lost calls had become slow. So an answer at the usual speed undoes the cut.
         is_doubtful: bool,
     },
 }
@@ -126,9 +126,14 @@ impl Pace {
         }
         (self.lost, self.answered) = (0, now);
         if let Trend::Silent { limit, is_doubtful } = self.trend {
-            let is_as_before = is_doubtful && !self.latencies.is_far_below_the_best(sample.took);
-            let is_undone = is_as_before || sample.began < self.changed;
-            self.set(if is_undone { limit } else { 1 }, Trend::Steady, now);
+            let was_running = sample.began < self.changed;
+            let is_faster = !was_running && self.latencies.is_far_below_the_best(sample.took);
+            let limit = match was_running {
+                _ if is_doubtful && !is_faster => limit,
+                true => limit.min(sample.concurrency) / 2,
+                false => 1,
+            };
+            self.set(limit, Trend::Steady, now);
         }
         if sample.began >= self.changed
             && sample.concurrency <= self.limit

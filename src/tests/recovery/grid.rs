@@ -107,6 +107,14 @@ fn matching(patterns: &str) -> Vec<Case> {
     all().into_iter().filter(matches).collect()
 }
 
+/// Batches of mixed sizes make the pace overshoot, and it must not then go back to where calls
+/// were lost.
+#[test]
+fn batches_that_retry_at_a_contended_origin_recover() {
+    let report = matching("contended-cold-1-retrying-even-batch")[0].play();
+    assert!(report.is_in_time(), "{report}");
+}
+
 #[test]
 fn every_case_recovers_in_time() {
     let cases = env::var("RECOVERY").map_or_else(|_| pairwise(), |it| matching(&it));
