@@ -77,7 +77,7 @@ impl Run<'_> {
     fn is_for_nobody(&self, fill: &Fill) -> bool {
         let since = fill.began.at.saturating_sub(self.plan.settings.queue_wait);
         let is_at_once = |it: &Read| {
-            it.status.ends_with("stale") && it.ended.is_some_and(|end| end.at == it.began.at)
+            it.status.ends_with("detail=stale") && it.ended.is_some_and(|end| end.at == it.began.at)
         };
         let mut reads = self.history.reads.iter();
         reads.all(|it| is_at_once(it) || !self.waits_for(it, fill, since, fill.began.at))

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use super::{
     bounds,
     fleet::Part,
-    history::{Cause, Contact, Fill, FillEnd, History, Invalidation, Read, Row},
+    history::{Cause, Contact, Fill, FillEnd, History, Invalidation, Read, Row, Target},
     one_fill,
     plan::{Plan, Step},
     stale,
@@ -79,7 +79,9 @@ fn may_share(plan: &Plan, read: &Read, fill: &Fill) -> bool {
 /// The invalidations that forbid an old value for `read`. After a soft one it may be served, but not
 /// as fresh. A page that goes past the cache reads its parts as any client does.
 fn binding<'a>(history: &'a History, read: &Read) -> impl Iterator<Item = &'a Invalidation> {
-    let is_stale = read.status.ends_with("detail=stale") || read.status.contains("fwd=bypass");
+    // An error has no status that would say so.
+    let may_have_passed = read.status.contains("fwd=bypass") || read.status.is_empty();
+    let is_stale = read.status.ends_with("detail=stale") || may_have_passed;
     (history.invalidations.iter()).filter(move |it| !(it.is_soft && is_stale))
 }
 
@@ -123,7 +125,7 @@ fn outlived_the_lag(plan: &Plan, history: &History, read: &Read, fill: &Fill) ->
             it.called.at < other.returned.at
                 && other.called < fill.ended
                 && other.called != it.called
-                && other.target == it.target
+                && (other.target == it.target || is_write_to(other.target, it.target))
         }) {
             return false;
         }
@@ -134,7 +136,9 @@ fn outlived_the_lag(plan: &Plan, history: &History, read: &Read, fill: &Fill) ->
             .is_some_and(|settled| settled.at + lag + plan.slack < read.began.at)
             && sources.any(|source| source.began.at < it.called.at + lag && it.covers(source))
             && !troubles.any(|trouble| {
-                trouble.from <= read.began.at
+                // A shutdown makes a running fill forget the log.
+                let is_shutdown = trouble.cause == Cause::Step(Step::Shutdown);
+                (trouble.from <= read.began.at || (is_shutdown && trouble.from <= fill.ended.at))
                     && trouble.until + plan.settings.window >= it.called.at
             })
     })?;
@@ -142,6 +146,11 @@ fn outlived_the_lag(plan: &Plan, history: &History, read: &Read, fill: &Fill) ->
         "replica lag is outlived",
         (read, fill, outlived),
     ))
+}
+
+/// A write to a path invalidates its key too.
+fn is_write_to(path: Target, key: Target) -> bool {
+    matches!((path, key), (Target::Path(written), Target::Key(own)) if written == own)
 }
 
 /// The one exemption from finality here: a process whose syncs fail serves on for `outage_ttl`,
