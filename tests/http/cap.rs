@@ -107,6 +107,19 @@ async fn a_fill_that_nobody_waits_for_keeps_its_place_and_is_stored() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_fill_that_is_stopped_in_its_body_leaves_the_rest_to_its_caller() {
+    let slow = reply("200 | content-length: 3").body([Number, Pause(secs(20)), Text("!")]);
+    let app = App::on(Cache::builder().max_origin_calls(2), MUTEX, [slow]);
+    let callers = [0, 1].map(|id| app.begin(&format!("/reports/{id}")));
+    sleep(secs(2)).await;
+    app.origin.switch_to([reply("200")]);
+    assert_eq!(app.ask("/shops/1").await, "200 #3 fwd=uri-miss");
+    for (caller, number) in callers.into_iter().zip(1..) {
+        assert_eq!(ending(caller).await, format!("200 #{number}! fwd=uri-miss"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stalled_route_gives_up_half_the_cap_and_first_the_fills_that_nobody_waits_for() {
     let in_head = reply("200").after(secs(20));
     let in_body = reply("200 | content-length: 3").body([Number, Pause(secs(20))]);

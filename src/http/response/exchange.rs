@@ -176,7 +176,7 @@ async fn relay<P: Protocol, E>(
         }
     };
     let (unstored, failed) = complete(ticket, draft, candidate.class).await;
-    tee.release();
+    drop(tee);
     answer(unstored, failed, candidate.etag);
 }
 

@@ -5,9 +5,11 @@
 
 use std::{
     future::poll_fn,
+    mem,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
+    thread,
     time::Duration,
 };
 
@@ -189,11 +191,16 @@ impl<'a> Tee<'a> {
             let _ = self.caller.send(Piece::Data(unsent, room));
         }
     }
+}
 
-    /// Hands the caller all the rest. What is unread streams at the caller's own pace.
-    pub fn release(mut self) {
-        self.send(None);
-        let _ = self.caller.send(Piece::Rest(self.source));
+impl Drop for Tee<'_> {
+    /// Hands the caller all the rest, also if the fill is stopped. What is unread streams at the
+    /// caller's own pace.
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            self.send(None);
+            let _ = self.caller.send(Piece::Rest(mem::take(&mut self.source)));
+        }
     }
 }
 
@@ -222,7 +229,7 @@ impl Body for Relayed {
             return Pin::new(rest).poll_frame(cx);
         }
         let piece = ready!(self.pieces.poll_recv(cx));
-        match piece.ok_or("the response body panicked, or its runtime was shut down")? {
+        match piece.ok_or("the response body panicked")? {
             Piece::Data(data, _room) => Poll::Ready(Some(Ok(Frame::data(data)))),
             Piece::Rest(rest) => Pin::new(self.rest.insert(rest)).poll_frame(cx),
         }
