@@ -8,7 +8,7 @@
 //! A call that was given up has no latency, but the origin still works on it. So it is *lost*, and
 //! counts against the pace until another call has an answer.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use super::latency::{AIM, Latencies, Load, Reply, Sample};
 use crate::engine::clock::Time;
@@ -55,7 +55,8 @@ enum Trend {
     Slow(Load, Time),
     Cut(Cut),
     /// The limit was cut from `limit` because calls were lost and none had an answer. If one that
-    /// was running then gets an answer after all, the route goes on with half as many as that met.
+    /// was running then gets an answer after all, the route goes on with half as many as that met,
+    /// or at the cap if it was there and lost only a few.
     Silent {
         limit: usize,
         /// None of the lost calls had become slow. So an answer at the usual speed undoes the cut.
@@ -124,12 +125,14 @@ impl Pace {
         if sample.reply == Reply::None {
             return self.lose(sample.took, running, now);
         }
-        (self.lost, self.answered) = (0, now);
+        let lost = mem::take(&mut self.lost);
+        self.answered = now;
         if let Trend::Silent { limit, is_doubtful } = self.trend {
             let was_running = sample.began < self.changed;
             let is_faster = !was_running && self.latencies.is_far_below_the_best(sample.took);
             let limit = match was_running {
                 _ if is_doubtful && !is_faster => limit,
+                true if limit == self.cap && lost < SEVERAL => limit,
                 true => limit.min(sample.concurrency) / 2,
                 false => 1,
             };
