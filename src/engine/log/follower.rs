@@ -264,9 +264,8 @@ impl Follower {
             drop(known);
             self.tell_subscribers(records);
         }
-        // The sync reported the position from before its records, so they need acknowledging. In a
-        // new epoch they do not, since the store registered the process at the head.
-        if page.head != seen && page.head.epoch == seen.epoch {
+        // The register may have the position from before these records.
+        if page.head != seen {
             self.mirror_moved.notify_one();
         }
         mirror.amend().pending.confirm(in_log);

@@ -57,8 +57,10 @@ impl LogStore for MemoryStore {
     fn sync(&self, view: View, process: Token, after: Option<Position>) -> Reply<'_, Page> {
         self.step(view, |log| {
             let known = view.seen.epoch == log.head.epoch;
-            let applied = if known { view.seen } else { log.head }.position;
-            let before = (log.register).insert(process, (applied, Instant::now() + log.window));
+            let before = log.register.get(&process).map(|it| it.0);
+            let applied = before.max(known.then_some(view.seen.position));
+            let applied = applied.unwrap_or(log.head.position);
+            (log.register).insert(process, (applied, Instant::now() + log.window));
             let after = after.filter(|&after| known && after >= log.trimmed);
             let records = after.map(|after| Vec::from_iter(log.records.after(after).take(PAGE)));
             let page = Page {
@@ -69,7 +71,7 @@ impl LogStore for MemoryStore {
                 more: records.as_ref().and_then(|it| Some(it.get(PAGE - 1)?.1)),
                 records,
             };
-            let has_moved = before.is_some_and(|(before, _)| before < applied);
+            let has_moved = before.is_some_and(|before| before < applied);
             (page, has_moved.then(|| log.reached()))
         })
     }

@@ -13,6 +13,7 @@ on_every_store! {
     an_acknowledgement_from_a_lost_log_counts_for_nothing,
     in_a_new_epochs_first_window_a_ring_gives_no_position,
     a_newcomer_holds_up_only_what_comes_after_it,
+    a_first_sync_that_arrives_late_moves_nobody_forward,
     a_process_that_leaves_holds_up_nothing,
     a_silent_process_counts_for_one_window,
     a_new_epoch_waits_out_its_first_window,
@@ -106,6 +107,14 @@ async fn a_newcomer_holds_up_only_what_comes_after_it(backend: Backend) {
     store.follow(1, Stamp::default()).await;
     store.record(&invalidated([2])).await;
     assert_eq!(store.progress().await.reached, Some(before.position));
+}
+
+async fn a_first_sync_that_arrives_late_moves_nobody_forward(backend: Backend) {
+    let store = backend.open().await;
+    store.follow(1, Stamp::default()).await;
+    store.record(&invalidated([1])).await;
+    store.follow(1, Stamp::default()).await;
+    assert_eq!(store.progress().await.reached, Some(store.start.position));
 }
 
 async fn a_process_that_leaves_holds_up_nothing(backend: Backend) {

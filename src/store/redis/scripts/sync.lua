@@ -7,8 +7,10 @@
 --         the number of records or 0
 local process, after = ARGV[8], tonumber(ARGV[9])
 local known = epoch == seen_epoch
-local applied = known and seen or head
 local before = tonumber(redis.call('ZSCORE', register, process))
+-- A process that is new to this epoch starts at the head. If it is registered already, this call may
+-- be one that timed out and has arrived late, and whose reply nobody will apply.
+local applied = known and seen or before or head
 
 if not before then
   -- In a fleet that never invalidates, nothing else removes dead processes. Each newcomer checks a
