@@ -20,21 +20,25 @@ impl Mirror {
         informed && self.is_current(entry)
     }
 
-    /// Whether a request may be answered with `entry`, as far as invalidations go. A request that
-    /// came before the fill began ignores later invalidations, so constant writes starve no reader.
+    /// Whether a request may be answered with `entry`, as far as invalidations go.
     pub fn accepts(&self, came: &Moment, entry: &Entry) -> bool {
-        let began_since = || self.records().began_since(entry, came);
-        let outlasts = |contact| came.time <= self.outage_ends(entry, contact);
-        match came.standing {
-            Standing::Informed => self.is_valid(entry) || began_since(),
-            // `is_valid` rests on the latest sync, and `began_since` on the last one before the
-            // request came. So each has its own outage limit.
-            Standing::CutOff(contact_then) => {
-                (outlasts(self.contact.get()) && self.is_valid(entry))
-                    || (outlasts(contact_then) && began_since())
-            }
-            Standing::Behind => began_since(),
-        }
+        let is_informed = match came.standing {
+            Standing::Informed => true,
+            Standing::CutOff(_) => came.time <= self.outage_ends(entry, self.contact.get()),
+            Standing::Behind => false,
+        };
+        (is_informed && self.is_valid(entry)) || self.precedes(came, entry)
+    }
+
+    /// Whether the entry's fill began after every invalidation that a request has to respect. It
+    /// ignores later ones, so constant writes starve no reader.
+    fn precedes(&self, came: &Moment, entry: &Entry) -> bool {
+        // This rests on the last sync before the request came, and so has that one's outage limit.
+        let is_known = match came.standing {
+            Standing::CutOff(contact) => came.time <= self.outage_ends(entry, contact),
+            Standing::Informed | Standing::Behind => true,
+        };
+        is_known && self.records().began_since(entry, came)
     }
 
     /// When `entry` stops being fresh for a request; `None` if the request may not have it at all.
@@ -51,7 +55,7 @@ impl Mirror {
             let since = self.unverified_since(came, is_nested, entry);
             expiry = expiry.min(since.filter(|_| policy.stale_if_unverified)?);
         }
-        if self.is_current(entry) || self.records().began_since(entry, came) {
+        if self.is_current(entry) || self.precedes(came, entry) {
             return Some(expiry);
         }
         match self.records().expired_at(entry) {

@@ -135,3 +135,6 @@ impl Mirror {
         self.change().forget_log();
     }
 }
+
+#[cfg(test)]
+mod tests;
