@@ -95,6 +95,18 @@ impl Reading {
     }
 }
 
+/// Waits in the queue. Before its callers are shed it reads the store, since another process may
+/// have filled the key meanwhile.
+pub(super) async fn await_turn(turn: impl Future<Output = bool>, reading: Option<Reading>) -> Step {
+    if turn.await {
+        return Step::Called;
+    }
+    if let Some(reading) = reading {
+        Box::pin(reading.read(None)).await;
+    }
+    Step::Shed
+}
+
 impl Flight {
     /// Waits for a ring after those `heard`, and gives the count then.
     pub(super) async fn next_ring(&self, heard: Rings) -> Rings {

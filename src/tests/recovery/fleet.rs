@@ -17,6 +17,10 @@ impl Fleet {
             pacing,
             ..Settings::default()
         };
+        Self::with(size, settings)
+    }
+
+    pub fn with(size: usize, settings: Settings) -> Self {
         let store = Arc::new(MemoryStore::new(&settings, settings.local_capacity));
         let cache = |seed| {
             let meter = Meter::new(&settings.namespace);

@@ -16,7 +16,7 @@ use super::{
     load::{burst, failures, steady},
     ms, secs, simulate,
 };
-use crate::{Cache, Policy};
+use crate::{Cache, Policy, settings::Settings};
 
 const POLICY: Policy = Policy::mutex(secs(3600));
 const FOREVER: Duration = secs(1_000_000);
@@ -181,6 +181,28 @@ fn stale_after_holds_for_a_request_that_queues() {
             assert_eq!(client.ask_within(vec![7], ms(60)).await, Ok(()));
         });
     });
+}
+
+#[test]
+fn a_request_that_queues_is_not_shed_once_another_process_has_filled_its_key() {
+    for protocol in [Protocol::Http, Protocol::Values] {
+        simulate(async {
+            let settings = Settings {
+                max_origin_calls: 1,
+                ..Settings::default()
+            };
+            let origin = scripted(|_, id| (if id == 7 { ms(10) } else { FOREVER }, Ok(())));
+            let client = |cache| Client::new(protocol, cache, POLICY, "rows", origin.clone());
+            let fleet = Fleet::with(2, settings);
+            let [busy, idle] = [0, 1].map(|at| client(&fleet.caches[at]));
+            tokio::spawn(busy.ask(vec![8]));
+            sleep(ms(10)).await;
+            let queued = tokio::spawn(busy.ask(vec![7]));
+            sleep(ms(10)).await;
+            idle.ask(vec![7]).await.unwrap();
+            assert_eq!(queued.await.unwrap(), Ok(()));
+        });
+    }
 }
 
 /// One cache that is alone, and one that takes leases.

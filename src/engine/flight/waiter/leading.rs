@@ -7,11 +7,12 @@ use futures_util::FutureExt;
 use super::{Mode, Waiter};
 use crate::{
     engine::{
+        admit::Queued,
         clock::Time,
         flight::{
             Lead, Lease, Turn,
             state::{Awaited, Fill, Leader, Phase, State, Verdict, grace},
-            step::{Reading, Step},
+            step::{Reading, Step, await_turn},
         },
         task::{self, Uncancelled},
     },
@@ -72,12 +73,11 @@ impl Waiter<'_> {
     }
 
     fn read(&mut self, state: &mut State) -> Next {
-        let lookup = self.request.lookup.clone();
-        let engine = &*self.request.lookup.engine;
         if let Some(entry) = self.judge.unexamined() {
+            let lookup = self.request.lookup.clone();
             // A copy that is behind the horizon does not rule out the store's, which another
             // process may have restamped.
-            if !engine.mirror.has_outrun(&entry) {
+            if !lookup.engine.mirror.has_outrun(&entry) {
                 self.rejected.get_or_insert(entry.name());
             }
             return self.start(async move {
@@ -85,21 +85,26 @@ impl Waiter<'_> {
                 Step::Done
             });
         }
-        // A process that has never synced can neither judge entries nor stamp its own.
-        if engine.store.is_private() || engine.mirror.stamp().epoch == Epoch::NONE {
+        let Some(reading) = self.reading() else {
             return Continue(Some(Step::Vacant(None, None)));
-        }
-        let reading = Reading {
+        };
+        // The store may grant the lease after this request has left, and it has to be given back.
+        let step = reading.or_lease(state.rings, state.releasing.take());
+        self.start(Uncancelled::new(step))
+    }
+
+    /// `None` if the store has nothing to tell. A process that has never synced can neither judge
+    /// entries nor stamp its own.
+    fn reading(&self) -> Option<Reading> {
+        let engine = &self.request.lookup.engine;
+        let is_of_use = !engine.store.is_private() && engine.mirror.stamp().epoch != Epoch::NONE;
+        is_of_use.then(|| Reading {
             flight: self.flight.clone(),
-            lookup,
+            lookup: self.request.lookup.clone(),
             // A batch has just found the key empty, which spares the store a guess.
             rejected: (self.rejected).or((self.mode == Mode::AtOnce).then_some(Name::NONE)),
             source: self.patience.source(),
-        };
-        // The store may grant the lease after this request has left, and it has to be given back.
-        self.start(Uncancelled::new(
-            reading.or_lease(state.rings, state.releasing.take()),
-        ))
+        })
     }
 
     pub(super) fn act_on(&mut self, step: Step, state: &mut State, now: Time) -> Next {
@@ -222,8 +227,8 @@ impl Waiter<'_> {
 
     /// Leads the flight while it is queued.
     fn await_turn(&mut self, state: &mut State, now: Time) {
-        let step = |has_turn| if has_turn { Step::Called } else { Step::Shed };
-        let turn = state.queued.as_ref().map(|it| it.turn().map(step).boxed());
+        let step = |it: &Queued| await_turn(it.turn(), self.reading()).boxed();
+        let turn = state.queued.as_ref().map(step);
         self.task = turn.map(|turn| (Awaited::Turn, turn));
         self.lead(state, now);
         self.flight.changed.notify_waiters();
