@@ -87,6 +87,10 @@ impl Pair<'_> {
         let (plan, first) = (self.plan, self.first);
         // Trimming raises the horizon, and rebuilds write to the log too.
         let guarded = plan.resources.iter().any(|it| it.route == Route::Guarded);
+        // A refresh is stamped when its request comes, however long it then waits.
+        let read = &self.history.reads[first.read];
+        let is_refresh = read.status.ends_with("detail=stale");
+        let stamped = read.ended.filter(|_| is_refresh).unwrap_or(first.began);
         let mut invalidations = self.history.invalidations.iter();
         (plan.trims_log() && guarded)
             || invalidations.any(|it| {
@@ -96,7 +100,7 @@ impl Pair<'_> {
                     + plan.slack;
                 (plan.trims_log() || first.query.resource.route == Route::Page || it.covers(first))
                     && it.called < self.second.began
-                    && first.began.at <= heard
+                    && stamped.at.min(first.began.at) <= heard
             })
     }
 

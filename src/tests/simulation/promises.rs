@@ -125,7 +125,7 @@ fn outlived_the_lag(plan: &Plan, history: &History, read: &Read, fill: &Fill) ->
             it.called.at < other.returned.at
                 && other.called < fill.ended
                 && other.called != it.called
-                && (other.target == it.target || is_write_to(other.target, it.target))
+                && takes_the_place_of(other.target, it.target)
         }) {
             return false;
         }
@@ -148,9 +148,12 @@ fn outlived_the_lag(plan: &Plan, history: &History, read: &Read, fill: &Fill) ->
     ))
 }
 
-/// A write to a path invalidates its key too.
-fn is_write_to(path: Target, key: Target) -> bool {
-    matches!((path, key), (Target::Path(written), Target::Key(own)) if written == own)
+/// A write to a path invalidates its key too, and a clear makes the log forget all before it.
+fn takes_the_place_of(later: Target, earlier: Target) -> bool {
+    match (later, earlier) {
+        (Target::Path(written), Target::Key(own)) => written == own,
+        _ => later == earlier || later == Target::All,
+    }
 }
 
 /// The one exemption from finality here: a process whose syncs fail serves on for `outage_ttl`,
