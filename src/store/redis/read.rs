@@ -11,7 +11,7 @@ use std::{mem, time::Duration};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use redis::Value::{self, BulkString, Int, SimpleString};
+use redis::Value::{self, BulkString, Int};
 
 use super::{
     RedisStore,
@@ -187,7 +187,7 @@ fn answer(reply: Value) -> Option<Answer> {
         [BulkString(name), Int(left), Int(len)] => {
             Err(Large(Name::of(name), *len as usize, time_left(*left)))
         }
-        [SimpleString(_), Int(left), BulkString(holder)] => Ok(Read::Held {
+        [Int(left), BulkString(holder)] => Ok(Read::Held {
             holder: Token(from_hex(holder).unwrap_or(0)),
             // Redis rounds down, and a waiter that comes back early would have to ask again.
             left: time_left(*left)? + Duration::from_millis(1),

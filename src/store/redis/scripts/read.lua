@@ -3,7 +3,7 @@
 -- ARGV: the name of a rejected value, '*' for any, or '' for none; a token, or '' for no lease;
 --       the lease's ms; the length of the longest value to give
 -- Result: {value, its ms left (-1 without a TTL)} | {name, its ms left, length} of a longer value
---   | 0: missing | 1: granted | {the status HELD, its ms left, holder}
+--   | 0: missing | 1: granted | {the lease's ms left, its holder}
 local entry, lease, rejected, token = KEYS[1], KEYS[2], ARGV[1], ARGV[2]
 
 -- Anything but a string under one of these keys counts as empty, and gets overwritten.
@@ -41,7 +41,7 @@ elseif string.sub(holder, 1, 16) ~= token then
   end
   -- The '!' tells the holder that somebody waits, so it must publish when it is done.
   if #holder == 16 then redis.pcall('APPEND', lease, '!') end
-  return {{ok = 'HELD'}, left, string.sub(holder, 1, 16)}
+  return {left, string.sub(holder, 1, 16)}
 end
 redis.call('SET', lease, holder, 'PX', ARGV[3])
 return 1
