@@ -82,19 +82,15 @@ async fn settle_fails_until_every_invalidation_is_final_also_after_a_shutdown() 
     let redis = RedisServer::start().await;
     let [reader, writer] = fleet(settings(redis.url()));
     warm([&reader, &writer], "k").await;
-    let refuse = async |count| {
-        redis
-            .run(&["CONFIG", "SET", "min-replicas-to-write", count])
-            .await
-    };
-    refuse("1").await;
+    let scripts = async |right| redis.run(&["ACL", "SETUSER", "default", right]).await;
+    scripts("-@scripting").await;
     writer.settle().await.expect("it has nothing to send");
 
     let _ = put(&writer, &ScriptedOrigin::default()).await;
     assert!(writer.settle().await.is_err());
     ends(writer.shutdown()).await;
     assert!(writer.settle().await.is_err());
-    refuse("0").await;
+    scripts("+@scripting").await;
     eventually("it settles", async || writer.settle().await.is_ok()).await;
     eventually("the reader is back", async || {
         get(&reader, "k", 2).await == 2
