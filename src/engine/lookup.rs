@@ -115,7 +115,7 @@ pub(super) struct Request {
 
 /// An expired entry that may stand in for a fill that fails, and until when.
 #[derive(Clone)]
-pub(super) struct Fallback(pub Arc<Entry>, Time);
+pub(super) struct Fallback(pub Arc<Entry>, pub Time);
 
 impl Request {
     /// A request of the current task.
@@ -169,16 +169,14 @@ impl Request {
         Some(self.came.time + self.lookup.policy.stale_after?)
     }
 
-    /// Waits for a permit, but if it `has_fallback` no longer than its policy allows.
+    /// Waits for a permit, but no longer than its policy allows if it then still has a fallback.
     pub fn wait_for(
         &self,
         queued: Queued,
-        has_fallback: bool,
+        fallback_ends: Option<Time>,
     ) -> impl Future<Output = Option<Arc<Permit>>> + use<> {
-        let (at, now) = (
-            self.stale_at().filter(|_| has_fallback),
-            self.lookup.engine.clock.now(),
-        );
+        let at = self.stale_at().filter(|&at| Some(at) < fallback_ends);
+        let now = self.lookup.engine.clock.now();
         timeout(at.map_or(Duration::MAX, |at| at.since(now)), queued.wait()).map(|it| it.ok()?)
     }
 

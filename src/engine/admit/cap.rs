@@ -86,13 +86,14 @@ impl Cap {
         id
     }
 
-    /// Says how many callers wait for a queued call now. If those are fewer, one has given up.
+    /// Says how many callers wait for a queued call now.
     pub fn count_callers(&mut self, id: CallId, callers: usize) {
         let queue = &mut self.routes.all[id.route].queue;
-        if queue.get(id.number).is_some_and(|it| callers < it.callers) {
-            queue.stand();
-        }
         queue.update(id.number, |call| call.callers = callers.max(1));
+    }
+
+    pub fn note_giving_up(&mut self, id: CallId) {
+        self.routes.all[id.route].queue.stand();
     }
 
     /// Looks after a call that was queued.

@@ -86,6 +86,11 @@ impl Queued {
         gate.cap.lock().count_callers(*id, callers);
     }
 
+    /// Says that one of them has left without an answer.
+    pub fn note_giving_up(&self) {
+        self.place.gate.cap.lock().note_giving_up(self.place.id);
+    }
+
     /// Waits for its turn, and gives `false` if it is shed. A nested fill never is.
     pub fn turn(&self) -> impl Future<Output = bool> + use<> {
         let (gate, id) = (self.place.gate.clone(), self.place.id);

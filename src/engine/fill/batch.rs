@@ -139,13 +139,11 @@ impl Batch {
                 }
             }
             // A caller's need of a permit comes before a refresh's, and a bypass has none.
-            let grants = granted.iter().map(|it| &it.grant);
-            let capped = grants.filter(|it| !matches!(it.miss, Miss::Passed(_)));
+            let mut grants = granted.iter().map(|it| &it.grant);
+            let capped = (grants.clone()).filter(|it| !matches!(it.miss, Miss::Passed(_)));
             let neediest = capped.min_by_key(|it| it.request.lookup.role.refreshes());
-            let asked = neediest.map(|it| match permit.take().or(it.permit.clone()) {
-                Some(permit) => Ok(permit),
-                None => it.request.ask_for_permit(),
-            });
+            let own = (permit.take()).or_else(|| grants.find_map(|it| it.permit.clone()));
+            let asked = neediest.map(|it| own.map_or_else(|| it.request.ask_for_permit(), Ok));
             let queued = match asked.transpose() {
                 Ok(permit) => return round.with_load(granted, permit, slot),
                 Err(queued) => queued,
@@ -153,8 +151,9 @@ impl Batch {
             // The grants go back first, since the fills that have the permits may be waiting for one
             // of these keys. Callers who have a value do not wait for a permit.
             let mut wanted = granted.iter().filter(|it| it.pass.held.is_none());
-            let has_fallback = wanted.clone().all(|it| it.grant.fallback(&()).is_some());
-            let wait = (wanted.next()).map(|it| it.grant.request.wait_for(queued, has_fallback));
+            let ends = wanted.clone().map(|it| Some(it.grant.fallback(&())?.1));
+            let ends = ends.min().flatten();
+            let wait = (wanted.next()).map(|it| it.grant.request.wait_for(queued, ends));
             let (mut refused, mut leads) = (Vec::new(), Vec::new());
             for Granted { pass, grant, .. } in granted {
                 refused.push((pass, grant.fallback(&())));

@@ -134,9 +134,10 @@ async fn acquire_as(lookup: &mut Arc<Lookup>, selector: &dyn Selector, mode: Mod
 
 async fn alone(request: Request, selector: &dyn Selector, earlier: Option<Arc<Entry>>) -> Acquired {
     let fallback = (earlier.as_ref()).and_then(|it| request.fallback(it, selector));
+    let ends = fallback.as_ref().map(|it| it.1);
     let permit = match request.ask_for_permit() {
         Ok(permit) => Some(permit),
-        Err(queued) => request.wait_for(queued, fallback.is_some()).await,
+        Err(queued) => request.wait_for(queued, ends).await,
     };
     if permit.is_none() {
         let stale = fallback.and_then(|it| it.serve(&request.lookup));

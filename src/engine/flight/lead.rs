@@ -1,9 +1,9 @@
 //! A fill that a flight's waiters are waiting for.
 
-use std::{future::pending, mem, sync::Arc, thread};
+use std::{convert::Infallible, future::pending, mem, sync::Arc, thread};
 
 use futures_util::{FutureExt, future::Either};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{
     Flight, Lease,
@@ -93,7 +93,11 @@ impl Lead {
         if let Some((entry, payload)) = report.payload.and_then(|it| Some((entry.take()?, it))) {
             let Lookup { engine, key, .. } = &*self.lookup;
             let write = engine.keep(key, &entry, &payload, self.claim);
-            Lease::end_by(self.lease.take(), write).await;
+            tokio::select! {
+                biased;
+                _ = Lease::end_by(self.lease.take(), write) => {}
+                never = self.keep_leading() => match never {},
+            }
             known = Some((entry, Source::Coalesced));
         }
         {
@@ -105,6 +109,20 @@ impl Lead {
         self.flight.changed.notify_waiters();
         if let Some(lease) = self.lease.take() {
             lease.release(ending.is_failure()).await;
+        }
+    }
+
+    /// Shows the waiters that it is still being polled. An upload may take long.
+    async fn keep_leading(&self) -> Infallible {
+        loop {
+            sleep(grace(&self.lookup) / 2).await;
+            let due = self.lookup.engine.clock.now() + grace(&self.lookup);
+            let mut state = self.flight.state.lock();
+            let own = state
+                .leader
+                .iter_mut()
+                .filter(|it| it.number == self.number);
+            own.for_each(|it| it.due = due);
         }
     }
 

@@ -117,6 +117,11 @@ impl State {
         self.is_led_by(number) && matches!(self.phase(), Some(Phase::Filling(_)))
     }
 
+    /// Whether the callers' place in the queue has had its turn.
+    pub fn is_called(&self) -> bool {
+        self.queued.as_ref().is_some_and(Queued::has_had_its_turn)
+    }
+
     pub fn announce(&mut self, verdict: Verdict) {
         self.verdict = (self.verdict.0 + 1, Some(verdict));
     }

@@ -184,6 +184,24 @@ fn stale_after_holds_for_a_request_that_queues() {
 }
 
 #[test]
+fn a_request_waits_on_for_a_permit_if_its_stale_value_ends_before_stale_after() {
+    for_each_protocol(|protocol| {
+        simulate(async {
+            let cache = Cache::builder().max_origin_calls(1).build().unwrap();
+            let policy = Policy::mutex(secs(1)).jitter(0.0);
+            let policy = policy.stale_if_error(ms(100)).stale_after(ms(200));
+            let origin = scripted(|_, id| (if id == 7 { ms(1) } else { ms(300) }, Ok(())));
+            let client = Client::new(protocol, &cache, policy, "rows", origin);
+            client.ask(vec![7]).await.unwrap();
+            sleep(secs(1)).await;
+            tokio::spawn(client.ask(vec![8]));
+            sleep(ms(10)).await;
+            assert_eq!(client.ask(vec![7]).await, Ok(()));
+        });
+    });
+}
+
+#[test]
 fn a_request_that_queues_is_not_shed_once_another_process_has_filled_its_key() {
     for protocol in [Protocol::Http, Protocol::Values] {
         simulate(async {

@@ -28,6 +28,11 @@ impl Waiter<'_> {
     pub(super) fn lead(&self, state: &mut State, now: Time) -> Time {
         let awaited = self.task.as_ref().map_or(Awaited::Store, |it| it.0);
         let grace = grace(&self.request.lookup);
+        // Another request may get a permit sooner.
+        let was_known = matches!(state.phase(), Some(Phase::Awaits(Awaited::OwnPermit)));
+        if awaited == Awaited::OwnPermit && !was_known {
+            self.flight.changed.notify_waiters();
+        }
         state.leader = Some(Leader {
             number: self.number,
             due: now + grace,
@@ -44,8 +49,8 @@ impl Waiter<'_> {
     /// Begins a step, if it is this request's turn to.
     pub(super) fn begin(&mut self, state: &mut State, now: Time) -> Next {
         let is_nested = || self.request.lender().is_some();
-        let is_called = (state.queued.as_ref()).is_some_and(|it| it.has_had_its_turn());
-        let needs_no_permit = is_called || self.permit.is_some() || self.mode != Mode::Single;
+        let needs_no_permit =
+            state.is_called() || self.permit.is_some() || self.mode != Mode::Single;
         match state.phase() {
             _ if state.leader.is_none() || state.is_led_by(self.number) => {}
             Some(Phase::Awaits(Awaited::Turn | Awaited::OwnPermit)) if needs_no_permit => {}
@@ -217,9 +222,6 @@ impl Waiter<'_> {
                     .wait()
                     .map(|it| it.map_or(Step::Shed, Step::Admitted));
                 self.task = Some((Awaited::OwnPermit, step.boxed()));
-                if state.is_led_by(self.number) {
-                    self.flight.changed.notify_waiters();
-                }
             }
         }
         self.permit.is_some()

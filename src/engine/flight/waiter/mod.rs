@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     engine::{
-        admit::Permit,
+        admit::{Permit, Queued},
         clock::Time,
         entry::{Entry, key::Selector},
         fill::decide::Ending,
@@ -55,6 +55,7 @@ pub(in crate::engine) struct Waiter<'a> {
     /// The stored value that it has no use for.
     rejected: Option<Name>,
     patience: Patience,
+    has_had_its_turn: bool,
 }
 
 impl<'a> Waiter<'a> {
@@ -85,6 +86,7 @@ impl<'a> Waiter<'a> {
             permit: None,
             rejected: None,
             patience: Patience::default(),
+            has_had_its_turn: false,
         }
     }
 
@@ -95,7 +97,10 @@ impl<'a> Waiter<'a> {
         loop {
             let changed = pin!(flight.changed.notified());
             let until = match self.advance(&mut flight.state.lock(), ended.take()) {
-                Break(turn) => return (turn, self.judge.earlier.take()),
+                Break(turn) => {
+                    self.has_had_its_turn = true;
+                    return (turn, self.judge.earlier.take());
+                }
                 Continue(until) => until,
             };
             let step = OptionFuture::from(self.task.as_mut().map(|it| &mut it.1));
@@ -127,6 +132,9 @@ impl<'a> Waiter<'a> {
             (self.task, self.permit, self.rejected, ended) = (None, None, None, None);
             self.patience = Patience::default();
         }
+        if state.is_led_by(self.number) && state.is_called() {
+            self.task.take_if(|it| it.0 == Awaited::OwnPermit);
+        }
         loop {
             if let Some(turn) = self.judge.turn(state, self.mode, now) {
                 return Break(turn);
@@ -151,7 +159,9 @@ impl<'a> Waiter<'a> {
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         let (mut state, lookup) = (self.flight.state.lock(), &self.request.lookup);
-        state.callers.remove(&self.number);
+        if state.callers.remove(&self.number) && !self.has_had_its_turn {
+            state.queued.iter().for_each(Queued::note_giving_up);
+        }
         state.count_callers();
         if state.is_led_by(self.number) && !state.is_filling() {
             state.appoint_newest(lookup.engine.clock.now() + grace(lookup));
