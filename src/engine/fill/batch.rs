@@ -11,7 +11,7 @@ use futures_util::{
     future::{OptionFuture, join_all},
     stream::FuturesUnordered,
 };
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{
     Acquired, Grant, Miss, Purpose, acquire_as,
@@ -118,6 +118,7 @@ impl Batch {
     async fn round(&mut self, mut passes: Vec<Pass>, mut mode: Mode) -> Round {
         let (mut round, mut permit) = (Round::default(), None);
         loop {
+            let has_queued = permit.is_some();
             let held = passes.iter().find(|it| it.held.is_some());
             let slot = held.and_then(|it| Slot::take(&it.lookup.engine));
             let acquired = acquire_all(&passes, mode, slot.as_ref().map(|_| self.comparer)).await;
@@ -144,6 +145,11 @@ impl Batch {
             let neediest = capped.min_by_key(|it| it.request.lookup.role.refreshes());
             let own = (permit.take()).or_else(|| grants.find_map(|it| it.permit.clone()));
             let asked = neediest.map(|it| own.map_or_else(|| it.request.ask_for_permit(), Ok));
+            if has_queued && granted.is_empty() && !self.waiting.is_empty() {
+                // Its permit is free again. The batch that has its keys gets time to take that, or
+                // the two could pass both back and forth.
+                sleep(GAP).await;
+            }
             let queued = match asked.transpose() {
                 Ok(permit) => return round.with_load(granted, permit, slot),
                 Err(queued) => queued,

@@ -49,6 +49,11 @@ fn seeds() -> Range<u64> {
 }
 
 #[test]
+fn two_batches_do_not_pass_a_key_and_a_permit_back_and_forth() {
+    assert!(play(387_176, false).tally.lock().wrong.is_empty());
+}
+
+#[test]
 fn every_answer_is_the_origins_own_at_a_version_that_is_allowed() {
     let (seeds, mut wrong, mut seen) = (seeds(), Vec::new(), BTreeMap::<_, u64>::new());
     for seed in seeds.clone() {
