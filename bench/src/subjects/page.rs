@@ -124,8 +124,10 @@ impl<B> Service<Request<B>> for Page {
     }
 }
 
+type Rewrite = fn(Request<NoBody>) -> Request<NoBody>;
+
 /// For a cache that does not follow `Vary`: gives each pair of the two headers a path of its own.
-pub fn keyed_by_headers<S>(service: S) -> MapRequest<S, fn(Request<NoBody>) -> Request<NoBody>> {
+pub fn keyed_by_headers<S>(service: S) -> MapRequest<S, Rewrite> {
     MapRequest::new(service, |mut request| {
         let mut hasher = DefaultHasher::new();
         let values = [ACCEPT_LANGUAGE, ACCEPT_ENCODING].map(|name| request.headers().get(name));
