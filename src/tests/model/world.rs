@@ -314,7 +314,8 @@ impl World {
         before.is_latest(version)
             || (before.at <= version.confirmed + held + life.fresh + life.stale + ms(5)
                 && (before.versions[version.number].expired)
-                    .map(|at| at.max(*self.softened.lock()))
+                    // The log's clock counts whole milliseconds, and is rounded up.
+                    .map(|at| at.max(*self.softened.lock()) + ms(1))
                     .is_none_or(|at| !life.stale.is_zero() && before.at <= at + life.stale))
     }
 
