@@ -17,8 +17,8 @@ macro_rules! pages {
 pages! {
     architecture = "docs/architecture.md";
     audits = "docs/audits.md";
-    // Rustdoc copies no images, and the table under the chart has the same figures.
-    #[doc = r#"<style>img[src="hit.svg"] { display: none }</style>"#]
+    // Rustdoc copies no images, and the table under each chart has the same figures.
+    #[doc = r#"<style>img[src$=".svg"] { display: none }</style>"#]
     benchmarks = "docs/benchmarks.md";
     browsers = "docs/browsers.md";
     changelog = "CHANGELOG.md";
