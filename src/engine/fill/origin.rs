@@ -71,9 +71,11 @@ impl Grant {
         let (start, context) = (self.request.lookup.engine.mirror.now(), self.context());
         let ticket = Ticket::new(self, start, context, selector);
         let origin = ticket.context.enter(origin);
-        let (lookup, came) = (&ticket.grant.request.lookup, ticket.grant.request.came.time);
+        let (lookup, stale_at) = (
+            &ticket.grant.request.lookup,
+            ticket.grant.request.stale_at(),
+        );
         let fallback = ticket.fallback().map(|it| (lookup.clone(), it));
-        let stale_at = lookup.policy.stale_after.map(|limit| came + limit);
         let stale_at = stale_at.map_or(ticket.deadline, |at| at.min(ticket.deadline));
 
         let ((answer, answered), (present, left)) = (oneshot::channel(), oneshot::channel());

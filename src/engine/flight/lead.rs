@@ -118,11 +118,9 @@ impl Lead {
             sleep(grace(&self.lookup) / 2).await;
             let due = self.lookup.engine.clock.now() + grace(&self.lookup);
             let mut state = self.flight.state.lock();
-            let own = state
-                .leader
-                .iter_mut()
-                .filter(|it| it.number == self.number);
-            own.for_each(|it| it.due = due);
+            if let Some(leader) = state.leader.as_mut().filter(|it| it.number == self.number) {
+                leader.due = due;
+            }
         }
     }
 
